@@ -1,0 +1,1 @@
+"""The MIRA book: a four-player video world model of car soccer, at laptop scale."""
