@@ -1,0 +1,7 @@
+"""Matches on disk in the MIRA format: write them with `generate`, read them with `open_dataset`."""
+
+from miralib.data.clip import Clip
+from miralib.data.dataset import Dataset, open_dataset
+from miralib.data.generate import generate, record
+
+__all__ = ["Clip", "Dataset", "generate", "open_dataset", "record"]

@@ -1,0 +1,34 @@
+"""Argument checks that the readers and writers share."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from miralib.errors import MiraError
+
+Size = tuple[int, int]
+MAX_SIDE = 8192
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    """`value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise MiraError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: Any) -> float:
+    """`value` as a float, if it is a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise MiraError(f"{name} must be a number above 0, not {value!r}")
+    return float(value)
+
+
+def image_size(size: Any) -> Size:
+    """`size` as (height, width)."""
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        raise MiraError(f"size must be (height, width), not {size!r}")
+    height, width = whole("height", size[0], 1), whole("width", size[1], 1)
+    if max(height, width) > MAX_SIDE:
+        raise MiraError(f"size {height}x{width} is over the limit of {MAX_SIDE} pixels a side")
+    return height, width

@@ -1,0 +1,210 @@
+"""One reader for generated matches and for the released data. It decodes only what is asked for."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import av
+import numpy as np
+
+from miralib import files
+from miralib.data import chunk
+from miralib.data.checks import Size, image_size, whole
+from miralib.data.clip import Clip, Row
+from miralib.data.index import INDEX, Entry, read_index
+from miralib.data.shard import Shard
+from miralib.errors import MiraError
+
+Which = int | str | Entry  # a match by position, by id, or as an item of `Dataset.matches`
+
+
+class Dataset:
+    """The matches of one index.json. `matches` describes them, and `clip` reads from them."""
+
+    def __init__(self, index_path: Path) -> None:
+        index = read_index(index_path)
+        self.path = index_path.absolute().parent
+        self.matches = tuple(index.entries)
+        self.world_version = index.world_version
+        self._by_id = {entry.match_id: entry for entry in self.matches}
+
+    def __len__(self) -> int:
+        return len(self.matches)
+
+    def __repr__(self) -> str:
+        minutes = sum(entry.frames / entry.fps for entry in self.matches) / 60
+        return f"Dataset({len(self)} matches, {minutes:.1f} minutes)"
+
+    def chunks(self, match: Which) -> list[range]:
+        """The frames of each chunk. Reading chunk by chunk decodes no frame twice."""
+        return self._entry(match).chunks
+
+    def spans(self, match: Which) -> list[range]:
+        """The longest runs of frames with no missing chunk inside. A clip must lie in one."""
+        entry = self._entry(match)
+        spans: list[range] = []
+        previous = None
+        for number, frames in zip(entry.chunk_numbers, entry.chunks, strict=True):
+            start = spans.pop().start if previous == number - 1 else frames.start
+            spans.append(range(start, frames.stop))
+            previous = number
+        return spans
+
+    def clip(
+        self,
+        match: Which,
+        start: int,
+        frames: int,
+        *,
+        players: Sequence[int] | None = None,
+        size: Size | None = None,
+    ) -> Clip:
+        """Frames `start` to `start + frames - 1`, from the views of `players` (default: all).
+
+        `size` is (height, width); a view of another shape is centre-cropped to it.
+        """
+        entry = self._entry(match)
+        start, frames = whole("start", start, 0), whole("frames", frames, 1)
+        views, size = _views(entry, players), None if size is None else image_size(size)
+        asked = f"frames {start} to {start + frames - 1} of match {entry.match_id}"
+        if start + frames > entry.frames:
+            raise MiraError(f"cannot read {asked}: it has {entry.frames} frames")
+        for span in self.spans(entry):
+            if start < span.stop < start + frames:
+                raise MiraError(
+                    f"cannot read {asked}: the recording has a gap before frame {span.stop}. "
+                    "spans() lists the runs without gaps."
+                )
+        cut = _Cut(Shard(self.path / entry.shard), entry, range(start, start + frames))
+        masks = None
+        if all(cut.has(chunk.MASKS, view) for view in views):
+            masks = cut.stack(chunk.MASKS, views, partial(chunk.decode_masks, size=size))
+        witnesses = [view for view in range(entry.n_players) if cut.has(chunk.PHYSICS, view)]
+        return Clip(
+            frames=cut.stack(chunk.VIDEO, views, partial(chunk.decode_frames, size=size)),
+            keys=cut.stack(chunk.KEY_ROWS, views, chunk.decode_keys),
+            masks=masks,
+            physics=_Physics(cut, witnesses) if witnesses else None,
+            fps=entry.fps,
+        )
+
+    def meta(self, match: Which) -> list[Row]:
+        """Each chunk's meta.json, in the order of `chunks`."""
+        entry = self._entry(match)
+        cut = _Cut(Shard(self.path / entry.shard), entry, range(entry.frames))
+        return cut.read(chunk.META, lambda data, _: json.loads(data))
+
+    def _entry(self, match: Which) -> Entry:
+        if isinstance(match, Entry):
+            match = match.match_id
+        if isinstance(match, str) and match in self._by_id:
+            return self._by_id[match]
+        if isinstance(match, int | np.integer) and -len(self) <= match < len(self):
+            return self.matches[match]
+        raise MiraError(f"there is no match {match!r} among the {len(self)} in {self.path}")
+
+
+def open_dataset(path: str | Path | None = None) -> Dataset:
+    """Open a folder that holds an index.json, or that file itself. No path: the bundled samples."""
+    path = files.bundled("data_samples") if path is None else Path(path).expanduser()
+    if not path.exists():
+        raise MiraError(f"there is no dataset at {path}: the path does not exist")
+    if not path.is_dir():
+        if path.suffix != ".json":
+            raise MiraError(f"{path} is not a dataset: give the folder that holds {INDEX}")
+        return Dataset(path)
+    if (path / INDEX).is_file():
+        return Dataset(path / INDEX)
+    if splits := sorted(str(index.parent) for index in path.glob(f"*/{INDEX}")):
+        raise MiraError(f"{path} has no {INDEX}. Open one of its splits: {', '.join(splits)}")
+    raise MiraError(f"{path} has no {INDEX}. If `generate` was interrupted there, run it again.")
+
+
+def _views(entry: Entry, players: Sequence[int] | None) -> list[int]:
+    everyone = range(entry.n_players)
+    if players is None:
+        return list(everyone)
+    if np.ndim(players) != 1 or not len(players) or any(p not in everyone for p in players):
+        raise MiraError(f"players must be a list of views from {list(everyone)}, not {players!r}")
+    return [whole("a player", player, 0) for player in players]
+
+
+@contextmanager
+def _blame(what: str) -> Iterator[None]:
+    """Turn a decoder's complaint into an error that names the damaged data."""
+    try:
+        yield
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        av.FFmpegError,
+        BadZipFile,
+        zlib.error,
+    ) as e:
+        raise MiraError(f"{what} is damaged: {e}") from e
+
+
+class _Cut:
+    """Some frames of one match, as pieces of its chunks."""
+
+    def __init__(self, shard: Shard, entry: Entry, frames: range) -> None:
+        self.shard, self.match_id, self.frames = shard, entry.match_id, frames
+        self.pieces: dict[int, range] = {}  # chunk number -> frames, counted within the chunk
+        for number, held in zip(entry.chunk_numbers, entry.chunks, strict=True):
+            start, stop = max(frames.start, held.start), min(frames.stop, held.stop)
+            if start < stop:
+                self.pieces[number] = range(start - held.start, stop - held.start)
+
+    def has(self, member: str, view: int) -> bool:
+        names = (chunk.member_name(self.match_id, n, member.format(view)) for n in self.pieces)
+        return all(name in self.shard.members for name in names)
+
+    def read(self, member: str, decode: Callable[[bytes, range], Any]) -> list[Any]:
+        """One decoded piece for each chunk."""
+        pieces = []
+        for number, wanted in self.pieces.items():
+            name = chunk.member_name(self.match_id, number, member)
+            data = self.shard.read(name)
+            with _blame(f"{name} in {self.shard.path}"):
+                pieces.append(decode(data, wanted))
+        return pieces
+
+    def stack(
+        self, member: str, views: list[int], decode: Callable[[bytes, range], np.ndarray]
+    ) -> np.ndarray:
+        """[P, T, ...]"""
+        pieces = [piece for view in views for piece in self.read(member.format(view), decode)]
+        with _blame(f"match {self.match_id} in {self.shard.path}"):  # if the views' sizes differ
+            joined = np.concatenate(pieces)
+        return joined.reshape(len(views), len(self.frames), *joined.shape[1:])
+
+
+class _Physics(Sequence[Row]):
+    """A clip's physics rows. Training never looks at them, so they are read on first use."""
+
+    def __init__(self, cut: _Cut, views: list[int]) -> None:
+        self._cut, self._views = cut, views
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        cut = self._cut
+        members = (chunk.PHYSICS.format(view) for view in self._views)
+        lines = [sum(cut.read(member, chunk.decode_lines), []) for member in members]
+        with _blame(f"the physics of match {cut.match_id} in {cut.shard.path}"):
+            return [chunk.decode_physics(list(views)) for views in zip(*lines, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self._cut.frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} physics rows>"

@@ -1,0 +1,216 @@
+"""Let the bots play, and write their matches in the MIRA format, one shard a match."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from miralib.data import chunk
+from miralib.data.checks import Size, image_size, positive, whole
+from miralib.data.clip import Clip, Row
+from miralib.data.dataset import Dataset, open_dataset
+from miralib.data.index import FORMAT_VERSION, INDEX
+from miralib.data.shard import Shard, write_shard
+from miralib.data.workers import run_each
+from miralib.errors import MiraError
+from miralib.files import atomic
+
+# The arena is imported inside the functions, so that reading data never loads the simulator.
+if TYPE_CHECKING:
+    from miralib.arena import Match
+
+CHUNK_FRAMES = 80
+MAX_MATCHES = 1_000_000
+MAX_SECONDS = 3600
+RECIPE = "recipe.json"
+EVENT_TYPES = {
+    "KickoffEnded": 0,
+    "GoalScored": 1,
+    "GoalReplayStarted": 2,
+    "GoalReplayEnded": 3,
+    "KickoffStarted": 4,
+    "Demolition": 5,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what a match's shard holds. Shards of one recipe can share a folder."""
+
+    format_version: int
+    world_version: int | str
+    seed: int
+    frames: int
+    size: Size
+    noise: bool
+    physics: bool
+
+
+def match_seed(seed: int, number: int) -> int:
+    """Differs for every pair, and is never below MAX_MATCHES: smaller seeds are always unseen."""
+    return (seed + 1) * MAX_MATCHES + number
+
+
+def record(match: "Match", frames: int, size: Size | None = None) -> Clip:
+    """Let the bots play `frames` frames from the match's current one. The match moves on."""
+    return _play(match, whole("frames", frames, 1), _view_size(size), physics=True)[0]
+
+
+def generate(
+    out: str | Path,
+    matches: int = 4,
+    seconds: float = 60,
+    seed: int = 0,
+    size: Size | None = None,
+    noise: bool = True,
+    workers: int | None = None,
+    physics: bool = True,
+) -> Dataset:
+    """Write `matches` matches of `seconds` each to the folder `out`, and open them.
+
+    The same call again finishes an interrupted run, and one with more `matches` adds to it.
+    `size` defaults to the arena's, and `workers` to one process a core.
+    """
+    from miralib.arena import FPS, WORLD_VERSION
+
+    out, matches = Path(out).expanduser().absolute(), whole("matches", matches, 1)
+    workers = whole("workers", (os.cpu_count() or 1) if workers is None else workers, 1)
+    if matches > MAX_MATCHES:
+        raise MiraError(f"matches must be at most {MAX_MATCHES:,} for one seed, not {matches:,}")
+    if not 1 / FPS <= positive("seconds", seconds) <= MAX_SECONDS:
+        raise MiraError(f"seconds must be from {1 / FPS} to {MAX_SECONDS}, not {seconds}")
+    recipe = Recipe(
+        format_version=FORMAT_VERSION,
+        world_version=WORLD_VERSION,
+        seed=whole("seed", seed, 0),
+        frames=round(seconds * FPS),
+        size=_view_size(size),
+        noise=bool(noise),
+        physics=bool(physics),
+    )
+    try:
+        _claim(out, recipe, matches)
+        missing = [number for number in range(matches) if not _shard(out, number).exists()]
+        done = run_each(partial(_write_match, out, recipe), missing, workers)
+        for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
+            pass
+        entries = [_entry(_shard(out, number)) for number in range(matches)]
+        _write_json(out / INDEX, asdict(recipe) | {"total_samples": matches, "entries": entries})
+    except OSError as error:
+        raise MiraError(f"cannot write the dataset at {out}: {error}") from error
+    return open_dataset(out)
+
+
+def _view_size(size: Size | None) -> Size:
+    from miralib.arena import VIEW_SIZE
+
+    return image_size(VIEW_SIZE if size is None else size)
+
+
+def _shard(out: Path, number: int) -> Path:
+    return out / f"dataset_{number:05d}.tar"
+
+
+def _write_json(path: Path, content: Row) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(content) + "\n")
+
+
+def _claim(out: Path, recipe: Recipe, matches: int) -> None:
+    """Make sure that `out` is empty or holds only the beginning of this very dataset."""
+    out.mkdir(parents=True, exist_ok=True)
+    wanted = json.loads(json.dumps(asdict(recipe)))
+    if not (out / RECIPE).exists():
+        if any(not path.name.startswith(".") for path in out.iterdir()):
+            raise MiraError(f"{out} already holds other files. Choose a new or empty folder.")
+        _write_json(out / RECIPE, wanted)
+    try:
+        found = dict(json.loads((out / RECIPE).read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise MiraError(f"{out / RECIPE} is damaged or is not a dataset's: {error}") from error
+    if other := [f"{k} {found.get(k)}, not {v}" for k, v in wanted.items() if found.get(k) != v]:
+        raise MiraError(f"{out} holds other data ({'; '.join(other)}). Choose another folder.")
+    if (out / INDEX).exists() and (present := len(open_dataset(out))) > matches:
+        raise MiraError(f"{out} already holds {present} matches, more than {matches}.")
+    for leftover in out.glob(".dataset_*.tar.*.partial"):  # of a run that was killed
+        leftover.unlink()
+
+
+def _play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, np.ndarray]:
+    """The next frames, and bool [P, T]: which of their key rows are noise."""
+    from miralib.arena import FPS
+
+    steps, rows = [], []
+    for _ in range(frames):
+        keys = match.bot_keys()
+        steps.append((*match.render_with_masks(size), keys, match.noisy()))
+        if physics:
+            rows.append(match.physics_row())
+        match.step(keys)
+    views, masks, held, noisy = (np.stack(column, 1) for column in zip(*steps, strict=True))
+    return Clip(views, held, masks, rows if physics else None, FPS), noisy
+
+
+def _write_match(out: Path, recipe: Recipe, number: int) -> None:
+    write_shard(_shard(out, number), _members(recipe, number))
+
+
+def _members(recipe: Recipe, number: int) -> Iterator[tuple[str, bytes]]:
+    """Play one match, holding one chunk in memory at a time."""
+    from miralib.arena import Match
+
+    match = Match(match_seed(recipe.seed, number), noise=recipe.noise)
+    match_id = f"seed{recipe.seed}-{number:05d}"
+    for position, start in enumerate(range(0, recipe.frames, CHUNK_FRAMES)):
+        frames = min(CHUNK_FRAMES, recipe.frames - start)
+        clip, noisy = _play(match, frames, recipe.size, recipe.physics)
+        meta = {
+            "match_id": match_id,
+            "seed": match.seed,
+            "arena": match.arena,
+            "start": start,
+            "frames": frames,
+            "noise": [
+                {"kind": kind, "frames": (start + np.flatnonzero(rows)).tolist()}
+                for kind, rows in zip(match.noise, noisy, strict=True)
+            ],
+            "events": [
+                {"name": event.name, "frame": int(event.frame)}
+                for event in match.events
+                if start <= event.frame < start + frames
+            ],
+        }
+        for member, data in chunk.encode_chunk(clip, meta):
+            yield chunk.member_name(match_id, position, member), data
+
+
+def _entry(path: Path) -> Row:
+    """A match's index entry. It comes from the shard, so a resumed run needs no other record."""
+    from miralib.arena import FPS, TEAMS
+
+    shard = Shard(path)
+    metas = [json.loads(shard.read(name)) for name in shard.members if name.endswith(chunk.META)]
+    frames = sum(meta["frames"] for meta in metas)
+    anchors = [
+        {
+            "event_type": EVENT_TYPES[event["name"]],
+            "event_name": event["name"],
+            "master_sec": event["frame"] / FPS,
+        }
+        for meta in metas
+        for event in meta["events"]
+    ]
+    view = {"frames": frames, "duration": frames / FPS, "anchors": anchors}
+    return {
+        **{field: metas[0][field] for field in ("match_id", "seed", "arena")},
+        "shard": path.name,
+        "n_players": len(TEAMS),
+        "chunk_frames": [meta["frames"] for meta in metas],
+        "perspectives": [{"player_id": i, "team": team} | view for i, team in enumerate(TEAMS)],
+    }

@@ -1,0 +1,125 @@
+"""index.json: which matches a dataset holds, and how their frames fall into chunks."""
+
+import json
+from itertools import accumulate, pairwise
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from miralib.errors import MiraError
+
+FORMAT_VERSION = 1
+INDEX = "index.json"
+
+
+class Event(NamedTuple):
+    name: str
+    frame: int
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+
+
+class Anchor(_Record):
+    event_name: str
+    master_sec: float
+
+
+class Perspective(_Record):
+    player_id: int
+    team: int
+    frames: PositiveInt
+    duration: Annotated[float, Field(gt=0)]
+    recording_offset_sec: float | None = None
+    anchors: list[Anchor] | None = Field(default=None, repr=False)
+
+
+class Entry(_Record):
+    """One match. Frames are numbered from 0 through the chunks that are present."""
+
+    match_id: str
+    shard: str
+    n_players: PositiveInt
+    chunk_frames: list[PositiveInt] = Field(min_length=1, repr=False)
+    chunk_indices: list[int] | None = Field(default=None, repr=False)
+    arena: str | None = None
+    seed: int | None = None  # of the arena's Match, in generated data
+    perspectives: list[Perspective] = Field(repr=False)  # in the order of the views
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.perspectives.sort(key=lambda view: view.player_id)
+        shard = PureWindowsPath(self.shard)  # understands both kinds of slash
+        if shard.anchor or ".." in shard.parts:
+            raise ValueError(f"shard {self.shard!r} is outside the dataset's folder")
+        if len(self.perspectives) != self.n_players:
+            raise ValueError("n_players is not the number of perspectives")
+        if any(view.frames != self.frames for view in self.perspectives):
+            raise ValueError("chunk_frames does not sum to each perspective's frames")
+        numbers = self.chunk_numbers
+        if len(numbers) != len(self.chunk_frames) or any(a >= b for a, b in pairwise(numbers)):
+            raise ValueError("chunk_indices must rise, with one number for each chunk")
+        return self
+
+    @property
+    def frames(self) -> int:
+        return sum(self.chunk_frames)
+
+    @property
+    def fps(self) -> float:
+        # Rounding only removes the error of the division, so that 20 comes back as 20.
+        return round(self.frames / self.perspectives[0].duration, 9)
+
+    @property
+    def teams(self) -> tuple[int, ...]:
+        return tuple(view.team for view in self.perspectives)
+
+    @property
+    def chunk_numbers(self) -> list[int]:
+        return self.chunk_indices or list(range(len(self.chunk_frames)))
+
+    @property
+    def chunks(self) -> list[range]:
+        return [range(a, b) for a, b in pairwise(accumulate(self.chunk_frames, initial=0))]
+
+    def events(self, player: int = 0) -> list[Event]:
+        """The events in order, on the frames of one player's recording."""
+        if player not in range(self.n_players):
+            raise MiraError(f"player must be from 0 to {self.n_players - 1}, not {player!r}")
+        view = self.perspectives[player]
+        offset, fps = view.recording_offset_sec or 0.0, view.frames / view.duration
+        anchors = sorted(view.anchors or [], key=lambda anchor: anchor.master_sec)
+        return [Event(a.event_name, round((a.master_sec - offset) * fps)) for a in anchors]
+
+
+class Index(_Record):
+    format_version: int = 1  # the released data has none
+    world_version: int | str | None = None
+    entries: list[Entry]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len({entry.match_id for entry in self.entries}) != len(self.entries):
+            raise ValueError("two entries have the same match_id")
+        return self
+
+
+def read_index(path: Path) -> Index:
+    try:
+        content = json.loads(path.read_bytes())  # given bytes, json finds the encoding and the BOM
+    except (OSError, ValueError, RecursionError) as error:
+        raise MiraError(f"{path} cannot be read as JSON: {error}") from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise MiraError(
+            f"{path} has format version {version}, and this miralib reads up to "
+            f"{FORMAT_VERSION}. Upgrade miralib."
+        )
+    try:
+        return Index.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "top level"
+        raise MiraError(f"{path} is not a MIRA index: {place}: {fault['msg']}") from None
