@@ -1,0 +1,122 @@
+"""Who presses the keys: scripted bots, and the paper's action noise on top of them."""
+
+import math
+from random import Random
+
+import numpy as np
+
+from miralib.arena import field
+from miralib.arena.physics import Snapshot, heading
+from miralib.keys import BOOST, JUMP, KEYS, SLIDE, A, D, E, Q, S, W
+
+
+class Bot:
+    """Drives one car. The team-mate nearer the ball attacks; the other covers, refuels or rams."""
+
+    def __init__(self, car: int, rng: Random) -> None:
+        self.car, self.rng = car, rng
+        self.forward = 1 - 2 * field.TEAMS[car]  # the sign of y at the goal it attacks
+        self.plan: list[tuple[int, ...]] = []  # keys for the next frames, which override the rest
+        self.stuck = 0
+        self.ramming = 0
+
+    def keys(self, now: Snapshot) -> np.ndarray:
+        """Bool [9] for this frame. Call it once a frame."""
+        if self.plan:
+            down = self.plan.pop(0)
+        else:
+            down = self._drive(now) if now.on_ground[self.car] else self._land(now)
+        keys = np.zeros(len(KEYS), bool)
+        keys[list(down)] = True
+        return keys
+
+    def _target(self, now: Snapshot) -> np.ndarray:
+        """The point [2] that the car's role sends it to."""
+        cars, me = now.position[1:, :2], now.position[1 + self.car, :2]
+        gaps = np.hypot(*(cars - now.position[0, :2]).T) + 1e5 * (now.attacker >= 0)
+        ball = now.position[0, :2] + now.velocity[0, :2] * min(gaps[self.car] / 2500, 0.8)
+        # A car on the wrong side of the ball counts as further away.
+        gaps += 1200 * (self.forward * (cars[:, 1] - ball[1]) > 0)
+        self.ramming = max(self.ramming - 1, 0)
+        if gaps[self.car] <= gaps[self.car ^ 1]:
+            shot = np.array([0, self.forward * (field.HALF_LENGTH + 300)]) - ball
+            return ball - shot / (np.hypot(*shot) + 1) * min(0.45 * np.hypot(*(ball - me)), 900)
+        if now.boost[self.car] < 0.2 and now.pads.any():
+            pads = np.array(field.PADS)[now.pads]
+            return pads[np.hypot(*(pads - me).T).argmin()]
+        if now.boost[self.car] > 0.5 and self.rng.random() < 0.01:
+            self.ramming = 50
+        if self.ramming:
+            return cars[self.car ^ 2] + 0.3 * now.velocity[1 + (self.car ^ 2), :2]
+        return 0.45 * ball + 0.55 * np.array([0, -self.forward * field.HALF_LENGTH])
+
+    def _drive(self, now: Snapshot) -> tuple[int, ...]:
+        body, rng = 1 + self.car, self.rng
+        me, speed = now.position[body], np.hypot(*now.velocity[body, :2])
+        limit = np.array([field.HALF_WIDTH, field.HALF_LENGTH]) - 250
+        way = self._target(now).clip(-limit, limit) - me[:2]
+        turn = math.atan2(way[1], way[0]) - heading(now.axes[body]) - 0.12 * now.spin[body, 2]
+        turn = math.remainder(turn, math.tau)
+        self.stuck = self.stuck + 1 if speed < 150 else 0
+        ball = now.axes[body] @ (now.position[0] - me)  # ahead, to the right, above
+        if self.stuck > 7:
+            self.plan, self.stuck = [(S, A if turn > 0 else D)] * rng.randint(10, 16), 0
+        elif 0 < ball[0] < 650 and abs(ball[1]) < 250 and 330 < ball[2] < 700:
+            flip = [(), (JUMP, W)] if rng.random() < 0.4 else []
+            self.plan = [(JUMP,)] * 4 + flip
+        elif rng.random() < 0.025:
+            # A whim. Without these the picture would give the keys away, and a model that is
+            # trained on the data would not need to read them.
+            whim = rng.choice([(W, A), (W, D), (W, A), (W, D), (W,), (W, BOOST), (), (S,)])
+            self.plan = [whim] * rng.randint(4, 14)
+        down = [W]
+        if abs(turn) > 0.12:
+            down.append(D if turn > 0 else A)
+        if abs(turn) > 1.7 and speed > 700:
+            down.append(SLIDE)
+        if abs(turn) < 0.35 and (self.ramming or np.hypot(*way) > 1300):
+            down.append(BOOST)
+        return tuple(down)
+
+    def _land(self, now: Snapshot) -> tuple[int, ...]:
+        """Turn the wheels towards the floor."""
+        body = 1 + self.car
+        (forward, right, up), spin = now.axes[body], now.spin[body]
+        if up[2] < 0.3 and now.position[body, 2] < 150 and self.rng.random() < 0.3:
+            return (JUMP,)  # on its roof, a jump rights the car
+        pitch = math.asin(np.clip(forward[2], -1, 1)) - 0.3 * spin @ right
+        roll = math.atan2(right[2], up[2]) + 0.2 * spin @ forward
+        down = [W if pitch > 0 else S] if abs(pitch) > 0.15 else []
+        return (*down, E if roll > 0 else Q) if abs(roll) > 0.15 else tuple(down)
+
+
+class Noise:
+    """Takes a player's keys away for spans of a match: to press nothing, or to press at random."""
+
+    def __init__(self, kind: str, rng: Random) -> None:
+        self.kind, self.rng = kind, rng
+        self.held = np.zeros(len(KEYS), bool)
+        self.hold = 0
+        self.restart()
+
+    def restart(self) -> None:
+        """Every round begins with the bot in charge."""
+        self.active, self.left = False, self.rng.randint(20, 100)
+
+    def apply(self, keys: np.ndarray) -> np.ndarray:
+        """The bot's `keys` [9], or the noise that replaces them. Call it once a frame."""
+        rng = self.rng
+        self.left -= 1
+        if self.left <= 0 and self.kind != "none":
+            self.active = not self.active
+            longest = 40 if self.active and self.kind == "noop" else 120
+            self.left = rng.randint(15, longest)
+        self.hold -= 1
+        if self.hold <= 0 and self.kind == "random":
+            self.hold = rng.choice([2, 4, 6, 10, 14, 20, 36])
+            self.held = np.zeros(len(KEYS), bool)
+            for options in ((W, W, W, S, None), (A, D, None), (Q, E, None, None, None, None)):
+                if (key := rng.choice(options)) is not None:
+                    self.held[key] = True
+            self.held[[JUMP, BOOST, SLIDE]] = [rng.random() < p for p in (0.15, 0.3, 0.12)]
+        return self.held if self.active else keys
