@@ -8,6 +8,7 @@ from miralib.errors import MiraError
 
 Size = tuple[int, int]
 MAX_SIDE = 8192
+MAX_BYTES = 2 << 30
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -32,3 +33,12 @@ def image_size(size: Any) -> Size:
     if max(height, width) > MAX_SIDE:
         raise MiraError(f"size {height}x{width} is over the limit of {MAX_SIDE} pixels a side")
     return height, width
+
+
+def fits_memory(nbytes: int) -> None:
+    """Refuse to return more pixels at once than a laptop can be expected to hold."""
+    if nbytes > MAX_BYTES:
+        raise MiraError(
+            f"these frames need more than the limit of {MAX_BYTES / 2**30:g} GiB. "
+            "Ask for fewer frames or a smaller size."
+        )

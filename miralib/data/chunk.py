@@ -16,7 +16,7 @@ META = "meta.json"
 
 # Full-resolution colour, because a car is a few pixels wide and is known by its colour.
 PIXEL_FORMAT = "yuv444p"
-X264 = {"crf": "12", "preset": "veryfast", "tune": "psnr", "x264-params": "chroma-qp-offset=-6"}
+X264 = {"crf": "12", "preset": "veryfast", "tune": "psnr"}
 
 
 def member_name(match_id: str, chunk: int, member: str) -> str:

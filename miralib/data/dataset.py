@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -14,13 +15,15 @@ import numpy as np
 
 from miralib import files
 from miralib.data import chunk
-from miralib.data.checks import Size, image_size, whole
+from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.index import INDEX, Entry, read_index
 from miralib.data.shard import Shard
 from miralib.errors import MiraError
 
 Which = int | str | Entry  # a match by position, by id, or as an item of `Dataset.matches`
+LONG_CLIP = 400  # pictures, above which one is decoded first to see whether all fit in memory
+DAMAGE = (ValueError, LookupError, TypeError, EOFError, av.FFmpegError, BadZipFile, zlib.error)
 
 
 class Dataset:
@@ -81,6 +84,9 @@ class Dataset:
                     "spans() lists the runs without gaps."
                 )
         cut = _Cut(Shard(self.path / entry.shard), entry, range(start, start + frames))
+        if frames * len(views) > LONG_CLIP:
+            one = self.clip(entry, start, 1, players=views[:1], size=size)
+            fits_memory(one.frames.nbytes * frames * len(views))
         masks = None
         if all(cut.has(chunk.MASKS, view) for view in views):
             masks = cut.stack(chunk.MASKS, views, partial(chunk.decode_masks, size=size))
@@ -139,16 +145,8 @@ def _blame(what: str) -> Iterator[None]:
     """Turn a decoder's complaint into an error that names the damaged data."""
     try:
         yield
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        EOFError,
-        av.FFmpegError,
-        BadZipFile,
-        zlib.error,
-    ) as e:
-        raise MiraError(f"{what} is damaged: {e}") from e
+    except DAMAGE as error:
+        raise MiraError(f"{what} is damaged: {error}") from error
 
 
 class _Cut:
@@ -196,7 +194,7 @@ class _Physics(Sequence[Row]):
     def _rows(self) -> list[Row]:
         cut = self._cut
         members = (chunk.PHYSICS.format(view) for view in self._views)
-        lines = [sum(cut.read(member, chunk.decode_lines), []) for member in members]
+        lines = [chain(*cut.read(member, chunk.decode_lines)) for member in members]
         with _blame(f"the physics of match {cut.match_id} in {cut.shard.path}"):
             return [chunk.decode_physics(list(views)) for views in zip(*lines, strict=True)]
 

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from miralib.data import chunk
-from miralib.data.checks import Size, image_size, positive, whole
+from miralib.data.checks import Size, fits_memory, image_size, positive, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.dataset import Dataset, open_dataset
 from miralib.data.index import FORMAT_VERSION, INDEX
@@ -59,7 +59,8 @@ def match_seed(seed: int, number: int) -> int:
 
 def record(match: "Match", frames: int, size: Size | None = None) -> Clip:
     """Let the bots play `frames` frames from the match's current one. The match moves on."""
-    return _play(match, whole("frames", frames, 1), _view_size(size), physics=True)[0]
+    frames = whole("frames", frames, 1)
+    return _play(match, frames, _view_size(size, frames), physics=True)[0]
 
 
 def generate(
@@ -90,7 +91,7 @@ def generate(
         world_version=WORLD_VERSION,
         seed=whole("seed", seed, 0),
         frames=round(seconds * FPS),
-        size=_view_size(size),
+        size=_view_size(size, CHUNK_FRAMES),
         noise=bool(noise),
         physics=bool(physics),
     )
@@ -107,10 +108,13 @@ def generate(
     return open_dataset(out)
 
 
-def _view_size(size: Size | None) -> Size:
-    from miralib.arena import VIEW_SIZE
+def _view_size(size: Size | None, frames: int) -> Size:
+    """The size to render at, if that many frames of it fit in memory."""
+    from miralib.arena import TEAMS, VIEW_SIZE
 
-    return image_size(VIEW_SIZE if size is None else size)
+    height, width = image_size(VIEW_SIZE if size is None else size)
+    fits_memory(len(TEAMS) * frames * height * width * 3)
+    return height, width
 
 
 def _shard(out: Path, number: int) -> Path:

@@ -3,19 +3,24 @@
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from io import BytesIO
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
+from av.sidedata.sidedata import Type as SideData
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from miralib.data.checks import Size, image_size, positive, whole
+from miralib.data.checks import Size, fits_memory, image_size, positive, whole
 from miralib.errors import MiraError
 from miralib.files import atomic
 
 # FFmpeg's number for the BT.601 matrix, which its RGB conversion uses. Untagged, players guess.
 BT601 = 6
+# Some containers round times to a millisecond, so a frame may seem this many seconds late.
+CLOCK_SLACK = 0.001
 
 
 def tile(views: np.ndarray) -> np.ndarray:
@@ -50,8 +55,7 @@ def encode_h264(
     # The index goes first so that a browser can start early. Moving it there needs a real file.
     layout = {"movflags": "+faststart"} if isinstance(target, Path) else {}
     with av.open(_address(target), "w", format="mp4", options=layout) as container:
-        rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, {"bf": "0", **options})
+        stream = container.add_stream("libx264", _rate(fps), {"bf": "0", **options})
         stream.pix_fmt = pixel_format
         stream.codec_context.colorspace = BT601
         stream.codec_context.thread_count = 1  # the same bytes on any number of cores
@@ -64,41 +68,78 @@ def encode_h264(
         container.mux(stream.encode(None))
 
 
+def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
+    """Stream images into a looping GIF, each with its own 256 colours."""
+    with av.open(_address(target), "w", format="gif") as container:
+        stream = container.add_stream("gif", _rate(fps))
+        stream.pix_fmt = "pal8"
+        for number, image in enumerate(images):
+            if number == 0:
+                stream.height, stream.width = image.shape[:2]
+            indexed = Image.fromarray(image).quantize(256)
+            colours = np.reshape(indexed.getpalette() or [], (-1, 3))
+            argb = np.full((256, 4), 255, np.uint8)
+            argb[: len(colours), 1:] = colours
+            pair: Any = (np.asarray(indexed), argb)  # PyAV takes a pair here; its stubs omit that
+            frame = av.VideoFrame.from_ndarray(pair, format="pal8")
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+
 def write_video(
     path: str | Path, frames: Iterable[np.ndarray], fps: float = 20, scale: int = 1
 ) -> Path:
-    """Write uint8 [H, W, 3] frames to an .mp4 or a .gif, each pixel as a `scale`-wide square."""
+    """Write uint8 [H, W, 3] frames to an .mp4 or a .gif, each pixel as a `scale`-wide square.
+
+    Frames are encoded as they come, and the file appears whole or not at all.
+    """
     path, fps, scale = Path(path).expanduser(), positive("fps", fps), whole("scale", scale, 1)
     suffix = path.suffix.lower()
-    if suffix not in (".mp4", ".gif"):
-        raise MiraError(f"{path}: a video's name must end in .mp4 or .gif")
+    if suffix not in (".mp4", ".gif") or path.is_dir():
+        raise MiraError(f"{path}: a video must be a file whose name ends in .mp4 or .gif")
+    most = 50 if suffix == ".gif" else 1000  # browsers play a faster GIF at 10 fps
+    if not 0.01 <= fps <= most:
+        raise MiraError(f"fps must be from 0.01 to {most} for {suffix}, not {fps}")
     images = _enlarged(frames, scale)
-    with atomic(path) as partial:
-        # Browsers play only 4:2:0, which needs even sides: repeat the last row or column.
-        even = (np.pad(x, [(0, len(x) % 2), (0, x.shape[1] % 2), (0, 0)], "edge") for x in images)
-        encode_h264(partial, even, fps, "yuv420p", {"crf": "18"})
+    try:
+        with atomic(path) as partial:
+            if suffix == ".gif":
+                _encode_gif(partial, images, fps)
+            else:
+                encode_h264(partial, map(_even, images), fps, "yuv420p", {"crf": "18"})
+    except (OSError, av.FFmpegError) as error:
+        raise MiraError(f"cannot write {path}: {error.strerror or error}") from error
     return path
 
 
 def _enlarged(frames: Iterable[np.ndarray], scale: int) -> Iterator[np.ndarray]:
-    for frame in frames:
-        yield np.asarray(frame).repeat(scale, 0).repeat(scale, 1)
+    """Check and enlarge each frame."""
+    shape = None
+    for number, frame in enumerate(map(np.asarray, frames)):
+        if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
+            raise MiraError(f"frame {number} is {frame.dtype} {frame.shape}, not uint8 [H, W, 3]")
+        shape = shape or frame.shape
+        if frame.shape != shape:
+            raise MiraError(f"frame {number} has shape {frame.shape}, but the first has {shape}")
+        image_size((shape[0] * scale, shape[1] * scale))
+        yield frame.repeat(scale, 0).repeat(scale, 1)
+    if shape is None:
+        raise MiraError("there are no frames to write")
+
+
+def _even(image: np.ndarray) -> np.ndarray:
+    """Browsers need 4:2:0 colour, which needs even sides: repeat the last row or column."""
+    return np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], "edge")
+
+
+def _rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(1001)
 
 
 def _address(source: Path | BytesIO) -> str | BytesIO:
     """An absolute path, because FFmpeg reads a relative `a:b.mp4` as a protocol and an address."""
     return str(source.absolute()) if isinstance(source, Path) else source
-
-
-def decode(
-    source: Path | BytesIO, start: int, frames: int | None, size: Size | None
-) -> Iterator[np.ndarray]:
-    """Yield up to `frames` uint8 [H, W, 3] images from number `start`."""
-    with av.open(_address(source)) as container:
-        stop = None if frames is None else start + frames
-        for frame in islice(container.decode(video=0), start, stop):
-            image = frame.to_ndarray(format="rgb24")
-            yield fit(image, size) if size else image
 
 
 def read_video(
@@ -108,5 +149,87 @@ def read_video(
     size: Size | None = None,
     fps: float | None = None,
 ) -> np.ndarray:
-    """Read uint8 [T, H, W, 3]."""
-    return np.stack(list(decode(Path(path), start, frames, size and image_size(size))))
+    """Read `frames` frames (default: the rest) from number `start`, as uint8 [T, H, W, 3].
+
+    With `fps`, frame k is what the screen shows at k / fps seconds, and `start` counts those
+    frames. With `size`, the picture is centre-cropped to that shape and resized.
+    """
+    path, start = Path(path).expanduser(), whole("start", start, 0)
+    frames = None if frames is None else whole("frames", frames, 1)
+    size = None if size is None else image_size(size)
+    fps = None if fps is None else positive("fps", fps)
+    if not path.is_file():
+        raise MiraError(f"there is no video file at {path}")
+    images: list[np.ndarray] = []
+    try:
+        for image in decode(path, start, frames, size, fps):
+            images.append(image)
+            fits_memory((frames or len(images)) * image.nbytes)
+    except av.FFmpegError as error:
+        raise MiraError(f"{path} cannot be read as a video: {error.strerror}") from error
+    if not images:
+        raise MiraError(f"{path} has no frame {start}: it ends before that")
+    if frames and len(images) < frames:
+        raise MiraError(
+            f"cannot read frames {start} to {start + frames - 1} of {path}: "
+            f"it has {start + len(images)} frames" + (f" at {fps:g} fps" if fps else "")
+        )
+    return np.stack(images)
+
+
+def decode(
+    source: Path | BytesIO,
+    start: int,
+    frames: int | None,
+    size: Size | None,
+    fps: float | None = None,
+) -> Iterator[np.ndarray]:
+    """Yield up to `frames` upright uint8 [H, W, 3] images from number `start`.
+
+    It counts frames from the first and never seeks. A seek goes by time, and a frame's time does
+    not follow from its number where the rate varies.
+    """
+    with av.open(_address(source), "r", metadata_errors="ignore") as container:
+        if not container.streams.video:
+            raise MiraError(f"{container.name} has no video stream")
+        stream = container.streams.video[0]
+        decoded = container.decode(stream)
+        first = next(decoded, None)
+        if first is None:
+            return
+        turned, down, across = _orientation(first)
+        pixel_aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if turned else 1)
+        shown: Iterable[av.VideoFrame] = chain([first], decoded)
+        if fps:
+            shown = _resample(shown, float(stream.guessed_rate or fps), fps)
+        converter = VideoReformatter()  # a frame would otherwise set up its own, which is slow
+        for frame in islice(shown, start, None if frames is None else start + frames):
+            image = converter.reformat(frame, first.width, first.height, "rgb24").to_ndarray()
+            image = (image.swapaxes(0, 1) if turned else image)[::down, ::across]
+            yield fit(image, size, pixel_aspect) if size else image
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+    """How a phone says to show its picture: swap the axes?, then each axis's direction, 1 or -1."""
+    matrix = frame.side_data.get(SideData.DISPLAYMATRIX)
+    if matrix is None:
+        return False, 1, 1
+    # The pixel at (x, y) is shown at (a x + c y, b x + d y).
+    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
+    turned = abs(b) > abs(a)
+    down, across = (b, c) if turned else (d, a)
+    return turned, -1 if down < 0 else 1, -1 if across < 0 else 1
+
+
+def _resample(frames: Iterable[av.VideoFrame], rate: float, fps: float) -> Iterator[av.VideoFrame]:
+    """The frame on the screen at 0, 1 / fps, 2 / fps... seconds after the first appears."""
+    tick, origin, time, previous = 0, 0.0, -1 / rate, None
+    for frame in chain(frames, [None]):
+        # The last frame, and one with no time after it, lasts for one period of the stated rate.
+        time = time + 1 / rate if frame is None or frame.time is None else frame.time
+        if previous is None:
+            origin = time
+        while previous is not None and tick / fps < time - origin - CLOCK_SLACK:
+            yield previous
+            tick += 1
+        previous = frame
