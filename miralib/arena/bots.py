@@ -59,6 +59,8 @@ class Bot:
         turn = math.remainder(turn, math.tau)
         self.stuck = self.stuck + 1 if speed < 150 else 0
         ball = now.axes[body] @ (now.position[0] - me)  # ahead, to the right, above
+        if now.axes[body, 2, 2] < 0.5:
+            return (JUMP,) if rng.random() < 0.5 else (S,)  # it has run up a wall
         if self.stuck > 7:
             self.plan, self.stuck = [(S, A if turn > 0 else D)] * rng.randint(10, 16), 0
         elif 0 < ball[0] < 650 and abs(ball[1]) < 250 and 330 < ball[2] < 700:

@@ -20,8 +20,8 @@ HALF_WIDTH, HALF_LENGTH, CEILING = 2900.0, 3900.0, 2048.0
 CORNER = 900.0  # each corner is cut off this far along both walls
 GOAL_HALF_WIDTH, GOAL_HEIGHT, GOAL_DEPTH = 950.0, 850.0, 750.0
 BALL_RADIUS = 240.0
-CAR_SIZE = (290.0, 200.0, 120.0)
-CAR_CENTRE = (10.0, 0.0, 64.0)  # of the body, in the car's frame
+CAR_SIZE = (290.0, 200.0, 100.0)  # of the box that collides
+CAR_CENTRE = (10.0, 0.0, 50.0)  # of the body, in the car's frame
 PADS = tuple((x, y) for x in (-2100.0, 2100.0) for y in (-2600.0, 0.0, 2600.0))
 
 

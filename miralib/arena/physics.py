@@ -68,9 +68,9 @@ class Physics:
         rules.ball_hit_extra_force_scale, rules.boost_used_per_second = 1.2, 20
         rules.respawn_delay = 1e9  # its own respawns are random, so the match places cars itself
         self.arena.set_mutator_config(rules)
-        body = rs.CarConfig(rs.CarConfig.OCTANE)
-        body.hitbox_size = rs.Vec(*field.CAR_SIZE)
-        body.hitbox_pos_offset = rs.Vec(*field.CAR_CENTRE)
+        body = rs.CarConfig(  # a size that is assigned afterwards is silently ignored
+            hitbox_size=rs.Vec(*field.CAR_SIZE), hitbox_pos_offset=rs.Vec(*field.CAR_CENTRE)
+        )
         self.cars = [self.arena.add_car(team, body) for team in field.TEAMS]
         self.pads = sorted(self.arena.get_boost_pads(), key=lambda pad: pad.get_pos().as_tuple())
 
