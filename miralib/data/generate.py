@@ -78,7 +78,7 @@ def generate(
     The same call again finishes an interrupted run, and one with more `matches` adds to it.
     `size` defaults to the arena's, and `workers` to one process a core.
     """
-    from miralib.arena import FPS, WORLD_VERSION
+    from miralib.arena import FPS, WORLD_VERSION, Match
 
     out, matches = Path(out).expanduser().absolute(), whole("matches", matches, 1)
     workers = whole("workers", (os.cpu_count() or 1) if workers is None else workers, 1)
@@ -96,6 +96,9 @@ def generate(
         physics=bool(physics),
     )
     try:
+        if not (out / RECIPE).exists():
+            # The renderer's refusal comes before anything is written, and it compiles only once.
+            Match(0).render(recipe.size)
         _claim(out, recipe, matches)
         missing = [number for number in range(matches) if not _shard(out, number).exists()]
         done = run_each(partial(_write_match, out, recipe), missing, workers)

@@ -59,8 +59,8 @@ class Entry(_Record):
         if any(view.frames != self.frames for view in self.perspectives):
             raise ValueError("chunk_frames does not sum to each perspective's frames")
         numbers = self.chunk_numbers
-        if len(numbers) != len(self.chunk_frames) or any(a >= b for a, b in pairwise(numbers)):
-            raise ValueError("chunk_indices must rise, with one number for each chunk")
+        if len(numbers) != len(self.chunk_frames) or len(set(numbers)) != len(numbers):
+            raise ValueError("chunk_indices must give each chunk a number of its own")
         return self
 
     @property
@@ -78,7 +78,9 @@ class Entry(_Record):
 
     @property
     def chunk_numbers(self) -> list[int]:
-        return self.chunk_indices or list(range(len(self.chunk_frames)))
+        if self.chunk_indices is None:
+            return list(range(len(self.chunk_frames)))
+        return self.chunk_indices
 
     @property
     def chunks(self) -> list[range]:
