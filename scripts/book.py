@@ -1,0 +1,231 @@
+"""Keep the chapters' notebooks in step with their scripts, run them, and build the site."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+import jupytext
+import nbformat
+import papermill
+import tyro
+from jupytext.config import load_jupytext_configuration_file
+from nbformat import NotebookNode
+
+from miralib.errors import MiraError
+from miralib.files import atomic
+
+ROOT = Path(__file__).resolve().parents[1]
+KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
+LINKABLE = ("docs", "notebooks", "miralib", "scripts", "tests", "data_samples")
+SMOKE_CELL_SECONDS = 600  # a smoke cell that takes this long hangs
+
+Scale = Literal["smoke", "cpu", "gpu", "paper"]
+Theme = Literal["book", "stub"]
+
+
+def sync(chapters: tuple[str, ...] = (), /) -> None:
+    """Write each script's notebook, without outputs, and lay the script out as Jupytext would.
+
+    Args:
+        chapters: Names such as 03_codec. The default is every chapter.
+    """
+    for script in _scripts(chapters):
+        path, notebook = script.with_suffix(".ipynb"), _notebook(script)
+        old = nbformat.read(path, as_version=4) if path.exists() else None
+        newer = old is not None and path.stat().st_mtime > script.stat().st_mtime
+        if old is not None and newer and _cells(old) != _cells(notebook):
+            raise MiraError(
+                f"{path.name} was edited after {script.name}. Keep its cells with "
+                f"`jupytext --sync notebooks/{path.name}`, or delete it."
+            )
+        if script.read_text(encoding="utf-8") != (text := _text(notebook)):
+            with atomic(script) as partial:
+                partial.write_text(text, encoding="utf-8")
+            print(f"Laid out {script.name}")
+        if old != notebook:
+            with atomic(path) as partial:
+                nbformat.write(notebook, partial)
+            print(f"Wrote {path.name}")
+        os.utime(path, ns=(script.stat().st_mtime_ns,) * 2)  # Jupytext suspects a newer notebook
+
+
+def check() -> None:
+    """Fail unless each chapter is a matching pair, has no outputs, and takes parameters."""
+    scripts = _scripts()
+    faults = [
+        f"{path.name} has no script"
+        for path in sorted((ROOT / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+        if path.with_suffix(".py") not in scripts
+    ]
+    for script in scripts:
+        path, expected = script.with_suffix(".ipynb"), _notebook(script)
+        code = [cell for cell in expected.cells if cell.cell_type == "code"]
+        tagged = [i for i, cell in enumerate(code) if "parameters" in cell.metadata.get("tags", ())]
+        if len(tagged) != 1 or not any("begin(" in c.source for c in code[tagged[0] + 1 :][:1]):
+            faults.append(f"{script.name} needs one `parameters` cell, then one that calls begin()")
+        if not path.exists():
+            faults.append(f"{path.name} is missing: run `make sync`")
+            continue
+        notebook = nbformat.read(path, as_version=4)
+        # JupyterLab makes this very comparison when a clone leaves the notebook the newer file.
+        if _text(notebook) != script.read_text(encoding="utf-8"):
+            faults.append(f"{path.name} differs from {script.name}: run `make sync`")
+        if any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells):
+            faults.append(f"{path.name} has outputs: run `make sync`")
+        if notebook.metadata.get("kernelspec", {}).get("name") != KERNEL["name"]:
+            faults.append(f"{path.name} does not name the python3 kernel: run `make sync`")
+    if faults:
+        raise MiraError("\n".join(faults))
+    print(f"{len(scripts)} chapters are in sync.")
+
+
+def run(chapters: tuple[str, ...] = (), /, scale: Scale = "cpu", device: str = "auto") -> None:
+    """Run chapters with papermill, and keep the executed notebooks in _build/chapters.
+
+    Args:
+        chapters: Names such as 03_codec. The default is every chapter.
+        scale: The size of the data, the models and the budgets.
+        device: auto, cpu, cuda or mps.
+    """
+    failed = []
+    for script in _scripts(chapters):
+        executed, start = _executed(script), time.monotonic()
+        executed.parent.mkdir(parents=True, exist_ok=True)
+        nbformat.write(_notebook(script), executed)
+        print(f"Running {script.stem}", flush=True)
+        try:
+            papermill.execute_notebook(
+                executed,
+                executed,
+                parameters={"scale": scale, "device": device},
+                cwd=script.parent,
+                progress_bar=sys.stderr.isatty(),
+                execution_timeout=SMOKE_CELL_SECONDS if scale == "smoke" else None,
+            )
+        except papermill.PapermillExecutionError as error:
+            print(error, file=sys.stderr)
+            failed.append(script.stem)
+        else:
+            if not _finished(executed):  # papermill swallows Ctrl+C
+                raise MiraError(f"{script.stem} was interrupted.")
+            print(f"Ran {script.stem} in {time.monotonic() - start:.0f} s", flush=True)
+    if failed:
+        raise MiraError(f"Failed: {', '.join(failed)}. The notebooks are in _build/chapters.")
+
+
+def site(theme: Theme = "book") -> None:
+    """Build the site from the executed chapters, the README and docs/. A warning fails it.
+
+    Args:
+        theme: book downloads MyST's theme and writes HTML. stub checks the pages with no network.
+    """
+    stage = ROOT / "_build" / "book"
+    _stage(stage)
+    if theme == "stub":
+        config = stage / "myst.yml"
+        text = config.read_text(encoding="utf-8")
+        text = text.replace("template: book-theme", "template: ./scripts/stub_theme")
+        config.write_text(text, encoding="utf-8")
+    target = "--site" if theme == "stub" else "--html"
+    command = [sys.executable, "-m", "mystmd_py.main", "build", target, "--strict"]
+    warnings = []
+    with subprocess.Popen(
+        command,
+        cwd=stage,
+        env={**os.environ, "HOST": "127.0.0.1"},  # the HTML is read from a short-lived server
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    ) as myst:
+        for line in myst.stdout or ():
+            print(line, end="", flush=True)
+            if re.search("[⚠⛔]", line):  # MyST exits 0 after most of these, even with --strict
+                warnings.append(line.strip())
+    if warnings:
+        raise MiraError("MyST warned:\n" + "\n".join(warnings))
+    if myst.returncode:
+        raise MiraError(
+            "MyST failed. It needs Node.js 20 or later, and the network to fetch its theme. "
+            "`scripts/book.py site` tries again without running the chapters; "
+            "add `--theme stub` to check the pages offline."
+        )
+    print("The pages are sound." if theme == "stub" else f"The site is in {stage}/_build/html")
+
+
+def build(scale: Scale = "cpu", device: str = "auto", theme: Theme = "book") -> None:
+    """Run every chapter, then build the site."""
+    run(scale=scale, device=device)
+    site(theme)
+
+
+def _scripts(chapters: tuple[str, ...] = ()) -> list[Path]:
+    found = {path.stem: path for path in sorted((ROOT / "notebooks").glob("[0-9][0-9]_*.py"))}
+    if not found:
+        raise MiraError("There is no chapter in notebooks/.")
+    if unknown := [name for name in chapters if name not in found]:
+        raise MiraError(f"No chapter {unknown[0]!r}. Choose from: {', '.join(found)}.")
+    return [found[name] for name in chapters or found]
+
+
+def _notebook(script: Path) -> NotebookNode:
+    """The notebook of a script. The same script always gives the same bytes."""
+    notebook = jupytext.reads(script.read_text(encoding="utf-8-sig"), "py:percent")
+    notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"{script.stem}-{number}"  # MyST wants ids that no other page has
+        cell.metadata.pop("lines_to_next_cell", None)
+    return nbformat.reads(nbformat.writes(notebook), as_version=4)  # sorts the metadata
+
+
+def _text(notebook: NotebookNode) -> str:
+    """The script of a notebook, as JupyterLab saves it."""
+    config = load_jupytext_configuration_file(str(ROOT / "notebooks" / "jupytext.toml"))
+    return jupytext.writes(notebook, "py:percent", config=config)
+
+
+def _cells(notebook: NotebookNode) -> list[tuple[str, str, list[str]]]:
+    return [(c.cell_type, c.source, c.metadata.get("tags", [])) for c in notebook.cells]
+
+
+def _executed(script: Path) -> Path:
+    return ROOT / "_build" / "chapters" / f"{script.stem}.ipynb"
+
+
+def _finished(path: Path) -> bool:
+    cells = nbformat.read(path, as_version=4).cells
+    return all(cell.metadata.get("papermill", {}).get("status") == "completed" for cell in cells)
+
+
+def _stage(stage: Path) -> None:
+    """Copy what a page may link to, with the executed chapters in place of the empty ones."""
+    for script in _scripts():
+        if not (_executed(script).exists() and _finished(_executed(script))):
+            raise MiraError(f"{script.stem} has not run to its end: run `make book`.")
+    stage.mkdir(parents=True, exist_ok=True)
+    for path in [*stage.iterdir(), *stage.glob("_build/*")]:
+        if path.is_file():
+            path.unlink()
+        elif path.name not in ("_build", "templates"):  # the theme is downloaded once
+            shutil.rmtree(path)
+    for path in ROOT.iterdir():
+        if path.name in LINKABLE:
+            litter = shutil.ignore_patterns(".*", "__pycache__")
+            shutil.copytree(path, stage / path.name, ignore=litter)
+        elif path.is_file() and not path.name.startswith("."):
+            shutil.copy(path, stage)
+    for script in _scripts():
+        shutil.copy(_executed(script), stage / "notebooks")
+
+
+if __name__ == "__main__":
+    try:
+        tyro.extras.subcommand_cli_from_dict(
+            {command.__name__: command for command in (sync, check, run, site, build)}
+        )
+    except MiraError as error:
+        sys.exit(str(error))

@@ -1,0 +1,175 @@
+"""A chapter's start, and the script that pairs, runs and builds the chapters."""
+
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import nbformat
+import papermill
+import pytest
+import torch
+
+from miralib.book import begin, chapter
+from miralib.errors import MiraError
+
+ROOT = Path(__file__).parents[1]
+PARAMETERS = 'scale = "cpu"  # a comment\ndevice = "auto"\nsteps: int = 4\nrate = 0.5\nmodel = None'
+CHAPTER = f"""# %% [markdown]
+# # A toy
+
+# %% tags=["parameters"]
+{PARAMETERS}
+
+# %%
+from miralib.book import begin
+
+chapter = begin("01_toy", scale, device, minutes={{"smoke": 0.1}})
+
+# %%
+print(6 * 7)
+"""
+needs_node = pytest.mark.skipif(not shutil.which("node"), reason="MyST needs Node.js")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def book(tmp_path, monkeypatch):
+    """scripts/book.py, at work on a book of one chapter."""
+    spec = importlib.util.spec_from_file_location("book_script", ROOT / "scripts/book.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.ROOT = root = tmp_path / "book"
+    shutil.copytree(ROOT / "scripts/stub_theme", root / "scripts/stub_theme")
+    shutil.copy(ROOT / "myst.yml", root)
+    for name, text in [
+        ("README.md", "# Front\n\n[Toy](notebooks/01_toy.ipynb), [manual](docs/manual.md)\n"),
+        ("docs/manual.md", "# Manual\n"),
+        ("notebooks/01_toy.py", CHAPTER),
+    ]:
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+    shutil.copy(ROOT / "notebooks/jupytext.toml", root / "notebooks")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return module
+
+
+def inject(monkeypatch, line):
+    cells = ["", PARAMETERS, f"# Parameters\n{line}\n", "begin(...)"]
+    monkeypatch.setattr(chapter, "get_ipython", lambda: SimpleNamespace(user_ns={"In": cells}))
+
+
+@pytest.mark.parametrize(
+    ("scale", "time"),
+    [("smoke", "about 15 s"), ("cpu", "about 4 min"), ("paper", "not measured at this scale")],
+)
+def test_begin_says_what_will_run_and_gives_a_folder(scale, time, home, capsys):
+    run = begin("03_codec", scale, "cpu", minutes={"smoke": 0.25, "cpu": 4})
+    assert capsys.readouterr().out == f"Device: cpu. Scale: {scale}. Run time: {time}.\n"
+    assert (run.scale, run.device) == (scale, torch.device("cpu"))
+    assert run.folder == home / "chapters/03_codec" / scale
+    assert run.folder.is_dir()
+
+
+@pytest.mark.parametrize(
+    ("scale", "device", "word"), [("smok", "cpu", "smok"), ("cpu", "cdua", "cdua")]
+)
+def test_a_misspelt_value_stops_the_chapter(scale, device, word, home):
+    with pytest.raises(MiraError, match=word):
+        begin("03_codec", scale, device, minutes={})
+    assert not home.exists()
+
+
+def test_a_home_that_is_a_file_is_explained(home):
+    home.write_text("")
+    with pytest.raises(MiraError, match="MIRALIB_HOME"):
+        begin("03_codec", "cpu", "cpu", minutes={})
+
+
+@pytest.mark.parametrize("line", ["steps = -8", "rate = 1", 'model = "mine"', 'scale = "gpu"'])
+def test_a_fitting_parameter_is_taken(line, monkeypatch):
+    inject(monkeypatch, line)
+    assert begin("01_toy", "cpu", "cpu", minutes={}).folder.is_dir()
+
+
+@pytest.mark.parametrize("line", ["step = 8", 'steps = "1O"', "steps = 1.5", "steps = True"])
+def test_an_unfitting_parameter_is_named(line, monkeypatch):
+    inject(monkeypatch, line)
+    with pytest.raises(MiraError, match=repr(line.split()[0])):
+        begin("01_toy", "cpu", "cpu", minutes={})
+
+
+def test_a_misspelt_parameter_stops_papermill(book, tmp_path):
+    book.sync()
+    with pytest.raises(papermill.PapermillExecutionError, match="Unknown parameter 'scael'"):
+        papermill.execute_notebook(
+            book.ROOT / "notebooks/01_toy.ipynb", tmp_path / "out.ipynb", {"scael": "smoke"}
+        )
+
+
+def test_sync_is_repeatable_and_reads_a_windows_script(book):
+    notebook = book.ROOT / "notebooks/01_toy.ipynb"
+    book.sync()
+    first = notebook.read_bytes()
+    notebook.unlink()
+    notebook.with_suffix(".py").write_text(CHAPTER, encoding="utf-8-sig", newline="\r\n")
+    book.sync()
+    assert notebook.read_bytes() == first
+    book.check()
+
+
+def test_check_finds_drift_and_outputs_and_sync_mends_them(book):
+    path = book.ROOT / "notebooks/01_toy.ipynb"
+    with pytest.raises(MiraError, match="missing"):
+        book.check()
+    book.sync()
+    path.with_suffix(".py").write_text(CHAPTER.replace("6 * 7", "6 * 9"))
+    with pytest.raises(MiraError, match="differs"):
+        book.check()
+    book.sync()
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells[-1].outputs = [nbformat.v4.new_output("stream", text="54")]
+    nbformat.write(notebook, path)
+    with pytest.raises(MiraError, match="has outputs"):
+        book.check()
+    book.sync()
+    book.check()
+    path.with_suffix(".py").write_text(CHAPTER.replace(' tags=["parameters"]', ""))
+    with pytest.raises(MiraError, match="`parameters` cell"):
+        book.check()
+
+
+def test_sync_keeps_a_notebook_that_was_edited_last(book):
+    path = book.ROOT / "notebooks/01_toy.ipynb"
+    book.sync()
+    path.write_text(path.read_text().replace("6 * 7", "'mine'"))
+    os.utime(path.with_suffix(".py"), (1e9, 1e9))
+    with pytest.raises(MiraError, match="edited after"):
+        book.sync()
+    assert "'mine'" in path.read_text()
+
+
+def test_a_failed_chapter_fails_the_run_and_the_site(book):
+    script = book.ROOT / "notebooks/01_toy.py"
+    script.write_text('# %% tags=["parameters"]\nscale = device = ""\n\n# %%\n1 / 0\n')
+    with pytest.raises(MiraError, match="Failed: 01_toy"):
+        book.run(scale="smoke")
+    with pytest.raises(MiraError, match="01_toy has not run"):
+        book.site("stub")
+
+
+@needs_node
+def test_the_site_shows_outputs_and_fails_on_a_broken_link(book):
+    book.build("smoke", "cpu", "stub")
+    pages = [p.read_text() for p in (book.ROOT / "_build/book/_build/site/content").glob("*.json")]
+    assert len(pages) == 3
+    assert any("Device: cpu. Scale: smoke." in page for page in pages)
+    (book.ROOT / "docs/manual.md").write_text("# Manual\n\n[gone](#nowhere)\n")
+    with pytest.raises(MiraError, match="MyST warned"):
+        book.site("stub")
