@@ -13,4 +13,11 @@ class Bundle(BuildHookInterface):
         if version == "editable":  # it reads the checkout, and a copy would go stale
             return
         for name in BUNDLED:
-            build_data["force_include"][str(Path(self.root, name))] = f"miralib/_bundled/{name}"
+            if not Path(self.root, name).is_dir():
+                raise FileNotFoundError(f"The wheel needs the folder {name}, which is missing.")
+            for path in Path(self.root, name).rglob("*"):
+                inside = path.relative_to(self.root)
+                # Forced files bypass .gitignore, and JupyterLab leaves checkpoints here.
+                litter = any(part.startswith((".", "__pycache__")) for part in inside.parts)
+                if path.is_file() and not litter:
+                    build_data["force_include"][str(path)] = f"miralib/_bundled/{inside.as_posix()}"

@@ -1,6 +1,6 @@
 """The start of a chapter: check its parameters, and say where and for how long it will run.
 
-A chapter is a Jupytext percent script in `notebooks/`. `make sync` gives it a header and makes the
+A chapter is a Jupytext percent script in `notebooks/`. It needs no header; `make sync` writes the
 `.ipynb` beside it. Its first cells are:
 
     # %% [markdown]
