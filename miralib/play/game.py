@@ -1,0 +1,72 @@
+"""One match from the model's opening, with the simulator beside it if asked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from miralib.arena import Match
+from miralib.data.video import tile
+from miralib.keys import KEYS
+
+if TYPE_CHECKING:
+    from miralib.model import Model
+
+ROWS = 2  # one step of a stream takes two rows of keys and gives two frames
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int  # frames since the opening, whose last frame is 0
+    picture: np.ndarray  # uint8 [2H, 2W, 3]; or [2H, 4W, 3], with the simulator on the right
+    keys: np.ndarray  # bool [P, 9]: the row that caused it; none for a car the model drives
+
+
+class Game:
+    """People drive some cars and the model drives the rest.
+
+    With `compare`, the simulator plays too. It can't be told what the model's drivers press, so
+    its bots drive the rest, and the model is given their keys. Only keys reach the model.
+    """
+
+    def __init__(self, model: "Model", seed: int, compare: bool = False) -> None:
+        self._model = model
+        self._stream = model.start(seed=seed)
+        self._match = None
+        if compare:
+            self._match = Match(model.opening.match_seed, noise=False)
+            for _ in range(model.opening.frames - 1):
+                self._match.step()
+        no_keys = np.zeros((model.players, len(KEYS)), bool)
+        self.latest = Frame(0, self._picture(self._stream.frames[:, -1], self._truth()), no_keys)
+
+    def step(self, driven: Mapping[int, np.ndarray]) -> list[Frame]:
+        """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, 9]."""
+        cars = range(self._model.players)
+        keys = np.zeros((len(cars), ROWS, len(KEYS)), bool)
+        truths = []
+        for row in range(ROWS):
+            if self._match is not None:
+                keys[:, row] = self._match.bot_keys()
+            for car, rows in driven.items():
+                keys[car, row] = rows[row]
+            if self._match is not None:
+                self._match.step(keys[:, row].copy())
+            truths.append(self._truth())
+
+        absent = [car for car in cars if car not in driven and self._match is None]
+        views = self._stream.step(keys, absent=absent)
+        frames = [
+            Frame(self.latest.index + 1 + row, self._picture(views[:, row], truth), keys[:, row])
+            for row, truth in enumerate(truths)
+        ]
+        self.latest = frames[-1]
+        return frames
+
+    def _truth(self) -> np.ndarray | None:
+        return None if self._match is None else self._match.render(self._model.size)
+
+    @staticmethod
+    def _picture(views: np.ndarray, truth: np.ndarray | None) -> np.ndarray:
+        return tile(views) if truth is None else np.hstack([tile(views), tile(truth)])

@@ -1,0 +1,74 @@
+"""Turn key presses, live or scripted, into rows of keys: one row for each frame."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from miralib.errors import MiraError
+from miralib.keys import BOOST, JUMP, KEYS, SLIDE
+
+Script = Iterable[tuple[str, float]]
+
+_INDEX = {name.lower(): index for index, name in enumerate(KEYS)}
+_INDEX |= {"jump": JUMP, "boost": BOOST, "shift": BOOST, "slide": SLIDE}
+
+
+def key_row(names: Iterable[str]) -> np.ndarray:
+    """The row, bool [9], in which the named keys are down."""
+    row = np.zeros(len(KEYS), bool)
+    for name in names:
+        if not isinstance(name, str) or name.lower() not in _INDEX:
+            raise MiraError(f"Unknown key {name!r}. The keys are W A S D Q E Jump Boost Slide.")
+        row[_INDEX[name.lower()]] = True
+    return row
+
+
+def script_rows(script: Script, fps: float, max_seconds: float) -> np.ndarray:
+    """The rows, bool [T, 9], of a script such as `[("W", 1.0), ("W A", 0.5), ("", 0.2)]`."""
+    rows: list[np.ndarray] = []
+    elapsed = 0.0
+    for entry in script if isinstance(script, Iterable) else [script]:
+        match entry:
+            case (str(names), int() | float() | np.number() as seconds) if seconds > 0:
+                elapsed += float(seconds)
+            case _:
+                raise MiraError(
+                    "A script is a list of (keys, seconds above 0), such as "
+                    f'[("W", 1.0), ("W A", 0.5)]; found {entry!r}.'
+                )
+        # Rounding the running total keeps a long script from drifting, and no tap rounds away.
+        end = max(len(rows) + 1, round(min(elapsed, 2 * max_seconds) * fps))
+        if end > max_seconds * fps:
+            raise MiraError(f"A script may last {max_seconds:g} seconds at most.")
+        rows += [key_row(names.split())] * (end - len(rows))
+    if not rows:
+        raise MiraError("The script is empty.")
+    return np.stack(rows)
+
+
+class Keyboard:
+    """One person's keys. A press lasts at least one row, even if it ends between two reads."""
+
+    def __init__(self) -> None:
+        self._held = np.zeros(len(KEYS), bool)
+        self._last = np.zeros(len(KEYS), bool)  # the row read last
+        self._presses = np.zeros(len(KEYS), int)  # presses that no row has shown yet
+
+    def hold(self, row: np.ndarray) -> None:
+        """From now on, exactly the keys of `row`, bool [9], are down."""
+        # Two presses make a double jump. Keeping more would only replay stale input.
+        self._presses = np.minimum(self._presses + (row & ~self._held), 2)
+        self._held = row
+
+    def forget_taps(self) -> None:
+        """Drop the presses that have not been read. Keys that are still down stay down."""
+        self._presses[:] = 0
+        self._last = self._held
+
+    def read(self) -> np.ndarray:
+        """The next row, bool [9]."""
+        waiting = self._presses > 0
+        # A key that was down comes up for one row first, so that the game sees a new press.
+        self._last = np.where(waiting, ~self._last, self._held)
+        self._presses -= waiting & self._last
+        return self._last

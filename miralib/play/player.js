@@ -1,0 +1,308 @@
+// The player's page. `mount` knows nothing of Jupyter; controller.py lists the messages.
+
+// `codes` are positions on the keyboard, so the hand lies the same way on every layout.
+// Powerslide is not on Ctrl, as it is in the game, because Ctrl+W closes the tab.
+const KEYS = [
+  { name: "W", codes: ["KeyW", "ArrowUp"], cap: "W", does: "forward" },
+  { name: "A", codes: ["KeyA", "ArrowLeft"], cap: "A", does: "left" },
+  { name: "S", codes: ["KeyS", "ArrowDown"], cap: "S", does: "back" },
+  { name: "D", codes: ["KeyD", "ArrowRight"], cap: "D", does: "right" },
+  { name: "Q", codes: ["KeyQ"], cap: "Q", does: "roll left" },
+  { name: "E", codes: ["KeyE"], cap: "E", does: "roll right" },
+  { name: "Space", codes: ["Space"], cap: "Space", does: "jump" },
+  { name: "LShiftKey", codes: ["ShiftLeft", "ShiftRight"], cap: "Shift", does: "boost" },
+  { name: "LControlKey", codes: ["KeyC"], cap: "C", does: "slide" },
+];
+const CODES = new Set(KEYS.flatMap((key) => key.codes));
+const SEATS = { Digit1: 0, Digit2: 1, Digit3: 2, Digit4: 3, Digit0: null };
+const BACKLOG = 8; // frames kept by a hidden view while another view keeps the game going
+const RATE_SPAN = 2000; // ms over which the frame rate is measured
+
+function add(parent, tag, className = "", text = "") {
+  const node = Object.assign(document.createElement(tag), { className, textContent: text });
+  return parent.appendChild(node);
+}
+
+function addButton(parent, text, title, onclick) {
+  return Object.assign(add(parent, "button", "", text), { type: "button", title, onclick });
+}
+
+const paintAs = (node, car) => node.style.setProperty("--car", `rgb(${car.colour.join(" ")})`);
+
+/** Build a player in `el`. Give the controller's messages to `receive`; `close` undoes it all. */
+export function mount(el, send) {
+  const listeners = new AbortController();
+  const on = (target, type, handler) =>
+    target.addEventListener(type, handler, { signal: listeners.signal });
+
+  let state = null;
+  let boards = []; // the model's four views, then the simulator's
+  let seats = [];
+  let index = 0;
+
+  // ---- Layout
+
+  const root = add(el, "div", "mira-player");
+  root.tabIndex = 0;
+  root.role = "application";
+  root.ariaLabel = "MIRA player. P plays and pauses, Escape leaves.";
+  root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would insert a cell on A
+
+  const bar = add(root, "div", "mira-bar");
+  const seatRow = add(bar, "div", "mira-seats");
+  const actions = add(bar, "div", "mira-actions");
+  const togglePlay = () => send({ type: state?.playing ? "pause" : "play" });
+  const choose = (car) => send({ type: "car", car });
+  const playButton = addButton(actions, "Play", "Play or pause (P)", togglePlay);
+  playButton.className = "mira-play";
+  addButton(actions, "Reset", "Go back to the opening", () => send({ type: "reset" }));
+  const compareButton = addButton(
+    actions,
+    "Simulator",
+    "Show the real simulator beside the model, on the same keys. This restarts the match.",
+    () => send({ type: "compare", on: !state?.compare }),
+  );
+  const saveButton = addButton(actions, "Save mp4", "", () => send({ type: "save" }));
+
+  const stage = add(root, "div", "mira-stage");
+  const boardRow = add(stage, "div", "mira-boards");
+  const banner = add(stage, "div", "mira-banner", "Waiting for the kernel…");
+
+  const foot = add(root, "div", "mira-foot");
+  const keyRow = add(foot, "div", "mira-keys");
+  const caps = KEYS.map((key) => {
+    const node = add(keyRow, "div", "mira-key");
+    node.dataset.key = key.name;
+    const cap = add(node, "kbd", "", key.cap);
+    add(node, "span", "", key.does);
+    return { key, node, cap };
+  });
+  // Where the browser tells, print each cap as the reader's keyboard has it: Z for W on AZERTY.
+  navigator.keyboard?.getLayoutMap().then(
+    (layout) => {
+      for (const { key, cap } of caps) {
+        const letter = key.cap.length === 1 && layout.get(key.codes[0]);
+        if (letter) cap.textContent = letter.toUpperCase();
+      }
+    },
+    () => {}, // refused inside an iframe
+  );
+  const meters = add(foot, "div", "mira-meters");
+  const rate = add(meters, "div", "mira-fps");
+  const clock = add(meters, "div", "mira-clock");
+  const notice = add(root, "div", "mira-notice");
+  notice.role = "status";
+  const error = add(root, "pre", "mira-error");
+  error.role = "alert";
+
+  function addBoard(title) {
+    const node = add(boardRow, "div", "mira-board");
+    add(node, "div", "mira-title", title);
+    const views = state.cars.map((car, number) => {
+      const view = add(node, "div", "mira-view");
+      paintAs(view, car);
+      const canvas = add(view, "canvas");
+      [canvas.height, canvas.width] = state.size;
+      const label = add(view, "div", "mira-label", car.name);
+      return { view, canvas, driver: add(label, "span"), number };
+    });
+    return { node, views };
+  }
+
+  function build() {
+    add(seatRow, "span", "", "Drive");
+    seats = state.cars.map((car, number) => {
+      const title = `Drive this car, of team ${car.team + 1} (${number + 1})`;
+      const button = addButton(seatRow, car.name, title, () => choose(number));
+      button.className = "mira-seat";
+      paintAs(button, car);
+      return [number, button];
+    });
+    seats.push([null, addButton(seatRow, "Watch", "Drive no car (0)", () => choose(null))]);
+    saveButton.title = `Save the last ${state.recorded_seconds} seconds beside the notebook`;
+    boards = [addBoard("World model"), addBoard("Simulator, on the same keys")];
+  }
+
+  function bannerText() {
+    if (state.error && !state.playing) return "";
+    if (state.warming) return "Warming up…";
+    if (!state.playing) return index === 0 ? "Click to play" : "Paused. Click to go on";
+    return state.car !== null && !focused() ? "Click to take the keys" : "";
+  }
+
+  function update() {
+    if (state === null) return;
+    if (boards.length === 0) build();
+    root.dataset.status = state.warming ? "warming" : state.playing ? "playing" : "paused";
+    root.classList.toggle("mira-compare", state.compare);
+    root.classList.toggle("mira-watching", state.car === null);
+    if (state.car === null) root.style.removeProperty("--car");
+    else paintAs(root, state.cars[state.car]);
+    for (const [number, button] of seats) button.ariaPressed = number === state.car;
+    for (const { view, driver, number } of boards.flatMap((board) => board.views)) {
+      view.classList.toggle("mira-driven", number === state.car);
+      driver.textContent = number === state.car ? "you" : state.compare ? "bot" : "model";
+    }
+    playButton.textContent = state.playing ? "Pause" : "Play";
+    compareButton.ariaPressed = state.compare;
+    banner.textContent = bannerText();
+    notice.textContent = state.notice;
+    error.textContent = state.error;
+    if (!state.playing || state.warming) {
+      times = [];
+      rate.textContent = "– fps";
+    }
+  }
+
+  // ---- Keys
+
+  const down = new Set();
+  const focused = () => document.hasFocus() && root.matches(":focus-within");
+
+  function sendKeys() {
+    const held = KEYS.filter((key) => key.codes.some((code) => down.has(code)));
+    for (const { key, node } of caps) node.classList.toggle("mira-down", held.includes(key));
+    send({ type: "keys", down: held.map((key) => key.name) });
+  }
+
+  function releaseKeys() {
+    if (down.size === 0) return;
+    down.clear();
+    sendKeys();
+  }
+
+  on(root, "keydown", (event) => {
+    event.stopPropagation();
+    // The browser's own shortcuts stay. macOS sends no keyup while Cmd is down.
+    if (event.ctrlKey || event.metaKey || event.altKey) return releaseKeys();
+    if (CODES.has(event.code)) {
+      event.preventDefault();
+      if (down.has(event.code)) return;
+      down.add(event.code);
+      sendKeys();
+    } else if (event.repeat) {
+      return;
+    } else if (event.code === "KeyP") {
+      togglePlay();
+    } else if (event.code in SEATS) {
+      choose(SEATS[event.code]);
+    } else if (event.code === "Escape") {
+      root.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
+      root.blur();
+    }
+  });
+  on(root, "keyup", (event) => {
+    event.stopPropagation();
+    if (CODES.has(event.code)) event.preventDefault();
+    if (down.delete(event.code)) sendKeys();
+  });
+  on(root, "focusout", (event) => {
+    if (root.contains(event.relatedTarget)) return;
+    releaseKeys();
+    setTimeout(update); // by then the focus has moved
+  });
+  on(root, "focusin", update);
+  on(root, "contextmenu", releaseKeys); // a menu swallows the keyup
+  for (const part of [bar, stage, foot]) {
+    on(part, "mousedown", (event) => {
+      // Shift is boost, and with a click JupyterLab would select cells.
+      event.stopPropagation();
+      event.preventDefault();
+      root.focus({ preventScroll: true });
+    });
+  }
+  on(stage, "click", () => state?.playing || send({ type: "play" }));
+
+  // ---- Frames
+  // A frame is acknowledged once it is on the screen. A hidden tab runs no animation frames and
+  // a view out of sight draws nothing, so the game stops when nobody can see it.
+
+  const backlog = [];
+  let times = [];
+  let visible = false;
+  let drawing = false;
+
+  function draw(message, picture) {
+    const [height, width] = state.size;
+    boards.forEach((board, side) => {
+      for (const { canvas, number } of board.views) {
+        const [x, y] = [(2 * side + (number % 2)) * width, Math.floor(number / 2) * height];
+        const context = canvas.getContext("2d");
+        context.clearRect(0, 0, width, height);
+        context.drawImage(picture, -x, -y);
+      }
+    });
+    for (const { key, node } of caps) {
+      node.classList.toggle("mira-applied", message.keys.includes(key.name));
+    }
+    root.dataset.frame = index = message.index;
+    clock.textContent = `${(index / state.fps).toFixed(1)} s`;
+    if (message.number === null) return update();
+    send({ type: "ack", number: message.number });
+    const now = performance.now();
+    times = [...times.filter((time, i) => now - time < RATE_SPAN || i === times.length - 1), now];
+    if (state.playing && now - times[0] > RATE_SPAN / 4) {
+      rate.textContent = `${((1000 * (times.length - 1)) / (now - times[0])).toFixed(0)} fps`;
+    }
+  }
+
+  async function drain() {
+    if (drawing) return;
+    drawing = true;
+    try {
+      while (visible && backlog.length > 0) {
+        const [message, png] = backlog.shift();
+        const picture = await createImageBitmap(new Blob([png], { type: "image/png" }));
+        await new Promise(requestAnimationFrame);
+        draw(message, picture);
+        picture.close();
+      }
+    } finally {
+      drawing = false;
+    }
+  }
+
+  const sight = new IntersectionObserver((entries) => {
+    visible = entries.at(-1).isIntersecting;
+    drain();
+  });
+  sight.observe(stage);
+
+  function receive(message, png) {
+    if (message.type === "state") {
+      state = message;
+      update();
+    } else if (state !== null) {
+      if (backlog.push([message, png]) > BACKLOG) backlog.shift();
+      drain();
+    }
+  }
+
+  function leave() {
+    releaseKeys();
+    if (visible && state?.playing) send({ type: "pause" });
+  }
+
+  function close() {
+    listeners.abort();
+    sight.disconnect();
+    leave();
+    visible = false;
+  }
+
+  on(window, "pagehide", leave);
+  send({ type: "hello" });
+  return { receive, close };
+}
+
+export default {
+  render({ model, el }) {
+    const player = mount(el, (message) => model.send(message));
+    const receive = (message, buffers) => player.receive(message, buffers?.[0]);
+    model.on("msg:custom", receive);
+    return () => {
+      model.off("msg:custom", receive);
+      player.close();
+    };
+  },
+};

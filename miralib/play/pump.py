@@ -1,0 +1,136 @@
+"""A producer and a consumer, which turn bursts of frames into an even flow with bounded lag.
+
+    produce() ──► queue ──► send(number, item) ──► client ──► ack(number)
+
+The consumer waits when `WINDOW` items have no ack, the queue then stays full, and the producer
+waits in turn. So a slow client slows the game instead of falling behind it.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+REFILL = 1  # the next batch starts when this many items are left, so that it reads fresh keys
+WINDOW = 4  # items sent and not yet acknowledged: enough for 20 fps over a 200 ms round trip
+PATIENCE = 5.0  # seconds without an ack, after which nobody is taken to be watching
+LONGEST_GAP = 0.25  # seconds between the items of one batch, however long it took to make
+
+
+class Pump(Generic[Item]):
+    """Its two threads exist only while it runs.
+
+    `produce` is called without `lock`. `send` and `halted` are called with it and must not block.
+    `halted` is told when the pump stops itself: it gets the exception, or None for a silent client.
+    """
+
+    def __init__(
+        self,
+        produce: Callable[[], Sequence[Item]],
+        send: Callable[[int, Item], None],
+        halted: Callable[[Exception | None], None],
+        fps: float,
+    ) -> None:
+        self.lock = threading.Condition()  # re-entrant; the owner may guard its own state with it
+        self._produce, self._send, self._halted = produce, send, halted
+        self._period = 1 / fps
+        self._queue: deque[tuple[Item, float]] = deque()  # each with the seconds it stays on show
+        self._threads: dict[str, threading.Thread] = {}
+        self._running = False
+        self._sent = self._acked = 0
+        self._clears = 0
+        self._due = 0.0
+
+    def start(self) -> None:
+        with self.lock:
+            if not self._running:
+                self._acked = self._sent  # a client that has gone will never answer for these
+            self._running = True
+            for name, turn in ("producer", self._producer_turn), ("consumer", self._consumer_turn):
+                if name not in self._threads:
+                    self._threads[name] = threading.Thread(
+                        target=self._loop, args=(name, turn), name=f"mira-{name}", daemon=True
+                    )
+                    self._threads[name].start()
+
+    def stop(self) -> None:
+        """Let the threads end, without waiting. Queued items are kept for the next start."""
+        with self.lock:
+            self._running = False
+            self.lock.notify_all()
+
+    def join(self) -> None:
+        """Wait for the threads of a stopped pump. Call it without `lock`."""
+        with self.lock:
+            threads = list(self._threads.values())
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join()
+
+    def clear(self) -> None:
+        """Drop the queued items, and the batch that is being made."""
+        with self.lock:
+            self._queue.clear()
+            self._clears += 1
+            self.lock.notify_all()
+
+    def ack(self, number: int) -> None:
+        """The client has shown every item up to `number`."""
+        with self.lock:
+            self._acked = max(self._acked, min(number, self._sent))
+            self.lock.notify_all()
+
+    def _loop(self, name: str, turn: Callable[[], None]) -> None:
+        while True:
+            with self.lock:
+                if not self._running:
+                    del self._threads[name]
+                    return
+            try:
+                turn()
+            except Exception as error:
+                self._halt(error)
+
+    def _halt(self, error: Exception | None) -> None:
+        with self.lock:
+            self.stop()
+            self._halted(error)
+
+    def _wait(self, ready: Callable[[], object], timeout: float | None = None) -> bool:
+        """Wait for `ready`. False if the pump stops or the time runs out first."""
+        woken = self.lock.wait_for(lambda: not self._running or ready(), timeout)
+        return bool(woken) and self._running
+
+    def _producer_turn(self) -> None:
+        with self.lock:
+            if not self._wait(lambda: len(self._queue) <= REFILL):
+                return
+            clears = self._clears
+        began = time.monotonic()
+        batch = self._produce()
+        # A model slower than real time plays in even slow motion rather than in bursts.
+        share = min((time.monotonic() - began) / max(len(batch), 1), LONGEST_GAP)
+        with self.lock:
+            if clears == self._clears:
+                self._queue.extend((item, max(self._period, share)) for item in batch[:-1])
+                self._queue.extend((item, self._period) for item in batch[-1:])
+                self.lock.notify_all()
+
+    def _consumer_turn(self) -> None:
+        time.sleep(max(0.0, self._due - time.monotonic()))
+        with self.lock:
+            if not self._wait(lambda: self._sent - self._acked < WINDOW, PATIENCE):
+                if self._running:
+                    self._halt(None)
+                return
+            if not self._wait(lambda: self._queue):
+                return
+            item, seconds = self._queue.popleft()
+            # Small delays are made up, so that the rate holds. Long ones cause no burst.
+            self._due = max(self._due, time.monotonic() - self._period / 2) + seconds
+            self._sent += 1
+            self.lock.notify_all()
+            self._send(self._sent, item)

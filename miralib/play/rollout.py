@@ -1,0 +1,72 @@
+"""Let the model drive every car, and write what it sees to a video."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm.auto import tqdm
+
+import miralib
+from miralib.data.checks import positive, whole
+from miralib.data.video import read_video, tile
+from miralib.errors import MiraError
+from miralib.keys import KEYS
+from miralib.play.saving import SCALE, write_new
+
+if TYPE_CHECKING:
+    from miralib.model import Model
+
+PRIMING_SECONDS = 1.0  # how much of a user's video the model is shown
+MAX_SECONDS = 24 * 3600
+MAX_SCALE = 16
+
+
+def rollout(
+    out: str | Path,
+    seconds: float,
+    model: "Model | None" = None,
+    seed: int = 0,
+    video: str | Path | None = None,
+    scale: int = SCALE,
+) -> Path:
+    """Write `seconds` of generated frames to the new file `out`, the views in a 2×2 grid.
+
+    The match starts from the bundled opening, or from the first second of `video`. Each pixel is
+    written as a square `scale` wide. Frames go to disk as they are made.
+    """
+    seconds, seed = positive("seconds", seconds), whole("seed", seed, 0)
+    if seconds > MAX_SECONDS:
+        raise MiraError(f"A rollout may last {MAX_SECONDS} seconds at most, not {seconds:g}.")
+    if whole("scale", scale, 1) > MAX_SCALE:
+        raise MiraError(f"scale may be {MAX_SCALE} at most, not {scale}.")
+    model = miralib.load() if model is None else model
+    frames = max(1, round(seconds * model.fps))
+    pictures = _pictures(model, seed, None if video is None else _priming(model, video))
+    return write_new(Path(out).expanduser(), _counted(pictures, frames), model.fps, scale)
+
+
+def _priming(model: "Model", video: str | Path) -> np.ndarray:
+    """The start of any video as every player's view, uint8 [P, T, H, W, 3] with T even."""
+    wanted = round(PRIMING_SECONDS * model.fps)
+    try:
+        clip = read_video(video, frames=wanted, size=model.size, fps=model.fps)
+    except MiraError:  # a shorter video is taken whole; any other fault is raised again here
+        clip = read_video(video, size=model.size, fps=model.fps)
+    if len(clip) % 2:  # a latent holds two frames
+        clip = np.concatenate([clip[:1], clip])
+    return np.stack([clip] * model.players)
+
+
+def _pictures(model: "Model", seed: int, priming: np.ndarray | None) -> Iterator[np.ndarray]:
+    """Uint8 [2H, 2W, 3], without end."""
+    stream = model.start(seed=seed) if priming is None else model.stream(priming, seed=seed)
+    no_keys = np.zeros((model.players, len(KEYS)), bool)
+    while True:
+        yield from tile(stream.step(no_keys, absent=tuple(range(model.players))))
+
+
+def _counted(pictures: Iterator[np.ndarray], frames: int) -> Iterator[np.ndarray]:
+    """The first `frames` pictures. The bar appears with the first, once the file is open."""
+    yield from tqdm(islice(pictures, frames), "Rolling out", total=frames, unit="frame")

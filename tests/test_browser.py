@@ -1,0 +1,329 @@
+"""The shipped model, played with real keys in real JupyterLab under Chromium.
+
+Set MIRALIB_SCREENSHOTS to a folder to keep a picture of each stage.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import miralib
+from miralib.arena import CAR_NAMES, Match
+from miralib.data.video import read_video
+from miralib.keys import KEYS, A, D, W
+
+pytestmark = pytest.mark.browser
+
+PATIENCE = 180  # seconds: a bound on a busy machine, never a measure of speed
+POSITIONS = ["KeyW", "KeyA", "KeyS", "KeyD", "KeyQ", "KeyE", "Space", "ShiftLeft", "KeyC"]
+CELLS = [
+    "from miralib.play import Player\n\nplayer = Player()\nplayer",
+    # It reports once the player's threads have ended.
+    "import gc, threading\n"
+    "from miralib.play.controller import Controller\n"
+    "[t.join() for t in threading.enumerate() if t.name.startswith('mira-')]\n"
+    "gc.collect()\n"
+    "print('idle, games:', sum(type(x) is Controller for x in gc.get_objects()))",
+]
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},  # so that every cell can be counted
+}
+# Keeps what the canvases hold when frame `index` is drawn.
+CAPTURE = """(root, index) => {
+  window.captured = null;
+  const observer = new MutationObserver(() => {
+    if (root.dataset.frame !== String(index)) return;
+    observer.disconnect();
+    window.captured = [...root.querySelectorAll("canvas")].map((canvas) =>
+      [...canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data]);
+  });
+  observer.observe(root, { attributeFilter: ["data-frame"] });
+}"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """JupyterLab on loopback, with folders of its own: the notebook's address, and its folder."""
+    home = tmp_path_factory.mktemp("jupyter")
+    folder = home / "notebooks"
+    folder.mkdir()
+    cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    nbformat.write(notebook, folder / "play.ipynb")
+    for name, values in SETTINGS.items():
+        path = home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
+    names = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+    names += ["JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"]
+    token = uuid.uuid4().hex
+    env = os.environ | {name: str(home / name) for name in names} | {"JUPYTER_TOKEN": token}
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
+    command += ["--ip=127.0.0.1", "--port=0", "--LabApp.extension_manager=readonly"]
+    with (home / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not (
+            found := re.search(r"http://127\.0\.0\.1:[1-9]\d*/", (home / "log").read_text())
+        ):
+            assert process.poll() is None, (home / "log").read_text()
+            assert time.monotonic() < deadline, (home / "log").read_text()
+            time.sleep(0.2)
+        yield f"{found[0]}lab/tree/play.ipynb?token={token}", folder
+    finally:
+        process.terminate()
+        process.wait(PATIENCE)
+
+
+class Lab:
+    """A page with the notebook open."""
+
+    def __init__(self, browser, address):
+        self.browser, self.address = browser, address
+        self.errors = []
+        self.open()
+
+    def open(self):
+        self.page = self.browser.new_page(viewport={"width": 1440, "height": 1000})
+        self.page.set_default_timeout(PATIENCE * 1000)
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack or ""))
+        self.page.goto(self.address)
+        self.cells = self.page.locator(".jp-Notebook .jp-Cell")
+        self.player = self.page.locator(".mira-player")
+        self.keyboard = self.page.keyboard
+        expect(self.page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
+
+    def run(self, number):
+        """Run a cell, and wait until it has returned."""
+        cell = self.cells.nth(number)
+        prompt = cell.locator(".jp-InputPrompt")
+        before = prompt.inner_text()
+        cell.locator(".cm-content").click()
+        self.keyboard.press("Control+Enter")
+        expect(prompt).not_to_have_text(before)
+        expect(prompt).to_have_text(re.compile(r"\[\d+\]"))
+        return cell.locator(".jp-OutputArea")
+
+    def click(self, name):
+        self.player.get_by_role("button", name=name, exact=True).click()
+
+    def expect(self, **data):
+        for name, value in data.items():
+            expect(self.player).to_have_attribute(f"data-{name}", str(value))
+
+    def frame(self):
+        return int(self.player.get_attribute("data-frame"))
+
+    def wait_for_frame(self, index):
+        self.page.wait_for_function(
+            "(index) => document.querySelector('.mira-player').dataset.frame >= index", arg=index
+        )
+
+    def play(self):
+        self.player.locator(".mira-stage").click()
+        self.expect(status="playing")
+
+    def rewind(self):
+        self.player.focus()
+        if self.player.get_attribute("data-status") == "playing":
+            self.click("Pause")
+        self.expect(status="paused")
+        self.click("Reset")
+        self.expect(frame=0, status="paused")
+
+    def views_after(self, positions, index, size):
+        """Hold keys from the opening to frame `index`. Returns [model or truth, P, H, W, 3]."""
+        self.rewind()
+        self.player.evaluate(CAPTURE, index)
+        for position in positions:
+            self.keyboard.down(position)
+        self.keyboard.press("KeyP")
+        self.page.wait_for_function("window.captured !== null")
+        self.screenshot("-".join(["holding", *positions]))
+        for position in positions:
+            self.keyboard.up(position)
+        pixels = json.loads(self.page.evaluate("JSON.stringify(window.captured)"))
+        return np.array(pixels, float).reshape(2, 4, *size, 4)[..., :3]
+
+    def screenshot(self, name):
+        if folder := os.environ.get("MIRALIB_SCREENSHOTS"):
+            compare = "mira-compare" in self.player.get_attribute("class")
+            self.page.screenshot(path=Path(folder) / f"{name}{'-simulator' * compare}.png")
+
+
+@pytest.fixture(scope="module")
+def opened(server):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "These tests need Chromium on PATH. Leave them out with -m 'not browser'."
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        lab = Lab(browser, server[0])
+        lab.run(0)
+        lab.expect(frame=0, status="paused")
+        lab.screenshot("opening")
+        yield lab
+        browser.close()
+
+
+@pytest.fixture
+def lab(opened):
+    """The player at the opening, paused, on the first car and without the simulator."""
+    opened.rewind()
+    opened.click(CAR_NAMES[0])
+    if "mira-compare" in opened.player.get_attribute("class"):
+        opened.click("Simulator")
+        expect(opened.player.locator("canvas:visible")).to_have_count(4)
+        opened.expect(frame=0, status="paused")
+    yield opened
+    assert opened.player.locator(".mira-error").text_content() == ""
+    assert not [stack for stack in opened.errors if "blob:" in stack]  # the widget's own script
+
+
+@pytest.fixture(scope="module")
+def model():
+    return miralib.load()
+
+
+def error(a, b):
+    return float(np.mean((a - b) ** 2))
+
+
+def test_the_frames_are_the_models_answer_to_the_keys(lab, model):
+    def generated(turn):
+        stream, keys = model.start(seed=0), np.zeros((4, 9), bool)
+        keys[2, [W, turn]] = True
+        return [stream.step(keys, absent=(0, 1, 3)) for _ in range(5)][-1][:, 1]
+
+    lab.click(CAR_NAMES[2])
+    expect(lab.player.locator(".mira-driven:visible")).to_contain_text(CAR_NAMES[2])
+    left, right = (lab.views_after(["KeyW", key], 10, model.size)[0] for key in ("KeyA", "KeyD"))
+    apart = error(left[2], right[2])
+    assert apart > 1
+    assert error(left[2], generated(A)[2]) < apart / 20
+    assert error(right[2], generated(D)[2]) < apart / 20
+
+
+def test_the_model_turns_the_way_the_simulator_does(lab, model):
+    def simulated(turn):
+        match = Match(model.opening.match_seed, noise=False)
+        for row in range(model.opening.frames - 1 + 12):
+            keys = match.bot_keys()
+            if row >= model.opening.frames - 1:
+                keys[0] = np.isin(range(9), [W, turn])
+            match.step(keys)
+        return match.render(model.size)
+
+    lab.click("Simulator")
+    expect(lab.player.locator("canvas:visible")).to_have_count(8)
+    left, true_left = lab.views_after(["KeyW", "KeyA"], 12, model.size)
+    right, true_right = lab.views_after(["KeyW", "KeyD"], 12, model.size)
+    np.testing.assert_array_equal(true_left, simulated(A))
+    np.testing.assert_array_equal(true_right, simulated(D))
+    matched = error(left[0], true_left[0]) + error(right[0], true_right[0])
+    crossed = error(left[0], true_right[0]) + error(right[0], true_left[0])
+    assert matched < crossed
+
+
+def test_all_nine_keys_reach_the_game_and_none_reaches_lab(lab):
+    lab.play()
+    applied = lab.player.locator(".mira-applied")
+    for position, name in zip(POSITIONS, KEYS, strict=True):
+        lab.keyboard.down(position)
+        expect(applied).to_have_attribute("data-key", name)
+        lab.keyboard.up(position)
+        expect(applied).to_have_count(0)
+    # In Lab these add, delete and cut cells, and turn one into a heading.
+    for position in ["KeyA", "KeyB", "KeyD", "KeyD", "KeyX", "Digit1"]:
+        lab.keyboard.press(position)
+    lab.wait_for_frame(lab.frame() + 10)
+    expect(lab.player.locator(".mira-fps")).to_have_text(re.compile(r"\d+ fps"))
+    assert lab.cells.count() == lab.page.locator(".jp-CodeCell").count() == len(CELLS)
+
+
+def test_keys_go_by_position_and_the_shortest_tap_counts(lab):
+    lab.play()
+    lab.player.evaluate(
+        """(root) => {
+          const key = root.querySelector("[data-key=W]");
+          new MutationObserver(() => { if (key.matches(".mira-applied")) window.tapped = true; })
+            .observe(key, { attributes: true });
+          for (const type of ["keydown", "keyup"])  // AZERTY has Z where QWERTY has W
+            root.dispatchEvent(new KeyboardEvent(type, { code: "KeyW", key: "z", bubbles: true }));
+        }"""
+    )
+    lab.wait_for_frame(lab.frame() + 20)
+    assert lab.page.evaluate("window.tapped")
+
+
+def test_losing_the_focus_releases_the_keys(lab):
+    lab.play()
+    lab.keyboard.down("KeyW")
+    lab.keyboard.down("ShiftLeft")
+    expect(lab.player.locator(".mira-applied")).to_have_count(2)
+    lab.cells.nth(0).locator(".cm-content").focus()
+    expect(lab.player.locator(".mira-applied")).to_have_count(0)
+    expect(lab.player.locator(".mira-banner")).to_have_text("Click to take the keys")
+    lab.expect(status="playing")
+    lab.screenshot("blurred")
+    lab.keyboard.up("KeyW")
+    lab.keyboard.up("ShiftLeft")
+
+
+def test_pause_save_and_reset(lab, server, model):
+    lab.click("Watch")
+    expect(lab.player.locator(".mira-driven")).to_have_count(0)
+    lab.play()
+    lab.wait_for_frame(10)
+    lab.click("Pause")
+    lab.expect(status="paused")
+    for name in ["mira-play.mp4", "mira-play-2.mp4"]:
+        lab.click("Save mp4")
+        expect(lab.player.locator(".mira-notice")).to_contain_text(name)
+    lab.screenshot("saved")
+    first, second = (read_video(server[1] / name) for name in ["mira-play.mp4", "mira-play-2.mp4"])
+    assert first.shape[1:] == (8 * model.size[0], 8 * model.size[1], 3)
+    assert lab.frame() <= len(first) <= len(second) <= lab.frame() + 4
+    lab.click("Reset")
+    lab.expect(frame=0)
+
+
+def test_a_player_out_of_sight_stops(lab):
+    lab.play()
+    lab.player.evaluate("(root) => { root.hidden = true; }")
+    expect(lab.player.locator(".mira-notice")).to_contain_text("nobody was watching")
+    lab.player.evaluate("(root) => { root.hidden = false; }")
+    lab.play()
+    lab.wait_for_frame(lab.frame() + 10)
+
+
+def test_rerunning_the_cell_frees_the_last_player(lab):
+    lab.play()
+    lab.wait_for_frame(4)
+    lab.run(0)
+    lab.expect(frame=0, status="paused")
+    expect(lab.run(1)).to_contain_text("idle, games: 1")
+
+
+def test_closing_the_page_ends_the_threads(lab):
+    lab.play()
+    lab.wait_for_frame(4)
+    lab.page.close()
+    lab.open()
+    expect(lab.run(1)).to_contain_text("idle, games: 1")
+    lab.run(0)
+    lab.expect(frame=0, status="paused")
