@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -101,9 +102,9 @@ def generate(
             Match(0).render(recipe.size)
         _claim(out, recipe, matches)
         missing = [number for number in range(matches) if not _shard(out, number).exists()]
-        done = run_each(partial(_write_match, out, recipe), missing, workers)
-        for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
-            pass
+        with closing(run_each(partial(_write_match, out, recipe), missing, workers)) as done:
+            for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
+                pass
         entries = [_entry(_shard(out, number)) for number in range(matches)]
         _write_json(out / INDEX, asdict(recipe) | {"total_samples": matches, "entries": entries})
     except OSError as error:

@@ -41,7 +41,7 @@ class Shard:
             return file.read(size)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def _members(path: Path, size: int, modified: int) -> dict[str, tuple[int, int]]:
     """Name without folders -> (offset, length). `modified` makes a replaced file a new key."""
     with tarfile.open(path, "r:") as tar:

@@ -76,7 +76,8 @@ def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
         for number, image in enumerate(images):
             if number == 0:
                 stream.height, stream.width = image.shape[:2]
-            indexed = Image.fromarray(image).quantize(256)
+            # The default method spends its colours on the scenery, and mottles the cars.
+            indexed = Image.fromarray(image).quantize(256, Image.Quantize.MAXCOVERAGE)
             colours = np.reshape(indexed.getpalette() or [], (-1, 3))
             argb = np.full((256, 4), 255, np.uint8)
             argb[: len(colours), 1:] = colours

@@ -8,7 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from queue import SimpleQueue
@@ -16,7 +16,9 @@ from queue import SimpleQueue
 from miralib.errors import MiraError
 
 
-def run_each(function: Callable[[int], None], jobs: Sequence[int], workers: int) -> Iterator[None]:
+def run_each(
+    function: Callable[[int], None], jobs: Sequence[int], workers: int
+) -> Generator[None, None, None]:
     """Call a picklable `function` on each job, and yield as each ends. One worker: this process."""
     workers = min(workers, len(jobs))
     if workers <= 1:
