@@ -87,7 +87,7 @@ def _check_injected(cells: Sequence[str]) -> None:
                 known = ", ".join(defaults)
                 raise MiraError(f"Unknown parameter {name!r}. This chapter has: {known}.")
             default = defaults[name]
-            kinds = (int, float) if type(default) is float else (type(default),)
+            kinds: tuple[type, ...] = (int, float) if type(default) is float else (type(default),)
             if isinstance(default, tuple):  # papermill has no way to pass a tuple
                 kinds = (list, tuple)
             if default is not None and type(value) not in kinds:
