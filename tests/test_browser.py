@@ -297,9 +297,11 @@ def test_pause_save_and_reset(lab, server, model):
     lab.screenshot("saved")
     first, second = (read_video(server[1] / name) for name in ["mira-play.mp4", "mira-play-2.mp4"])
     assert first.shape[1:] == (8 * model.size[0], 8 * model.size[1], 3)
-    assert lab.frame() <= len(first) <= len(second) <= lab.frame() + 4
+    assert lab.frame() <= len(first) <= len(second) <= lab.frame() + 10
     lab.click("Reset")
     lab.expect(frame=0)
+    lab.keyboard.press("Escape")
+    expect(lab.player).not_to_be_focused()
 
 
 def test_a_player_out_of_sight_stops(lab):

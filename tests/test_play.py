@@ -247,7 +247,7 @@ def test_keys_drive_the_chosen_car_and_the_model_drives_the_rest(client):
     assert np.argwhere(client.model.keys[0][:, 0]).tolist() == [[2, W], [2, BOOST]]
     assert client.model.absent[0] == [0, 1, 3]
     client.send("car", car=None)
-    for _ in range(10):
+    for _ in range(pump.WINDOW + 6):
         client.frame()
     assert client.model.absent[-1] == [0, 1, 2, 3] and len(client.model.starts) == 1
 
@@ -281,7 +281,7 @@ def test_a_silent_client_ends_the_threads_and_releases_its_keys(client, monkeypa
     assert threads_end()
     assert 2 * len(client.model.keys) <= pump.WINDOW + pump.REFILL + 2
     client.send("play")
-    assert [client.frame()["keys"] for _ in range(5)][-1] == []
+    assert [client.frame()["keys"] for _ in range(6)][-1] == []
 
 
 @pytest.mark.parametrize("message", [{"type": "reset"}, {"type": "compare", "on": True}])

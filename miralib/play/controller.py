@@ -7,7 +7,7 @@ From the client, as `type` and fields:
     keys     down         the names of all keys that are down now
     car      car          0 to 3, or None to watch
     compare  on           show the simulator too
-    ack      number       that frame is on the screen
+    ack      number       the frames up to that one have been shown
 
 To the client: `state`, whenever it changes, and `frame`, with a PNG.
 """

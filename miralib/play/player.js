@@ -15,8 +15,10 @@ const KEYS = [
 ];
 const CODES = new Set(KEYS.flatMap((key) => key.codes));
 const SEATS = { Digit1: 0, Digit2: 1, Digit3: 2, Digit4: 3, Digit0: null };
+// Every message to the kernel makes JupyterLab redraw its busy signs, so acks are grouped.
+const ACK_EVERY = 3; // frames; half of the pump's window
 const BACKLOG = 8; // frames kept by a hidden view while another view keeps the game going
-const RATE_SPAN = 2000; // ms over which the frame rate is measured
+const RATE_SPAN = 1000; // ms over which the frame rate is measured
 
 function add(parent, tag, className = "", text = "") {
   const node = Object.assign(document.createElement(tag), { className, textContent: text });
@@ -51,7 +53,7 @@ export function mount(el, send) {
   const bar = add(root, "div", "mira-bar");
   const seatRow = add(bar, "div", "mira-seats");
   const actions = add(bar, "div", "mira-actions");
-  const togglePlay = () => send({ type: state?.playing ? "pause" : "play" });
+  const togglePlay = () => (state?.playing ? send({ type: "pause" }) : play());
   const choose = (car) => send({ type: "car", car });
   const playButton = addButton(actions, "Play", "Play or pause (P)", togglePlay);
   playButton.className = "mira-play";
@@ -149,7 +151,7 @@ export function mount(el, send) {
     notice.textContent = state.notice;
     error.textContent = state.error;
     if (!state.playing || state.warming) {
-      times = [];
+      span = null;
       rate.textContent = "– fps";
     }
   }
@@ -163,6 +165,12 @@ export function mount(el, send) {
     const held = KEYS.filter((key) => key.codes.some((code) => down.has(code)));
     for (const { key, node } of caps) node.classList.toggle("mira-down", held.includes(key));
     send({ type: "keys", down: held.map((key) => key.name) });
+  }
+
+  function play() {
+    root.scrollIntoView({ block: "nearest" });
+    sendKeys(); // the controller lets go of them when a view falls silent
+    send({ type: "play" });
   }
 
   function releaseKeys() {
@@ -211,39 +219,41 @@ export function mount(el, send) {
       root.focus({ preventScroll: true });
     });
   }
-  on(stage, "click", () => state?.playing || send({ type: "play" }));
+  on(stage, "click", () => state?.playing || play());
 
   // ---- Frames
   // A frame is acknowledged once it is on the screen. A hidden tab runs no animation frames and
   // a view out of sight draws nothing, so the game stops when nobody can see it.
 
   const backlog = [];
-  let times = [];
+  let span = null; // when the rate's measurement began, and the frames drawn since
   let visible = false;
   let drawing = false;
 
   function draw(message, picture) {
     const [height, width] = state.size;
-    boards.forEach((board, side) => {
+    boards.slice(0, picture.width / (2 * width)).forEach((board, side) => {
       for (const { canvas, number } of board.views) {
         const [x, y] = [(2 * side + (number % 2)) * width, Math.floor(number / 2) * height];
-        const context = canvas.getContext("2d");
-        context.clearRect(0, 0, width, height);
-        context.drawImage(picture, -x, -y);
+        canvas.getContext("2d", { alpha: false }).drawImage(picture, -x, -y);
       }
     });
     for (const { key, node } of caps) {
       node.classList.toggle("mira-applied", message.keys.includes(key.name));
     }
     root.dataset.frame = index = message.index;
-    clock.textContent = `${(index / state.fps).toFixed(1)} s`;
+    const elapsed = `${Math.floor(index / state.fps)} s`;
+    if (clock.textContent !== elapsed) clock.textContent = elapsed;
     if (message.number === null) return update();
-    send({ type: "ack", number: message.number });
+    if (message.number % ACK_EVERY === 0) send({ type: "ack", number: message.number });
     const now = performance.now();
-    times = [...times.filter((time, i) => now - time < RATE_SPAN || i === times.length - 1), now];
-    if (state.playing && now - times[0] > RATE_SPAN / 4) {
-      rate.textContent = `${((1000 * (times.length - 1)) / (now - times[0])).toFixed(0)} fps`;
+    if (!state.playing) return;
+    if (span !== null) {
+      span.frames += 1;
+      if (now - span.began < RATE_SPAN) return;
+      rate.textContent = `${Math.round((1000 * span.frames) / (now - span.began))} fps`;
     }
+    span = { began: now, frames: 0 };
   }
 
   async function drain() {

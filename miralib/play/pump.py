@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 REFILL = 1  # the next batch starts when this many items are left, so that it reads fresh keys
-WINDOW = 4  # items sent and not yet acknowledged: enough for 20 fps over a 200 ms round trip
+WINDOW = 6  # items sent and not yet acknowledged
 PATIENCE = 5.0  # seconds without an ack, after which nobody is taken to be watching
 LONGEST_GAP = 0.25  # seconds between the items of one batch, however long it took to make
 
