@@ -230,8 +230,9 @@ class Controller:
         if error is None:
             self.pause("Paused, because nobody was watching.")
             return
-        plain = isinstance(error, MiraError)
-        self._error = str(error) if plain else "".join(traceback.format_exception(error))
+        self._error = str(error)
+        if not isinstance(error, MiraError):
+            self._error = f"{error!r}\n\n{''.join(traceback.format_exception(error))}"
         self._drop_game()  # it may be half way through a step; its recording can still be saved
         self.pause()
 
