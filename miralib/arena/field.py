@@ -26,7 +26,7 @@ PADS = tuple((x, y) for x in (-2100.0, 2100.0) for y in (-2600.0, 0.0, 2600.0))
 
 
 def mesh() -> tuple[np.ndarray, np.ndarray]:
-    """The walls and goals as vertices [V, 3] and triangles [F, 3]. RocketSim adds floor and roof."""
+    """The walls and goals as vertices [V, 3] and triangles [F, 3]. RocketSim adds the rest."""
     x, y, g, back = HALF_WIDTH, HALF_LENGTH, GOAL_HALF_WIDTH, HALF_LENGTH + GOAL_DEPTH
     half = [(x, CORNER - y), (x, y - CORNER), (x - CORNER, y), (g, y), (g, back)]
     half += [(-g, back), (-g, y), (CORNER - x, y)]

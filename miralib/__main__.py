@@ -1,0 +1,3 @@
+from miralib.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""The `miralib` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import json as json_module
+import sys
+from pathlib import Path
+from typing import Literal
+
+import tyro
+from tyro.conf import Positional
+
+from miralib.errors import MiraError
+from miralib.files import home
+
+
+def lab(directory: Positional[Path | None] = None, port: int = 8888, browser: bool = True) -> None:
+    """Copy the book to a folder, never over a changed file, and open it in JupyterLab.
+
+    Args:
+        directory: Where the chapters go.
+        port: JupyterLab's port, on this machine only.
+        browser: Open a browser window.
+    """
+    from miralib.lab import lab
+
+    lab(directory, port=port, browser=browser)
+
+
+def generate(
+    out: Positional[Path],
+    matches: int = 4,
+    seconds: float = 60,
+    seed: int = 0,
+    size: tuple[int, int] | None = None,
+    noise: bool = True,
+    physics: bool = True,
+    workers: int | None = None,
+) -> None:
+    """Let the bots play, and write a dataset in the MIRA format. Run it again to resume.
+
+    Args:
+        out: A new or empty folder.
+        matches: How many matches.
+        seconds: The length of each.
+        seed: Different seeds share no match.
+        size: Height and width of a view. The default is the shipped model's.
+        noise: Replace some keys with no-op and random noise.
+        physics: Write the physics rows.
+        workers: Processes. The default is one for each core.
+    """
+    from miralib.data import generate
+
+    print(generate(out, matches, seconds, seed, size, noise, workers, physics), "in", out)
+
+
+def train(
+    part: Positional[Literal["all", "codec", "world"]] = "all",
+    scale: Literal["smoke", "cpu", "gpu", "paper", "shipped"] = "cpu",
+    recipe: Path | None = None,
+    data: Path | None = None,
+    out: Path | None = None,
+    start: Path | None = None,
+    device: str = "auto",
+    precision: Literal["auto", "bf16", "fp32"] = "auto",
+    compile: bool = False,
+) -> None:
+    """Train the codec, the world model or both. Run it again to resume.
+
+    Args:
+        part: What to train.
+        scale: Which recipe to follow.
+        recipe: A JSON file of settings that replace the scale's.
+        data: A dataset. Without one, the recipe's matches are generated.
+        out: The folder for checkpoints and the model. The default is runs/SCALE in MIRALIB_HOME.
+        start: A model to go on from, in place of new weights.
+        device: auto, cpu, cuda, cuda:N or mps.
+        precision: auto is bf16 where the hardware has it.
+        compile: Use torch.compile, which is faster and needs a C++ compiler.
+    """
+    from miralib.training import load_recipe, train
+
+    out = home() / "runs" / scale if out is None else out
+    train(load_recipe(scale, recipe), out, part, data, start, device, precision, compile)
+    print(f"The {'codec' if part == 'codec' else 'model'} is in {out}")
+
+
+def rollout(
+    out: Positional[Path],
+    seconds: float = 10,
+    model: Path | None = None,
+    seed: int = 0,
+    video: Path | None = None,
+    zoom: int = 4,
+    device: str = "auto",
+) -> None:
+    """Let the model drive all four cars, and write the video.
+
+    Args:
+        out: A new .mp4 or .gif file.
+        seconds: Its length.
+        model: A model's folder. The default is the shipped model.
+        seed: Of the sampling noise.
+        video: Start from the first second of this video, not from the bundled kickoff.
+        zoom: Each pixel is written as a square this wide.
+        device: auto, cpu, cuda, cuda:N or mps.
+    """
+    from miralib.model import load
+    from miralib.play.rollout import rollout
+
+    print("Wrote", rollout(out, seconds, load(model, device), seed, video, zoom))
+
+
+def evaluate(
+    model: Positional[Path | None] = None,
+    clips: int = 64,
+    rollouts: int = 4,
+    seconds: float = 60,
+    seed: int = 1000,
+    device: str = "auto",
+    json: bool = False,
+) -> None:
+    """Score a model on matches that no generated dataset holds.
+
+    Args:
+        model: A model's folder. The default is the shipped model.
+        clips: How many short clips, each from a match of its own.
+        rollouts: How many long rollouts.
+        seconds: The length of each long rollout.
+        seed: Of the first match.
+        device: auto, cpu, cuda, cuda:N or mps.
+        json: Print JSON, not a table.
+    """
+    from miralib.metrics import evaluate
+    from miralib.metrics.report import table
+    from miralib.model import load
+    from miralib.store import FORMAT_VERSION
+
+    result = evaluate(load(model, device), clips, rollouts, seconds, seed)
+    versioned = {"format_version": FORMAT_VERSION, **result}
+    print(json_module.dumps(versioned, indent=1) if json else table(result))
+
+
+def main(args: list[str] | None = None) -> None:
+    commands = {c.__name__: c for c in (lab, generate, train, rollout, evaluate)}
+    try:
+        tyro.extras.subcommand_cli_from_dict(commands, prog="miralib", args=args)
+    except (MiraError, OSError) as error:
+        sys.exit(f"miralib: {error}")
+    except KeyboardInterrupt:
+        print("miralib: interrupted", file=sys.stderr)
+        sys.exit(130)

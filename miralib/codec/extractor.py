@@ -1,0 +1,64 @@
+"""The frozen feature extractor: DINOv2 or DINOv3, read at several depths."""
+
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from miralib.codec.pixels import for_imagenet
+from miralib.errors import MiraError
+
+
+class Extractor(nn.Module):
+    """`name` is a Hugging Face model or a folder. Block 0 is the patch embedding."""
+
+    def __init__(self, name: str, blocks: tuple[int, ...], size: tuple[int, int]) -> None:
+        from transformers import AutoModel  # slow to import, and playing does not need it
+
+        super().__init__()
+        try:
+            self.net = AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise MiraError(f"Cannot load the feature extractor {name!r}: {error}") from error
+        self.blocks, self.size = sorted(blocks), size
+        self.layers = next(m for m in self.net.modules() if isinstance(m, nn.ModuleList))
+        if max(blocks) > len(self.layers):
+            raise MiraError(f"{name!r} has {len(self.layers)} blocks, so no block {max(blocks)}.")
+        del self.layers[max(*blocks, 1) :]  # deeper blocks would be computed for nothing
+        self.width, self.patch = self.net.config.hidden_size, self.net.config.patch_size
+        self.requires_grad_(False).eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[N, H, W, 3] to the patch features of each chosen block, [L, N, rows, columns, width]."""
+        images = for_imagenet(pixels)
+        if images.shape[-2:] != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear")
+        states: list[Tensor] = []
+        hooks = [self.layers[0].register_forward_pre_hook(lambda _, x: states.append(x[0]))]
+        hooks += [m.register_forward_hook(lambda _, x, y: states.append(y)) for m in self.layers]
+        try:
+            self.net(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        rows, columns = (side // self.patch for side in self.size)
+        # The class token and any registers come first.
+        patches = torch.stack(
+            [states[block][:, -rows * columns :].float() for block in self.blocks]
+        )
+        return patches.unflatten(2, (rows, columns))
+
+
+def aggregate(features: Tensor) -> Tensor:
+    """[L, ...] to [...]: the mean of the blocks, plus the deepest."""
+    return features.mean(0) + features[-1]
+
+
+@lru_cache(maxsize=2)
+def extractor(
+    name: str, blocks: tuple[int, ...], size: tuple[int, int], device: torch.device
+) -> Extractor:
+    """Loaded on first use, and shared by all codecs that are built on it."""
+    with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        return Extractor(name, blocks, size).to(device)

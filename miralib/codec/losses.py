@@ -1,0 +1,125 @@
+"""What the codec is trained on: L1, a perceptual loss and P-DINO, with adaptive weights."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from miralib.codec.codec import Codec
+from miralib.codec.pixels import for_imagenet
+from miralib.config import Amount, Positive, Share, config
+from miralib.errors import MiraError
+from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
+
+Distance = Callable[[Tensor, Tensor], Tensor]  # between two batches of pixels [N, H, W, 3]
+
+
+@config
+class CodecLossConfig:
+    perceptual: Literal["lpips", "resnet18", "none"] = "lpips"
+    perceptual_weight: Amount = 1.0
+    dino_weight: Amount = 1.0
+    adaptive: bool = True  # the two weights are relative to the reconstruction's gradient
+    perceptual_frames: Share = 0.25  # the share of frames that the two networks see
+    l2_weight: Amount = 0.0
+    ball_weight: Positive = 1.0  # of its pixels, where the data has masks
+    car_weight: Positive = 1.0
+    latent_noise: Amount = 0.0  # the most noise added to latents, in their standard deviations
+
+
+def feature_distance(a: Tensor, b: Tensor, channels: int) -> Tensor:
+    """The mean squared distance between feature vectors, each scaled to unit length."""
+
+    def unit(x: Tensor) -> Tensor:  # the constant is inside the root, for finite gradients at 0
+        return x.float() * (x.float().square().sum(channels, keepdim=True) + 1e-6).rsqrt()
+
+    return (unit(a) - unit(b)).square().sum(channels).mean()
+
+
+class ResNetDistance(nn.Module):
+    """A perceptual loss on ResNet-18's first stages. It is not LPIPS: nothing is calibrated."""
+
+    def __init__(self) -> None:
+        import timm
+
+        super().__init__()
+        self.net = timm.create_model(
+            "resnet18.a1_in1k", pretrained=True, features_only=True, out_indices=(0, 1, 2)
+        )
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        pairs = zip(self.net(for_imagenet(a)), self.net(for_imagenet(b)), strict=True)
+        return torch.stack([feature_distance(x, y, 1) for x, y in pairs]).mean()
+
+
+class LPIPS(nn.Module):
+    def __init__(self, random_trunk: bool = False) -> None:
+        import lpips
+
+        super().__init__()
+        self.net = lpips.LPIPS(net="vgg", pnet_rand=random_trunk, verbose=False)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.net(a.permute(0, 3, 1, 2), b.permute(0, 3, 1, 2)).mean()  # it takes -1 to 1
+
+
+def dino_distance(codec: Codec, a: Tensor, b: Tensor) -> Tensor:
+    """P-DINO: how differently the codec's own extractor sees two pictures."""
+    return feature_distance(codec.extractor(a), codec.extractor(b), -1)
+
+
+class CodecLoss:
+    def __init__(self, cfg: CodecLossConfig, codec: Codec) -> None:
+        self.cfg, self.codec = cfg, codec
+        self.terms: dict[str, tuple[float, Distance]] = {}
+        if cfg.perceptual != "none" and cfg.perceptual_weight:
+            try:
+                net = LPIPS() if cfg.perceptual == "lpips" else ResNetDistance()
+            except (OSError, RuntimeError) as error:
+                raise MiraError(f"Cannot load the weights of {cfg.perceptual}: {error}") from error
+            net.requires_grad_(False).eval().to(codec.latent_std.device)
+            self.terms[cfg.perceptual] = cfg.perceptual_weight, net
+        if cfg.dino_weight:
+            self.terms["p-dino"] = cfg.dino_weight, partial(dino_distance, codec)
+
+    def reconstruction(self, decoded: Tensor, pixels: Tensor, masks: Tensor | None) -> Tensor:
+        """L1 and L2 between [N, H, W, 3], with the objects in `masks` [N, H, W] counted more."""
+        error = (decoded - pixels).abs()
+        error = error + self.cfg.l2_weight * error.square()
+        if masks is None:
+            return error.mean()
+        weights = torch.ones(256, device=masks.device)
+        weights[BALL_LABEL] = self.cfg.ball_weight
+        weights[FIRST_CAR_LABEL:HUD_LABEL] = self.cfg.car_weight
+        return (error * weights[masks.long()][..., None]).mean()
+
+    def __call__(self, pixels: Tensor, masks: Tensor | None) -> tuple[Tensor, dict[str, float]]:
+        """For `pixels` [B, T, H, W, 3]: a scalar whose gradient is the loss's, and each term."""
+        cfg, z = self.cfg, self.codec.encode(pixels)
+        if cfg.latent_noise:
+            level = cfg.latent_noise * torch.rand(len(z), 1, 1, 1, 1, device=z.device)
+            z = z + level * z.var((0, 1, 2, 3)).mean().sqrt() * torch.randn_like(z)
+        decoded, pixels = self.codec.decode(z).flatten(0, 1).float(), pixels.flatten(0, 1)
+
+        def size_at_last_layer(gradient: Tensor) -> Tensor:
+            weight = self.codec.head.weight
+            return torch.autograd.grad(decoded, weight, gradient, retain_graph=True)[0].norm()
+
+        # Each term's gradient is taken once, with respect to the picture. It serves both to
+        # measure the term at the last layer and to train, which saves a pass through each network.
+        picture = decoded.detach().requires_grad_()
+        loss = self.reconstruction(picture, pixels, None if masks is None else masks.flatten(0, 1))
+        (total,) = torch.autograd.grad(loss, picture)
+        report = {"loss": loss.item(), "mse": F.mse_loss(picture, pixels).item()}
+        reference = size_at_last_layer(total) if cfg.adaptive and self.terms else 1.0
+        seen = torch.randperm(len(pixels))[: max(1, round(cfg.perceptual_frames * len(pixels)))]
+        for name, (weight, distance) in self.terms.items():
+            loss = distance(picture[seen], pixels[seen])
+            (gradient,) = torch.autograd.grad(loss, picture)
+            balance = reference / (size_at_last_layer(gradient) + 1e-6) if cfg.adaptive else 1.0
+            total = total + weight * balance * gradient
+            report |= {name: loss.item(), f"{name} weight": float(weight * balance)}
+        return (decoded * total).sum(), report

@@ -1,0 +1,19 @@
+"""The one pixel range: inside every network's interface, pixels are floats from -1 to 1."""
+
+import torch
+from torch import Tensor
+
+
+def to_pixels(frames: Tensor) -> Tensor:
+    """Uint8 to float, of any shape."""
+    return frames.float() / 127.5 - 1
+
+
+def to_uint8(pixels: Tensor) -> Tensor:
+    return ((pixels.float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+
+def for_imagenet(pixels: Tensor) -> Tensor:
+    """[N, H, W, 3] to [N, 3, H, W], standardised as DINO and ResNet were trained."""
+    mean, std = pixels.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    return (((pixels + 1) / 2 - mean) / std).permute(0, 3, 1, 2)

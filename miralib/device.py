@@ -1,0 +1,36 @@
+"""Which device to compute on, and in which precision."""
+
+import torch
+
+from miralib.errors import MiraError
+
+
+def choose(name: str | torch.device = "auto") -> torch.device:
+    """ "auto" is CUDA where there is one and the CPU elsewhere. Apple's "mps" must be asked for."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, number = str(name).partition(":")
+    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
+    if kind not in count or not (number or "0").isdigit():
+        raise MiraError(f"Unknown device {name!r}. Choose auto, cpu, cuda, cuda:N or mps.")
+    if int(number or 0) >= count[kind]:
+        raise MiraError(f"The device {name!r} is not available on this machine.")
+    return torch.device(name)
+
+
+def training_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """ "auto" is bfloat16 where the hardware has instructions for it, and float32 elsewhere."""
+    if precision == "auto":
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+            native = device.type == "cpu" and wide and torch.cpu._is_avx512_bf16_supported()
+        precision = "bf16" if native else "fp32"
+    if precision not in ("bf16", "fp32"):
+        raise MiraError(f"Unknown precision {precision!r}. Choose auto, bf16 or fp32.")
+    return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

@@ -1,0 +1,138 @@
+"""Blocks of space attention, causal time attention and a feed-forward layer."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from miralib.config import Count, Positive, Whole, config
+from miralib.layers.attention import Attention, Remember
+from miralib.layers.cache import Cache
+from miralib.layers.rope import grid_angles, time_angles
+
+
+@config
+class StackConfig:
+    width: Count
+    layers: Count
+    heads: Count
+    kv_heads: Count
+    window: Count  # a latent attends to this many latents, itself included
+    time_every: Count = 1  # layers 0, time_every, 2 * time_every... attend over time
+    time_last: bool = False  # and so does the last one
+    mlp: Positive = 4.0  # the feed-forward layer's width, in model widths
+    registers: Whole = 0  # extra tokens for each view, and extra slots in time
+    modulate_attention: bool = False  # AdaLN before attention too
+
+    def __post_init__(self) -> None:
+        if self.width % (4 * self.heads) or self.heads % self.kv_heads:
+            raise ValueError("width must be a multiple of 4 * heads, and heads of kv_heads")
+
+
+class AdaLN(nn.Module):
+    """(1 + gamma(c)) LN(x) + beta(c), or plain LN(x) when there is no condition."""
+
+    def __init__(self, width: int, conditioned: bool) -> None:
+        super().__init__()
+        self.modulation = nn.Linear(width, 2 * width) if conditioned else None
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor, c: Tensor | None) -> Tensor:
+        """`x` [B, T, P, N, width] and `c` [B, T, P or 1, width]."""
+        x = F.layer_norm(x, x.shape[-1:])
+        if self.modulation is None:
+            return x
+        gamma, beta = self.modulation(c).unsqueeze(-2).chunk(2, -1)
+        return torch.addcmul(beta, 1 + gamma, x)
+
+
+class SwiGLU(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.up = nn.Linear(width, 2 * hidden, bias=False)
+        self.out = nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.up(x).chunk(2, -1)
+        return self.out(F.silu(gate) * value)
+
+
+class Block(nn.Module):
+    def __init__(self, cfg: StackConfig, timed: bool, conditioned: bool) -> None:
+        super().__init__()
+        attention = partial(Attention, cfg.width, cfg.heads, cfg.kv_heads)
+        norm = partial(AdaLN, cfg.width, conditioned and cfg.modulate_attention)
+        self.space_norm, self.space = norm(), attention()
+        self.timed = timed
+        if timed:
+            self.time_norm, self.time = norm(), attention(cfg.registers)
+        self.mlp_norm = AdaLN(cfg.width, conditioned)
+        self.mlp = SwiGLU(cfg.width, round(cfg.mlp * cfg.width))
+
+    def forward(
+        self,
+        x: Tensor,
+        c: Tensor | None,
+        space: tuple[Tensor, Tensor],
+        time: tuple[Tensor, Tensor],
+        mask: Tensor | None,
+        remember: Remember | None,
+    ) -> Tensor:
+        """[B, T, P, N, width] to the same."""
+        b, _, p, _, _ = x.shape
+        # Every token of a latent sees every other, in all views.
+        y = rearrange(self.space_norm(x, c), "b t p n d -> (b t) (p n) d")
+        x = x + self.space(y, space).view(x.shape)
+        if self.timed:  # every token sees its own place in earlier latents
+            y = rearrange(self.time_norm(x, c), "b t p n d -> (b p n) t d")
+            x = x + rearrange(
+                self.time(y, time, mask, remember), "(b p n) t d -> b t p n d", b=b, p=p
+            )
+        return x + self.mlp(self.mlp_norm(x, c))
+
+
+class Stack(nn.Module):
+    """A transformer over `views` grids of tokens, at `rate` latents a second."""
+
+    def __init__(
+        self, cfg: StackConfig, views: int, grid: tuple[int, int], rate: float, conditioned: bool
+    ) -> None:
+        super().__init__()
+        self.cfg, self.rate, self.head = cfg, rate, cfg.width // cfg.heads
+        last = cfg.layers - 1 if cfg.time_last else 0
+        self.timed = [i for i in range(cfg.layers) if i % cfg.time_every == 0 or i == last]
+        self.blocks = nn.ModuleList(
+            Block(cfg, i in self.timed, conditioned) for i in range(cfg.layers)
+        )
+        self.registers = nn.Parameter(0.02 * torch.randn(cfg.registers, cfg.width))
+        self.norm = AdaLN(cfg.width, conditioned)
+        angles = grid_angles(views, *grid, cfg.registers, self.head)
+        self.space: Tensor
+        self.register_buffer("space", torch.stack([angles.cos(), angles.sin()]), persistent=False)
+
+    def new_cache(self, batch: int) -> Cache:
+        shape = (batch * self.space.shape[1], self.cfg.kv_heads, self.cfg.window, self.head)
+        return Cache(len(self.timed), shape, self.space)
+
+    def forward(self, x: Tensor, c: Tensor | None = None, cache: Cache | None = None) -> Tensor:
+        """[B, T, P, N, width] to the same. With a `cache`, T is 1 and the past comes from it."""
+        steps, tokens = x.shape[1], x.shape[3]
+        x = torch.cat([x, self.registers.expand(*x.shape[:3], -1, -1)], 3)
+        angles = time_angles(cache.position if cache else 0, steps, self.rate, self.head).to(
+            x.device
+        )
+        space, time = (self.space[0], self.space[1]), (angles.cos(), angles.sin())
+        mask = None if cache else window_mask(steps, self.cfg.window).to(x.device)
+        for i, block in enumerate(self.blocks):
+            remember = partial(cache.write, self.timed.index(i)) if cache and block.timed else None
+            x = block(x, c, space, time, mask, remember)
+        return self.norm(x[..., :tokens, :], c)
+
+
+def window_mask(steps: int, window: int) -> Tensor:
+    """Bool [steps, steps]: row t is true for the latents that latent t may see."""
+    age = torch.arange(steps)[:, None] - torch.arange(steps)
+    return (age >= 0) & (age < window)

@@ -1,0 +1,140 @@
+"""How well a model reconstructs, predicts, obeys its keys and lasts."""
+
+import platform
+import time
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from miralib.arena import Match
+from miralib.codec import to_pixels, to_uint8
+from miralib.data import Clip, record
+from miralib.data.checks import positive, whole
+from miralib.data.generate import MAX_MATCHES
+from miralib.errors import MiraError
+from miralib.metrics.pixels import ball_kept, detail, motion, psnr
+from miralib.model import Model
+
+CONTEXT, HORIZON = 16, 10  # frames: a rollout is primed on 0.8 s, and judged 0.5 s later
+TAIL = 100  # frames at the end of a long rollout that are judged
+TEST_SEED = 1000
+
+
+def unseen_clip(seed: int, frames: int, size: tuple[int, int], players: int = 4) -> Clip:
+    """Play, with no countdown, goal or replay in it, from a random moment of `Match(seed)`.
+
+    No generated dataset holds a match whose seed is under a million.
+    """
+    match = Match(seed)
+    for _ in range(np.random.default_rng(seed).integers(20, 600)):
+        match.step()
+    while True:
+        start = match.frame
+        clip = record(match, frames, size)
+        rules = [event for event in match.events if event.name != "Demolition"]
+        if rules[-1].name == "KickoffEnded" and rules[-1].frame <= start:
+            assert clip.masks is not None
+            views = clip.frames[:players], clip.keys[:players], clip.masks[:players]
+            return Clip(*views, clip.physics, clip.fps)
+
+
+@torch.no_grad()
+def reconstruct(model: Model, frames: np.ndarray) -> np.ndarray:
+    """Uint8 [P, T, H, W, 3] through the codec and back."""
+    pixels = to_pixels(torch.from_numpy(frames).to(model.codec.latent_std.device))
+    return to_uint8(model.codec.decode(model.codec.encode(pixels))).cpu().numpy()
+
+
+def predict(model: Model, clip: Clip, keys: np.ndarray, context: int, seed: int) -> np.ndarray:
+    """The frames after the first `context` of `clip`, had `keys` [P, T, 9] been pressed."""
+    stream = model.stream(clip.frames[:, :context], clip.keys[:, :context], seed)
+    stride = model.codec.cfg.time_stride
+    rows = range(context - 1, keys.shape[1] - stride, stride)
+    return np.concatenate([stream.step(keys[:, row : row + stride]) for row in rows], 1)
+
+
+def summary(values: list[float]) -> dict[str, float] | None:
+    """The mean over matches and the half-width of its 95% interval, or None with too few."""
+    known = np.array(values)[~np.isnan(values)]
+    if len(known) < 2:
+        return None
+    margin = 1.96 * known.std(ddof=1) / len(known) ** 0.5
+    return {
+        "mean": round(float(known.mean()), 4),
+        "margin": round(float(margin), 4),
+        "n": len(known),
+    }
+
+
+def evaluate(
+    model: Model, clips: int = 64, rollouts: int = 4, seconds: float = 60, seed: int = TEST_SEED
+) -> dict[str, Any]:
+    """Score one clip from each of `clips` unseen matches, and `rollouts` rollouts of `seconds`.
+
+    The matches have the seeds `seed`, `seed + 1`... Tune on other seeds than you report.
+    """
+    clips, rollouts, seed = (
+        whole("clips", clips, 2),
+        whole("rollouts", rollouts, 0),
+        whole("seed", seed, 0),
+    )
+    if seed + max(clips, rollouts) > MAX_MATCHES:
+        raise MiraError(f"Seeds from {MAX_MATCHES:,} on belong to datasets. Choose a smaller seed.")
+    steps = max(1, round(positive("seconds", seconds) * model.fps / model.codec.cfg.time_stride))
+    scores: dict[str, list[float]] = defaultdict(list)
+
+    def cut(number: int, frames: int) -> Clip:
+        return unseen_clip(seed + number, frames, model.size, model.players)
+
+    other, balls = cut(clips - 1, CONTEXT + HORIZON), []
+    for number in tqdm(range(clips), "clips"):
+        clip = cut(number, CONTEXT + HORIZON)
+        assert clip.masks is not None
+        decoded, truth = reconstruct(model, clip.frames), clip.frames[:, -1]
+        balls.append(ball_kept(decoded, clip.frames, clip.masks))
+        right, wrong = (predict(model, clip, c.keys, CONTEXT, number)[:, -1] for c in (clip, other))
+        guesses = {"model": right, "frozen": clip.frames[:, CONTEXT - 1], "wrong_keys": wrong}
+        db = {name: float(psnr(guess, truth).mean()) for name, guess in guesses.items()}
+        scores["codec_psnr"].append(float(psnr(decoded, clip.frames).mean()))
+        for name, value in db.items():
+            scores[f"psnr_{name}"].append(value)
+        scores["gain_over_frozen"].append(db["model"] - db["frozen"])
+        scores["gain_over_wrong_keys"].append(db["model"] - db["wrong_keys"])
+        other = clip
+
+    step_seconds = []
+    for number in tqdm(range(rollouts), "rollouts", disable=not rollouts):
+        clip = cut(number, TAIL)
+        stream = model.stream(clip.frames[:, :CONTEXT], clip.keys[:, :CONTEXT], number)
+        tail = stream.frames
+        for _ in range(steps):
+            began = time.perf_counter()
+            frames = stream.step(clip.keys[:, 0], absent=range(model.players))
+            step_seconds.append(time.perf_counter() - began)
+            tail = np.concatenate([tail, frames], 1)[:, -TAIL:]
+        for name, video in {"late": tail, "real": clip.frames}.items():
+            scores[f"motion_{name}"].append(motion(video))
+            scores[f"detail_{name}"].append(detail(video))
+
+    kept = np.concatenate(balls, None)
+    kept = kept[~np.isnan(kept)]
+    device = model.codec.latent_std.device
+    return {
+        "settings": {"clips": clips, "rollouts": rollouts, "seconds": seconds, "seed": seed},
+        "sampling": asdict(model.sampling),
+        "machine": {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "processor": platform.machine(),
+            "instructions": torch.backends.cpu.get_cpu_capability(),
+            "threads": torch.get_num_threads(),
+            "precision": "fp32",
+            "torch": torch.__version__,
+        },
+        "scores": {name: summary(values) for name, values in scores.items()},
+        "codec_ball": {"kept": int(kept.sum()), "frames": len(kept)},
+        "fps": round(model.codec.cfg.time_stride / np.mean(step_seconds), 1) if rollouts else None,
+    }

@@ -1,0 +1,136 @@
+"""A trained model: a codec, a world model, how to sample from them, and an opening to start on."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from miralib.codec import Codec, CodecConfig, to_pixels
+from miralib.config import config, parse
+from miralib.device import choose
+from miralib.errors import MiraError
+from miralib.files import PACKAGE
+from miralib.keys import KEYS
+from miralib.store import read_json, read_tensors, write_json, write_tensors
+from miralib.stream import Sampling, Stream
+from miralib.stream.inputs import as_frames, as_keys
+from miralib.world import WorldConfig, WorldModel
+from miralib.world.conditioning import keys_by_latent
+
+SHIPPED = PACKAGE / "weights"
+CONFIG = "model.json"
+
+
+class Opening(NamedTuple):
+    """The first `frames` frames of `Match(match_seed, noise=False)`, already encoded."""
+
+    z: Tensor  # [T, P, rows, columns, channels]
+    keys: Tensor  # bool [T, P, 2, 9]
+    match_seed: int | None  # None when it was cut from recorded data instead
+    frames: int
+
+
+@config
+class ModelConfig:
+    codec: CodecConfig
+    world: WorldConfig
+    sampling: Sampling
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    codec: Codec
+    world: WorldModel
+    sampling: Sampling
+    opening: Opening
+
+    @property
+    def players(self) -> int:
+        return self.world.cfg.players
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of one view."""
+        return self.codec.cfg.size
+
+    @property
+    def fps(self) -> int:
+        return self.codec.cfg.fps
+
+    def __repr__(self) -> str:
+        millions = sum(p.numel() for p in self.world.parameters()) / 1e6
+        height, width = self.size
+        return f"Model({self.players} views of {height}x{width}, {millions:.1f}M world parameters)"
+
+    def start(self, seed: int = 0) -> Stream:
+        """A stream primed on the opening. This needs no feature extractor, and so no download."""
+        z, keys = self.opening.z, self.opening.keys
+        return Stream(self.codec, self.world, self.sampling, z, keys, seed)
+
+    def stream(self, frames: Any, keys: Any = None, seed: int = 0) -> Stream:
+        """A stream primed on uint8 `frames` [P, T, H, W, 3] and their `keys` [P, T, 9], if known.
+
+        Of a long clip only the end is read: as much as can still affect the next frame.
+        """
+        frames = as_frames(frames, self.players, self.size)
+        rows = None if keys is None else as_keys(keys, (*frames.shape[:2], len(KEYS)))
+        stacks = self.world.stack, self.codec.stack
+        reach = 2 + max(len(stack.timed) * (stack.cfg.window - 1) for stack in stacks)
+        z, causes = encode_clip(self.codec, frames, rows, reach)
+        return Stream(self.codec, self.world, self.sampling, z, causes, seed)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the folder that `load` reads. Weights are stored at 16 bits."""
+        folder, opening = Path(folder).expanduser(), self.opening
+        save_weights(self.codec, folder / "codec.safetensors")
+        save_weights(self.world, folder / "world.safetensors")
+        about = {"match_seed": opening.match_seed, "frames": opening.frames}
+        write_tensors(folder / "opening.safetensors", {"z": opening.z, "keys": opening.keys}, about)
+        cfg = ModelConfig(codec=self.codec.cfg, world=self.world.cfg, sampling=self.sampling)
+        write_json(folder / CONFIG, asdict(cfg))
+
+
+@torch.no_grad()
+def encode_clip(
+    codec: Codec, frames: np.ndarray, keys: Tensor | None, most: int
+) -> tuple[Tensor, Tensor | None]:
+    """The last `most` latents [T, P, ...] of a clip, and the key rows [T, P, 2, 9] that cause them.
+
+    The last latent ends on the last frame. The first frame is repeated if it lacks a partner.
+    """
+    stride, length = codec.cfg.time_stride, frames.shape[1]
+    latents = -(-length // stride)
+    times = np.arange(length - latents * stride, length).clip(0)
+    views = torch.from_numpy(frames[:, times[-most * stride :]]).to(codec.latent_std.device)
+    z = codec.encode(to_pixels(views)).transpose(0, 1)
+    return z, None if keys is None else keys_by_latent(keys[:, times], stride)[-most:]
+
+
+def save_weights(module: nn.Module, path: Path) -> None:
+    write_tensors(path, {name: tensor.half() for name, tensor in module.state_dict().items()})
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    try:
+        module.load_state_dict(read_tensors(path)[0])
+    except RuntimeError as error:
+        raise MiraError(f"The weights in {path} do not fit their config: {error}") from error
+
+
+def load(path: str | Path | None = None, device: str | torch.device = "auto") -> Model:
+    """Load a model's folder, such as `miralib train` writes. With no path: the shipped model."""
+    folder, where = SHIPPED if path is None else Path(path).expanduser(), choose(device)
+    if folder.is_file() and folder.name == CONFIG:
+        folder = folder.parent
+    if not (folder / CONFIG).is_file():
+        raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
+    cfg = parse(ModelConfig, read_json(folder / CONFIG), folder / CONFIG)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec)
+    load_weights(codec, folder / "codec.safetensors")
+    load_weights(world, folder / "world.safetensors")
+    tensors, about = read_tensors(folder / "opening.safetensors")
+    return Model(codec.to(where), world.to(where), cfg.sampling, Opening(**tensors, **about))

@@ -1,0 +1,56 @@
+"""A recipe is all that decides a trained model. Each scale has one, in `miralib/recipes`."""
+
+from pathlib import Path
+
+from miralib.codec import CodecConfig
+from miralib.config import Count, Positive, Whole, changed, config, parse
+from miralib.errors import MiraError
+from miralib.files import PACKAGE
+from miralib.store import read_json
+from miralib.stream import Sampling
+from miralib.training.codec import CodecStage
+from miralib.training.world import WorldStage
+from miralib.world import WorldConfig
+
+NAMES = ("smoke", "cpu", "gpu", "paper", "shipped")
+
+
+@config
+class DataConfig:
+    """The matches that are generated when no dataset is given."""
+
+    matches: Count
+    seconds: Positive
+    seed: Whole = 0
+
+
+@config
+class Recipe:
+    data: DataConfig | None
+    codec: CodecConfig
+    codec_stage: CodecStage
+    world: WorldConfig
+    stages: tuple[WorldStage, ...]  # each begins with the weights that the one before it left
+    sampling: Sampling
+
+    def __post_init__(self) -> None:
+        names, views = [s.name for s in self.stages], [s.players for s in self.stages]
+        if len({*names, "codec"}) != len(names) + 1:
+            raise ValueError("each stage needs a name of its own, other than 'codec'")
+        if (
+            views[-1:] != [self.world.players]
+            or views != sorted(views)
+            or {*views} - {1, views[-1]}
+        ):
+            raise ValueError("stages of one view come first, and the rest have world.players views")
+
+
+def load_recipe(scale: str = "cpu", changes: str | Path | None = None) -> Recipe:
+    """The recipe of a scale, or "shipped", with the settings in the JSON file `changes` on top."""
+    if scale not in NAMES:
+        raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
+    path = PACKAGE / "recipes" / f"{scale}.json"
+    recipe = parse(Recipe, read_json(path), path)
+    if changes is None:
+        return recipe
+    return changed(recipe, read_json(Path(changes).expanduser(), versioned=False), changes)

@@ -1,0 +1,86 @@
+"""What the world model is trained on: diffusion forcing, action dropout and self-distillation."""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from miralib.config import Amount, Count, Positive, Share, config
+from miralib.world import flow
+from miralib.world.transformer import WorldModel
+
+
+@config
+class ObjectiveConfig:
+    absent_steps: Share = 0.1  # the chance that a player's keys are withheld for one latent
+    absent_clips: Share = 0.0  # and for a whole clip
+    distil: Share = 0.0  # the share of updates that are self-distillation
+    noise_shift: Positive = 1.0  # above 1, noisy flow times are drawn more often
+    ball_weight: Positive = 1.0  # of the tokens that show the ball, where the data has masks
+    # These three act on the previous latent, for a model that reads it.
+    previous_noise: Amount = 0.0  # the most noise that is added to it
+    own_past: Share = 0.0  # the share of updates in which it is the model's own prediction
+    own_past_depth: Count = 1  # and for how many latents in a row the model has fed on itself
+
+
+class Batch(NamedTuple):
+    z: Tensor  # [B, T, P, rows, columns, channels]
+    before: Tensor  # [B, 1, P, rows, columns, channels]: the latent before the first
+    keys: Tensor  # bool [B, T, P, 2, 9]
+    ball: Tensor  # bool [B, T, P, rows, columns]
+
+
+START_SHARE = 0.05  # of clips begin with the start token, as a stream does
+
+
+def flow_times(z: Tensor, shift: float) -> Tensor:
+    """[B, T]. Diffusion forcing: every latent of a clip has a flow time of its own."""
+    u = torch.rand(z.shape[:2], device=z.device)
+    return u / (u + shift * (1 - u))
+
+
+def world_loss(
+    model: WorldModel, batch: Batch, cfg: ObjectiveConfig
+) -> tuple[Tensor, dict[str, float]]:
+    """The loss of one update, and its value by name."""
+    z, (clips, steps, players) = batch.z, batch.z.shape[:3]
+    draw = partial(torch.rand, device=z.device)
+    absent = draw(clips, steps, players) < cfg.absent_steps
+    absent |= draw(clips, 1, players) < cfg.absent_clips
+    fresh = flow.spread(draw(clips) < START_SHARE, z)
+    previous = torch.where(fresh, model.shifted(z), model.shifted(z, batch.before))
+    if torch.rand(()) < cfg.own_past:
+        previous = own_past(model, batch, cfg.own_past_depth)
+    if cfg.previous_noise:
+        level = cfg.previous_noise * draw(clips, steps) ** 2
+        previous = previous + flow.spread(level, z) * torch.randn_like(z)
+
+    v = partial(model, previous=previous, keys=batch.keys, absent=absent)
+    tau = flow_times(z, cfg.noise_shift)
+    if torch.rand(()) < cfg.distil:
+        end = tau + (1 - tau) * draw(clips, steps)
+        name, error = "distillation", flow.distillation_error(v, z, tau, end)
+    else:
+        name, error = "loss", flow.flow_matching_error(v, z, tau)
+    weights = 1 + (cfg.ball_weight - 1) * batch.ball
+    loss = (error.mean(-1) * weights).sum() / weights.sum()
+    return loss, {name: loss.item()}
+
+
+@torch.no_grad()
+def own_past(model: WorldModel, batch: Batch, depth: int) -> Tensor:
+    """Previous latents with the faults of a rollout, so that the model learns to mend them.
+
+    Each pass guesses every latent from its predecessor in one step, so after `depth` passes a
+    guess lies that many latents from the truth. A little of the truth shows through the noise,
+    which keeps the guesses near enough to the clip for its next latents to be fair targets.
+    """
+    z, previous = batch.z, model.shifted(batch.z, batch.before)
+    present = torch.zeros(z.shape[:3], dtype=torch.bool, device=z.device)
+    for _ in range(int(torch.randint(depth, ())) + 1):
+        tau = 0.3 * torch.rand(z.shape[:2], device=z.device)
+        noisy = flow.interpolate(torch.randn_like(z), z, tau)
+        v = model(noisy, tau, 0 * tau, previous=previous, keys=batch.keys, absent=present)
+        previous = model.shifted(noisy + flow.spread(1 - tau, z) * v, batch.before)
+    return previous

@@ -1,0 +1,94 @@
+"""The velocity network, and its warm start from one view to several."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from miralib.codec import CodecConfig
+from miralib.config import Count, Whole, config
+from miralib.errors import MiraError
+from miralib.layers import Cache, Stack, StackConfig
+from miralib.world.conditioning import KeyEmbedding, TimeEmbedding
+
+
+@config
+class WorldConfig:
+    stack: StackConfig
+    players: Count = 4
+    # Each token is also given this many cells each way of the previous clean latent. The paper
+    # has 0, and its authors' code has 1.
+    previous: Whole = 0
+    own_keys: bool = False  # a view is modulated by its own player's keys, not by everybody's
+    place_embedding: bool = False  # a learned vector for each place in each view
+
+    def __post_init__(self) -> None:
+        if self.previous and self.previous % 2 == 0:
+            raise ValueError("previous must be 0 or odd")
+
+
+class WorldModel(nn.Module):
+    """v(z_tau, tau, delta | past, keys). Latents are [B, T, P, rows, columns, channels]."""
+
+    def __init__(self, cfg: WorldConfig, codec: CodecConfig) -> None:
+        super().__init__()
+        self.cfg, self.codec_cfg = cfg, codec
+        width, channels = cfg.stack.width, codec.channels
+        self.embed = nn.Linear(channels, width)
+        if cfg.previous:
+            self.embed_previous = nn.Linear(cfg.previous**2 * channels, width, bias=False)
+            self.start = nn.Parameter(torch.zeros(channels))  # stands before the first latent
+        places = torch.zeros(cfg.players, *codec.grid, width)
+        self.places = nn.Parameter(places.normal_(std=0.2)) if cfg.place_embedding else 0
+        self.keys = KeyEmbedding(width, cfg.players, codec.time_stride, cfg.own_keys)
+        self.time = TimeEmbedding(width)
+        self.stack = Stack(cfg.stack, cfg.players, codec.grid, codec.fps / codec.time_stride, True)
+        self.head = nn.Linear(width, channels)
+        nn.init.normal_(self.head.weight, std=0.1 / width**0.5)
+
+    def shifted(self, z: Tensor, before: Tensor | None = None) -> Tensor:
+        """Each latent's predecessor. The first has `before` [B, 1, ...], or the start token."""
+        if not self.cfg.previous:
+            return z  # it is not read
+        return torch.cat(
+            [self.start.expand_as(z[:, :1]) if before is None else before, z[:, :-1]], 1
+        )
+
+    def forward(
+        self,
+        z: Tensor,
+        tau: Tensor,
+        delta: Tensor,
+        *,
+        previous: Tensor,
+        keys: Tensor,
+        absent: Tensor,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        """The mean velocity of noisy latents `z` over flow times `tau` to `tau + delta` [B, T].
+
+        `previous` has the shape of `z`; `keys` is bool [B, T, P, 2, 9] and `absent` bool [B, T, P].
+        """
+        x = self.embed(z) + self.places
+        if size := self.cfg.previous:
+            padded = F.pad(previous, (0, 0) + (size // 2,) * 4)
+            x = x + self.embed_previous(padded.unfold(3, size, 1).unfold(4, size, 1).flatten(-3))
+        c = F.silu(self.time(tau, delta) + self.keys(keys, absent))
+        x = self.stack(rearrange(x, "b t p h w d -> b t p (h w) d"), c, cache)
+        return self.head(x).view(z.shape).float()
+
+
+def warm_start(single: WorldModel, players: int) -> WorldModel:
+    """A model of `players` views that begins with all that a model of one view has learned."""
+    if single.cfg.players != 1:
+        raise MiraError(f"A warm start needs a model of one view, not of {single.cfg.players}.")
+    state = single.state_dict()
+    if single.cfg.place_embedding:
+        state["places"] = state["places"].repeat(players, 1, 1, 1)
+    if not single.cfg.own_keys:  # the mean of the players' vectors
+        state["keys.mix.weight"] = state["keys.mix.weight"].repeat(1, players) / players
+    model = WorldModel(replace(single.cfg, players=players), single.codec_cfg)
+    model.load_state_dict(state)
+    return model.to(single.head.weight.device)
