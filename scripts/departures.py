@@ -1,0 +1,98 @@
+"""Measure each departure from the paper: set it back to the paper's value, and train again.
+
+    python scripts/departures.py codec --data FOLDER
+    python scripts/departures.py world --data FOLDER
+
+The runs are short and have one seed, so a second seed of the baseline shows what is chance.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import tyro
+
+import miralib
+from miralib.codec import Codec
+from miralib.config import changed
+from miralib.data import Dataset
+from miralib.device import training_dtype
+from miralib.metrics import ball_kept, evaluate, psnr
+from miralib.metrics.evaluate import reconstruct, unseen_clip
+from miralib.training import load_recipe
+from miralib.training.codec import train_codec
+from miralib.training.latents import cache_latents
+from miralib.training.world import train_world
+from miralib.world import WorldModel
+
+Arm = tuple[dict[str, Any], dict[str, Any]]  # changes to the network, and to its training
+BOTH: dict[str, Arm] = {
+    "Baseline": ({}, {}),
+    "Baseline, another seed": ({}, {"fit": {"seed": 1}}),
+    "`muon` off": ({}, {"fit": {"muon": False, "learning_rate": 2e-3}}),
+    "`place_embedding` off": ({"place_embedding": False}, {}),
+}
+CODEC: dict[str, Arm] = BOTH | {
+    "`blocks` 6 to 12": ({"blocks": (6, 7, 8, 9, 10, 11, 12)}, {}),
+    "`ball_weight`, `car_weight` 1": ({}, {"loss": {"ball_weight": 1, "car_weight": 1}}),
+    "`l2_weight` 0": ({}, {"loss": {"l2_weight": 0}}),
+    "`latent_noise` 0": ({}, {"loss": {"latent_noise": 0}}),
+    "Perceptual weights 1": ({}, {"loss": {"perceptual_weight": 1, "dino_weight": 1}}),
+}
+WORLD: dict[str, Arm] = BOTH | {
+    "`previous` 0": ({"previous": 0}, {}),
+    "`previous` 1": ({"previous": 1}, {}),
+    "`own_keys` off": ({"own_keys": False}, {}),
+    "`modulate_attention` off": ({"stack": {"modulate_attention": False}}, {}),
+    "`noise_shift` 1": ({}, {"objective": {"noise_shift": 1}}),
+    "`ball_weight` 1": ({}, {"objective": {"ball_weight": 1}}),
+    "`previous_noise` 0": ({}, {"objective": {"previous_noise": 0}}),
+    "`absent_clips` 0": ({}, {"objective": {"absent_clips": 0, "absent_steps": 0.1}}),
+    "`skip_replays` off": ({}, {"skip_replays": False}),
+}
+
+
+def codec_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Iterator[list[str]]:
+    recipe, shipped = load_recipe("cpu"), miralib.load(device="cpu")
+    tests = [unseen_clip(seed, 2, shipped.size) for seed in range(clips)]
+    frames = np.concatenate([clip.frames for clip in tests])
+    masks = np.concatenate([clip.masks for clip in tests])
+    yield ["Codec", "PSNR (dB)", "Ball kept"]
+    for name, (network, training) in CODEC.items():
+        stage = changed(recipe.codec_stage, {"fit": {"steps": steps, "batch": 4, "warmup": 20}})
+        stage = changed(stage, training)
+        torch.manual_seed(stage.fit.seed)
+        codec = Codec(changed(recipe.codec, network))
+        train_codec(codec, data, stage, dtype=dtype)
+        shown = reconstruct(replace(shipped, codec=codec), frames)
+        kept = np.nanmean(ball_kept(shown, frames, masks))
+        yield [name, f"{psnr(shown, frames).mean():.1f}", f"{kept:.0%}"]
+
+
+def world_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Iterator[list[str]]:
+    recipe, shipped = load_recipe("cpu"), miralib.load(device="cpu")
+    files = cache_latents(shipped.codec, data, dtype)
+    yield ["World model", "PSNR at 0.5 s (dB)", "Gain over wrong keys (dB)"]
+    for name, (network, training) in WORLD.items():
+        fit = {"steps": steps, "batch": 2, "warmup": 20, "decay": 0.5, "final_rate": 0.05}
+        stage = changed(changed(recipe.stages[0], {"players": 4, "fit": fit}), training)
+        torch.manual_seed(stage.fit.seed)
+        world = WorldModel(changed(recipe.world, network), shipped.codec.cfg)
+        train_world(world, files, stage, dtype=dtype)
+        scores = evaluate(replace(shipped, world=world), clips, rollouts=0, seed=0)["scores"]
+        yield [name, *(f"{scores[s]['mean']:.2f}" for s in ("psnr_model", "gain_over_wrong_keys"))]
+
+
+def main(part: Literal["codec", "world"], /, data: Path, steps: int = 400, clips: int = 16) -> None:
+    """Print a Markdown table."""
+    rows = codec_rows if part == "codec" else world_rows
+    dtype = training_dtype("auto", torch.device("cpu"))
+    for number, row in enumerate(rows(miralib.open_dataset(data), steps, clips, dtype)):
+        print(f"| {' | '.join(row)} |" + ("" if number else "\n|---|---|---|"), flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
