@@ -8,6 +8,7 @@ import numpy as np
 
 from miralib.arena import Match
 from miralib.data.video import tile
+from miralib.errors import MiraError
 from miralib.keys import KEYS
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Game:
         self._stream = model.start(seed=seed)
         self._match = None
         if compare:
+            if model.opening.match_seed is None:
+                raise MiraError("This model was trained on another game, so it has no simulator.")
             self._match = Match(model.opening.match_seed, noise=False)
             for _ in range(model.opening.frames - 1):
                 self._match.step()

@@ -110,8 +110,10 @@ def _dataset(recipe: Recipe, path: str | Path | None, size: tuple[int, int]) -> 
 
 
 def _prepare(stack: Stack, compile: bool) -> None:
-    for block in stack.blocks if compile else ():
-        block.compile(dynamic=False)
+    if compile:
+        torch.compiler.reset()  # earlier stages' graphs would count towards its limit
+        for block in stack.blocks:
+            block.compile(dynamic=False)
 
 
 def make_opening(codec: Codec, data: Dataset, players: int) -> Opening:
