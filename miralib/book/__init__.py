@@ -1,4 +1,7 @@
-"""What the chapters share. Each one starts with `begin`."""
+"""What the chapters share. Each one starts with `begin`.
+
+The other modules draw and report for the chapters, and change with them.
+"""
 
 from miralib.book.chapter import Chapter, begin
 

@@ -47,6 +47,10 @@ class Chapter:
     device: torch.device
     folder: Path
 
+    def pick(self, *, smoke: int, cpu: int, gpu: int) -> int:
+        """A budget for this scale. "paper" takes the largest, which is that of "gpu"."""
+        return {"smoke": smoke, "cpu": cpu, "gpu": gpu, "paper": gpu}[self.scale]
+
 
 def begin(name: str, scale: str, device: str, *, minutes: Mapping[str, float]) -> Chapter:
     """Check the parameters of the chapter `name`, and print its device, scale and run time.
