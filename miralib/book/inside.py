@@ -35,6 +35,23 @@ def velocity(model: Model, z: Tensor, keys: Tensor) -> flow.Velocity:
     return partial(model.world, previous=model.world.shifted(z), keys=keys, absent=absent)
 
 
+def _last_noised(z: Tensor, tau: float) -> tuple[Tensor, Tensor]:
+    """`z` with its last latent at flow time `tau`, and all times [1, T]. The noise never varies."""
+    times = z.new_ones(z.shape[:2])
+    times[:, -1] = tau
+    noise = torch.randn(z.shape, generator=torch.Generator().manual_seed(0)).to(z)
+    return flow.interpolate(noise, z, times), times
+
+
+@torch.no_grad()
+def last_error(model: Model, z: Tensor, previous: Tensor, keys: Tensor) -> np.ndarray:
+    """For each view [P], the squared error of the last latent, guessed in one step from noise."""
+    noisy, times = _last_noised(z, 0.0)
+    absent = torch.zeros(z.shape[:3], dtype=torch.bool, device=z.device)
+    v = model.world(noisy, times, 0 * times, previous=previous, keys=keys, absent=absent)
+    return (noisy + v - z)[0, -1].square().mean((1, 2, 3)).cpu().numpy()
+
+
 def ball_cover(model: Model, clip: Clip) -> np.ndarray:
     """The share of each token's pixels that show the ball in the last frame: [P, rows, columns]."""
     assert clip.masks is not None
@@ -43,7 +60,7 @@ def ball_cover(model: Model, clip: Clip) -> np.ndarray:
 
 
 def attention_weights(layer: Attention, x: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
-    """What a layer of space attention computes for `x` [S, N, width] and drops: [S, heads, N, N]."""
+    """What space attention computes for `x` [S, N, width] and drops: [S, heads, N, N]."""
     parts = layer.project(x).split(layer.sizes, -1)[:2]
     q, k = (part.unflatten(-1, (-1, layer.head)).transpose(1, 2) for part in parts)
     q = rotate(F.rms_norm(q, (layer.head,), eps=1e-6) * layer.q_gain, *turn)
@@ -53,16 +70,14 @@ def attention_weights(layer: Attention, x: Tensor, turn: tuple[Tensor, Tensor]) 
 
 
 @torch.no_grad()
-def space_attention(model: Model, clip: Clip, tau: float = 0.5, seed: int = 0) -> np.ndarray:
+def space_attention(model: Model, clip: Clip, tau: float = 0.5) -> np.ndarray:
     """Where each token of the clip's last latent looks, when that latent is at flow time `tau`.
 
     The result is [layers, P, rows, columns, P, rows, columns], from query to key. Heads are
     averaged, and registers are left out, so a query's weights add up to 1 or less.
     """
     z, keys = encode(model, clip)
-    times = z.new_ones(z.shape[:2])
-    times[:, -1] = tau
-    noise = torch.randn(z.shape, generator=torch.Generator().manual_seed(seed)).to(z)
+    noisy, times = _last_noised(z, tau)
     found: list[Tensor] = []
 
     def keep(layer: Attention, inputs: tuple[Tensor, tuple[Tensor, Tensor]]) -> None:
@@ -71,7 +86,7 @@ def space_attention(model: Model, clip: Clip, tau: float = 0.5, seed: int = 0) -
     blocks = model.world.stack.blocks
     hooks = [block.get_submodule("space").register_forward_pre_hook(keep) for block in blocks]
     try:
-        velocity(model, z, keys)(flow.interpolate(noise, z, times), times, 0 * times)
+        velocity(model, z, keys)(noisy, times, 0 * times)
     finally:
         for hook in hooks:
             hook.remove()

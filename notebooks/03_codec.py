@@ -1,0 +1,296 @@
+# %% [markdown]
+# # 3. The codec
+#
+# How few numbers can describe a frame, and still keep the ball? After this chapter you can turn
+# frames into latents and back, see what each stage keeps, and train a codec of your own.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+weights = None  # a model's folder; None is the shipped model
+
+# %%
+from dataclasses import replace
+
+import numpy as np
+import torch
+from einops import rearrange
+
+import miralib
+from miralib.book import begin
+from miralib.book.evidence import estimate
+from miralib.book.exercise import Exercise
+from miralib.book.history import history
+from miralib.book.media import slider, video
+from miralib.book.pictures import beside, false_colour, gallery
+from miralib.book.plots import chain
+from miralib.book.results import finding, scores, verdict
+from miralib.book.text import say, source, table
+from miralib.codec import Codec, to_pixels, to_uint8
+from miralib.codec.extractor import Extractor, aggregate
+from miralib.config import changed
+from miralib.data.video import tile
+from miralib.metrics import ball_kept, psnr
+from miralib.metrics.evaluate import TEST_SEED, reconstruct, unseen_clip
+from miralib.training import load_recipe
+from miralib.training.codec import train_codec
+
+chapter = begin("03_codec", scale, device, minutes={})
+model = miralib.load(weights, chapter.device)
+codec, cfg = model.codec, model.codec.cfg
+
+# %% [markdown]
+# ## Borrow an eye, and learn to draw
+#
+# A **codec** has an encoder, which turns frames into a short code, and a decoder, which turns the
+# code back into frames. The world model only ever predicts the code, which we call the **latent**.
+#
+# The paper does not train its encoder from nothing. It borrows DINO, a network that has learnt from
+# photographs to describe each small square of a picture, a **patch**, by a vector of **features**.
+# DINO is frozen, so it never changes. The first cell below downloads it once.
+
+# %%
+chain(
+    ["two frames", "DINO\n(frozen)", "bottleneck\n(linear)", "latent", "decoder", "two frames"],
+    "The codec treats each player's view on its own. Only the bottleneck and the decoder learn.",
+)
+clip = unseen_clip(TEST_SEED + 2, frames=40, size=model.size)
+pixels = to_pixels(torch.from_numpy(clip.frames)).to(chapter.device)  # floats from -1 to 1
+with torch.no_grad():
+    features = codec.features(pixels)
+    z = codec.compress(features)
+    decoded = to_uint8(codec.decode(z)).cpu().numpy()
+stages = {"frames": pixels, "features": features, "latents": z}
+table(
+    ["Stage", "Views, time, rows, columns, channels", "Numbers", "Times fewer than pixels"],
+    [
+        (name, list(x.shape), f"{x.numel():,}", f"{pixels.numel() / x.numel():.1f}")
+        for name, x in stages.items()
+    ],
+)
+
+# %% [markdown]
+# DINO is a stack of blocks, and each block leaves its own features $f_\ell$. Early ones are close
+# to colours and edges, and late ones are closer to meanings. The codec reads a set $S$ of blocks,
+# averages them, and adds the deepest once more. A matrix $B$, the **bottleneck**, then takes the
+# features of one patch in two frames to one short vector:
+#
+# $$\bar f = \frac{1}{|S|} \sum_{\ell \in S} f_\ell + f_{\max S}, \qquad
+#   z_k = B\, [\bar f_{2k},\ \bar f_{2k+1}].$$
+#
+# So latent $k$ holds frames $2k$ and $2k + 1$. Fixed shifts and scales on both sides of $B$ give
+# the latents a variance of one, like the noise that the next chapter mixes them with.
+
+# %%
+source(aggregate, Codec.compress)
+gallery(
+    {
+        "frame": clip.frames[:, 20],
+        "features": false_colour(features)[:, 20],
+        "latent": false_colour(z)[:, 10],
+        "decoded": decoded[:, 20],
+    },
+    ["Blue", "Cyan", "Orange", "Pink"],
+    "One moment on its way through the codec. Features and latents have many channels, so they "
+    "are painted by the three directions in which they vary most.",
+)
+
+# %% [markdown]
+# The decoder is a small transformer, of the kind that chapter 5 takes apart. It first splits each
+# cell of the latent into four. It is **causal**: a frame may depend on its own latent and on
+# earlier ones, never on a later one. In play the later one does not exist yet. Let us check that,
+# by wrecking all latents from number 10 on.
+
+# %%
+source(Codec.decode)
+with torch.no_grad():
+    wrecked = torch.cat([z[:, :10], torch.randn_like(z[:, 10:])], dim=1)
+    before, after = codec.decode(z), codec.decode(wrecked)
+assert torch.allclose(before[:, :20], after[:, :20], atol=1e-5)
+assert not torch.allclose(before[:, 20], after[:, 20], atol=1e-2)
+video(beside(tile(clip.frames), tile(decoded)), "Left: the simulator. Right: through the codec.")
+
+# %% [markdown]
+# The world model's latents will never be exact. Here is what an error looks like once decoded.
+
+# %%
+noise = torch.randn(z.shape, generator=torch.Generator().manual_seed(0)).to(z)
+with torch.no_grad():
+    shaken = {
+        f"{level:g}": to_uint8(codec.decode(z + level * noise))[:, 20].cpu().numpy()
+        for level in (0, 0.1, 0.25, 0.5, 1)
+    }
+slider("noise", {level: tile(views[:, None])[0] for level, views in shaken.items()})
+gallery(
+    {"Blue": [views[0] for views in shaken.values()]},
+    [f"noise {level}" for level in shaken],
+    "A latent with noise added, in units of its own standard deviation. See which goes first: "
+    "the scenery, the cars or the ball.",
+)
+
+# %% [markdown]
+# ## What it is trained on
+#
+# A loss on pixels alone makes blurred pictures, because a blur is the safest guess. So the paper
+# adds two **perceptual** losses, which compare what a network sees in the true frame $x$ and in the
+# decoded frame $\hat x$. One of those networks is DINO itself, written $\phi$ here:
+#
+# $$\mathcal L = \lVert x - \hat x \rVert_1 + \lambda_p\, d(x, \hat x)
+#   + \lambda_d \lVert \phi(x) - \phi(\hat x) \rVert^2.$$
+#
+# The paper's $d$ is LPIPS. Ours compares features of ResNet-18, and is not LPIPS. The weights
+# $\lambda$ are **adaptive**: at each step, each is set so that its term pulls on the decoder's last
+# layer with a fixed share of the pixel term's strength. We also add a squared error, and count the
+# pixels of the ball and the cars more. Without that, a small codec tends to drop the ball.
+#
+# Here is the model's own loss curve, and then a new codec that trains for a moment on the samples.
+
+# %%
+history(weights, ["codec"], "pixel loss", "The pixel term while the model's codec was trained.")
+
+recipe, samples = load_recipe("shipped"), miralib.open_dataset()
+steps = chapter.pick(smoke=2, cpu=150, gpu=2000)
+stage = changed(recipe.codec_stage, {"fit": {"steps": steps, "batch": 4, "warmup": 10}})
+torch.manual_seed(0)
+mine = Codec(cfg).to(chapter.device)
+train_codec(mine, samples, stage)
+gallery(
+    {
+        f"{steps} steps": reconstruct(replace(model, codec=mine), clip.frames)[:, 20],
+        "the model's": decoded[:, 20],
+        "truth": clip.frames[:, 20],
+    },
+    ["Blue", "Cyan", "Orange", "Pink"],
+    "A young codec and a trained one, on a match that neither saw. Large shapes come first.",
+)
+
+# %% [markdown]
+# PSNR hardly notices a ball that covers one pixel in a hundred, so we measure the ball apart. It
+# counts as **kept** when most of its pixels are nearer to their true colour than to the colour
+# around the ball.
+
+# %%
+count = chapter.pick(smoke=2, cpu=24, gpu=64)
+tests = [unseen_clip(TEST_SEED + number, 4, model.size) for number in range(count)]
+shown = [reconstruct(model, test.frames) for test in tests]
+quality = [psnr(x, test.frames).mean() for x, test in zip(shown, tests, strict=True)]
+kept = [ball_kept(x, test.frames, test.masks) for x, test in zip(shown, tests, strict=True)]
+finding(
+    chapter,
+    f"On {count} unseen matches the codec reaches {estimate(quality):.1f} dB, and keeps the ball "
+    f"in {np.nanmean(kept):.0%} of the frames where it covers 6 pixels or more.",
+)
+
+# %% [markdown]
+# ## Experiment: which blocks should the codec read?
+#
+# The paper finds that several blocks beat the last one alone, because the earlier ones keep detail
+# that the last has thrown away. Training a codec for each choice takes long. A quicker test is to
+# ask how well a *linear* map can draw a patch from its features. We fit that map on the samples by
+# least squares, and score it on the unseen matches.
+
+# %%
+DEPTH = 12
+dino = Extractor(cfg.extractor, tuple(range(DEPTH + 1)), cfg.extractor_size).to(chapter.device)
+rows, columns = (side // dino.patch for side in cfg.extractor_size)
+
+
+def read(frames):
+    """Uint8 [N, H, W, 3] to every block's features [13, patches, width], and patches' pixels."""
+    x = to_pixels(torch.from_numpy(frames)).to(chapter.device)
+    blocks = torch.cat([dino(part) for part in x.split(32)], dim=1).flatten(1, 3)
+    patches = rearrange(x, "n (h i) (w j) c -> (n h w) (i j c)", h=rows, w=columns)
+    return blocks.cpu(), patches.cpu()
+
+
+every = chapter.pick(smoke=80, cpu=4, gpu=1)
+lessons = [samples.clip(match, 0, 160, size=model.size).frames[:, ::every] for match in range(3)]
+blocks, patches = read(np.concatenate(lessons).reshape(-1, *model.size, 3))
+exams = [read(test.frames[:, 0]) for test in tests]
+
+
+# %%
+def linear_psnr(chosen):
+    """For each unseen match, the PSNR of the best linear picture from the `chosen` blocks."""
+    x = aggregate(blocks[chosen]).double()
+    mean, std, grey = x.mean(0), x.std(0), patches.mean(0)
+    x = (x - mean) / std
+    draw = torch.linalg.solve(x.T @ x + torch.eye(x.shape[1]), x.T @ (patches - grey).double())
+    errors = [(aggregate(f[chosen]) - mean) / std @ draw + grey - truth for f, truth in exams]
+    return np.array([-10 * (error / 2).square().mean().log10().item() for error in errors])
+
+
+several = list(range(DEPTH // 2, DEPTH + 1))
+arms = {f"block {block}": linear_psnr([block]) for block in (0, 1, 3, 6, 9, DEPTH)}
+arms["blocks 6 to 12"], arms["the model's blocks"] = map(linear_psnr, (several, list(cfg.blocks)))
+scores(
+    chapter,
+    arms,
+    "PSNR of a linear picture (dB)",
+    "How much of the picture each choice of blocks holds. Block 0 is a linear map of the patch.",
+)
+verdict(
+    chapter,
+    arms["blocks 6 to 12"] - arms[f"block {DEPTH}"],
+    paper="Reading several of DINO's blocks beats reading the last alone, on every metric "
+    "(Table 22). We test reconstruction only.",
+    ours="PSNR of a linear picture from blocks 6 to 12, minus that from block 12",
+    unit="dB",
+)
+say(f"The model's codec reads blocks {', '.join(map(str, cfg.blocks))}.")
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# The deeper the block, the harder it is to get the pixels back. The paper can afford deep blocks:
+# its ball spans many patches, and its decoder is hundreds of times larger than ours. Our ball is
+# often smaller than one patch, so the shipped codec reads DINO where it has barely begun. That
+# gives up much of what the paper borrows DINO for.
+#
+# And reconstruction is the wrong final test. The paper picks its codec by how well a world model
+# can *predict* its latents, and finds that the sharpest codec is not the best one. Nothing here
+# measures that. [The next chapter](04_flow.ipynb) starts on prediction.
+#
+# ## Exercises
+#
+# **1. Aggregate.** From features `[blocks, patches, width]`, deepest block last, return $\bar f$.
+
+# %%
+some = blocks[[3, 6, 9], :5]
+mixing = Exercise(some, expect=aggregate(some), hint="the deepest block counts twice.")
+
+
+@mixing.check
+def my_aggregate(f):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@mixing.solution
+def solved_aggregate(f):
+    return f.sum(0) / len(f) + f[-1]
+
+
+# %% [markdown]
+# **2. What does a latent know?** Frame 13 is painted black, and no other. Return the list of the
+# latents that change. The checker finds out by trying it.
+
+# %%
+blacked = pixels[:1].clone()
+blacked[:, 13] = -1
+with torch.no_grad():
+    moved = (codec.encode(blacked) - z[:1]).abs().amax((0, 2, 3, 4)) > 1e-2
+reach = Exercise(expect=moved.nonzero()[:, 0], hint="DINO sees one frame at a time.")
+
+
+@reach.check
+def my_latents():
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@reach.solution
+def solved_latents():
+    return [13 // 2]  # only the decoder has a memory

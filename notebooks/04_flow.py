@@ -1,0 +1,365 @@
+# %% [markdown]
+# # 4. Flow matching and diffusion forcing
+#
+# How can a network *draw* one future, when many are possible? You will build the answer on points
+# in a plane, make it fast, make it last, and then watch the real model do the same to a latent.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+weights = None  # a model's folder; None is the shipped model
+
+# %%
+import math
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+import miralib
+from miralib.book import begin
+from miralib.book.exercise import Exercise
+from miralib.book.history import history
+from miralib.book.inside import decode, encode, velocity
+from miralib.book.media import slider
+from miralib.book.pictures import gallery
+from miralib.book.plots import clouds
+from miralib.book.results import scores, trends, verdict
+from miralib.book.text import source
+from miralib.data.video import tile
+from miralib.metrics.evaluate import TEST_SEED, unseen_clip
+from miralib.world import flow
+from miralib.world.objective import flow_times
+
+chapter = begin("04_flow", scale, device, minutes={})
+STEPS = chapter.pick(smoke=20, cpu=1500, gpu=5000)  # the toys are tiny, and stay on the CPU
+SEEDS = range(chapter.pick(smoke=2, cpu=5, gpu=12))
+
+
+# %% [markdown]
+# ## From noise to data
+#
+# A car reaches the ball, which may bounce left or right. A network that is trained to predict the
+# next frame by squared error will predict the average: half a ball on each side. We want it to pick
+# one. Our toy has six possible futures, each a small cloud of points. Their average is the empty
+# centre.
+#
+# **Flow matching** starts from a point of pure noise $z_0$ and moves it until it is a point of data
+# $z_1$. To train, pair any noise with any data, and pick a **flow time** $\tau$ from 0 to 1. That
+# gives a point on the line between them. The network $v_\theta$ sees only that point and $\tau$,
+# and must guess the line's direction, the **velocity**:
+#
+# $$z_\tau = \tau z_1 + (1 - \tau) z_0, \qquad
+#   \mathcal L = \mathbb E\, \lVert v_\theta(z_\tau, \tau) - (z_1 - z_0) \rVert^2.$$
+#
+# Flow time has nothing to do with the time of the game. Here is all of it by hand. Ignore `delta`
+# and `context` for now: both will be zero or empty until we need them.
+
+# %%
+def on_circle(angle):
+    return 1.6 * torch.stack([angle.cos(), angle.sin()], dim=-1)
+
+
+def futures(count):
+    return on_circle(math.tau / 6 * torch.randint(6, (count,))) + 0.08 * torch.randn(count, 2)
+
+
+class Toy(nn.Sequential):
+    """v(z [N, 2], tau [N], delta [N]), which may also be told `extra` numbers of context."""
+
+    def __init__(self, extra=0):
+        hidden = [nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU()]
+        super().__init__(nn.Linear(4 + extra, 64), *hidden, nn.Linear(64, 2))
+
+    def forward(self, z, tau, delta, context=()):
+        return super().forward(torch.column_stack([z, 4 * tau, 4 * delta, *context]))
+
+
+def flow_loss(v, z1, tau):
+    z0 = torch.randn_like(z1)
+    z_tau = tau[:, None] * z1 + (1 - tau[:, None]) * z0
+    return (v(z_tau, tau, 0 * tau) - (z1 - z0)).square().mean()
+
+
+# %%
+def train(loss, seed, extra=0):
+    torch.manual_seed(seed)
+    v = Toy(extra)
+    adam = torch.optim.Adam(v.parameters(), lr=0.01, fused=True)
+    for step in range(STEPS):
+        adam.param_groups[0]["lr"] = 0.01 * (1 - step / STEPS)
+        adam.zero_grad()
+        loss(v).backward()
+        adam.step()
+    return v.requires_grad_(False)
+
+
+plain = [train(lambda v: flow_loss(v, futures(256), torch.rand(256)), seed) for seed in SEEDS]
+
+data, tau = futures(1000), torch.rand(1000)
+with torch.random.fork_rng():  # so that both losses draw the same noise
+    by_hand = flow_loss(plain[0], data, tau)
+assert torch.allclose(by_hand, flow.flow_matching_error(plain[0], data, tau).mean())
+
+# %% [markdown]
+# Many lines pass through each point, so the network learns their average direction. That average is
+# harmless here. To **sample**, we take a small step along it and ask again. Each step commits the
+# point a little more to one cloud, and the noise that it started from decides which.
+
+# %%
+source(flow.integrate)
+
+
+def sample(v, noise, steps):
+    return flow.integrate(v, noise, np.linspace(0, 1, steps + 1).tolist(), noise.shape[:1])
+
+
+def ignoring_delta(v):
+    """These networks were only ever trained with `delta` at zero."""
+    return lambda z, tau, delta: v(z, tau, 0 * delta)
+
+
+noise = torch.randn(500, 2)
+path = [noise[:80]]
+for k in range(32):
+    path.append(flow.integrate(ignoring_delta(plain[0]), path[-1], [k / 32, (k + 1) / 32], [80]))
+clouds(
+    {"noise": noise, "paths": torch.stack(path)},
+    data,
+    "Grey is the data. A path first heads for the centre, and then bends towards one cloud.",
+)
+clouds(
+    {f"steps: {n}": sample(ignoring_delta(plain[0]), noise, n) for n in (1, 2, 4, 32)},
+    data,
+    "The paths bend, so long steps miss. A single step lands on the average of all futures.",
+)
+
+# %% [markdown]
+# ## Experiment: can it learn to take long steps?
+#
+# Every step is a pass through the network, and in play we have time for very few. So the paper
+# tells the network the size $\Delta$ of the step that it is about to take, and asks for the
+# *average* velocity over that step. Nobody knows that average, but the network can teach itself:
+# one step must land where two steps of half the size do. This is **self-distillation**. With
+# $\Delta = 0$ it is plain flow matching, which anchors the rest.
+#
+# As in the paper, one update in ten is of the new kind. Both arms get the same number of updates.
+
+# %%
+source(flow.distillation_error)
+
+
+def distilling_loss(v):
+    if torch.rand(()) >= 0.1:
+        return flow_loss(v, futures(256), torch.rand(256))
+    start, end = torch.rand(2, 256).sort(dim=0).values
+    return flow.distillation_error(v, futures(256), start, end).mean()
+
+
+distilled = [train(distilling_loss, seed) for seed in SEEDS]
+clouds(
+    {f"steps: {n}": sample(distilled[0], noise, n) for n in (1, 2, 4, 32)},
+    data,
+    "The same noise through a self-distilled network. Compare its panels with those above.",
+)
+
+
+# %%
+def miss(points):
+    """The mean distance from a point to the nearest point of data."""
+    return torch.cdist(points, data).amin(1).mean().item()
+
+
+misses = {
+    f"{name}, steps: {n}": np.array([miss(sample(v, noise, n)) for v in networks])
+    for n in (1, 2, 8)
+    for name, networks in {"plain": map(ignoring_delta, plain), "distilled": distilled}.items()
+}
+scores(chapter, misses, "distance to the data", "Lower is better. A grey dot is one training run.")
+verdict(
+    chapter,
+    misses["plain, steps: 2"] - misses["distilled, steps: 2"],
+    paper="A self-distilled model beats a plain one, and by most when steps are few (Figure 11).",
+    ours="On the toy, with two steps: the plain network's distance to the data, minus the "
+    "distilled one's",
+    unit="units",
+    over="seeds",
+)
+
+# %% [markdown]
+# ## Experiment: can it live with its own mistakes?
+#
+# A world model draws a whole sequence, each latent given those before it. Our second toy is a point
+# that runs round a circle, and the network's **context** is the point before.
+#
+# The obvious way to train is **teacher forcing**: the context is always the true, clean past. But
+# in a rollout the context is the network's own work, a little off the circle, where it has never
+# been. **Diffusion forcing** gives every member of a training sequence a flow time of its own. The
+# network then meets pasts that are clean, blurred and useless, and is told which is which. In a
+# rollout we can add a little **context noise** to the past and say so, which hides its mistakes.
+
+# %%
+source(flow_times)
+
+
+def with_context(v, past, tau_past):
+    noisy = flow.interpolate(torch.randn_like(past), past, tau_past)
+    return partial(v, context=(noisy, 4 * tau_past))
+
+
+def sequence_loss(v, forcing):
+    angle = math.tau * torch.rand(256)
+    past, present = on_circle(angle), on_circle(angle + 0.3)
+    tau_past, tau = flow_times(torch.stack([past, present], dim=1), shift=1).T
+    return flow_loss(with_context(v, past, tau_past if forcing else 0 * tau + 1), present, tau)
+
+
+def roll(v, context_noise, length=100):
+    """[length, 64, 2]: rollouts that start on the circle."""
+    points = [on_circle(math.tau * torch.rand(64))]
+    for _ in range(length):
+        field = with_context(v, points[-1], torch.full((64,), 1.0 - context_noise))
+        points.append(sample(ignoring_delta(field), torch.randn(64, 2), steps=4))
+    return torch.stack(points[1:])
+
+
+# %%
+teacher, forced = (
+    [train(partial(sequence_loss, forcing=forcing), seed, extra=3) for seed in SEEDS]
+    for forcing in (False, True)
+)
+rollouts = {
+    "teacher forcing": [roll(v, 0.0) for v in teacher],
+    "diffusion forcing": [roll(v, 0.0) for v in forced],
+    "and context noise": [roll(v, 0.1) for v in forced],
+}
+clouds(
+    {name: runs[0][:, :12] for name, runs in rollouts.items()},
+    on_circle(torch.linspace(0, math.tau, 300)),
+    "Twelve rollouts of 100 steps from each arm. They should stay on the grey circle.",
+)
+drift = {
+    name: np.array([(run.norm(dim=-1) - 1.6).abs().mean(1) for run in runs])
+    for name, runs in rollouts.items()
+}
+trends(chapter, range(1, 101), drift, "step", "distance from the circle", "Drift in a rollout.")
+verdict(
+    chapter,
+    drift["teacher forcing"][:, -1] - drift["diffusion forcing"][:, -1],
+    paper="Over a long rollout, teacher forcing drifts about ten times as far as diffusion forcing "
+    "(Figure 9, by gFID).",
+    ours="On the toy, after 100 steps with no context noise: teacher forcing's distance from the "
+    "circle, minus diffusion forcing's",
+    unit="units",
+    over="seeds",
+)
+
+# %% [markdown]
+# ## The same thing, with latents
+#
+# In the real model a "point" is the latent of all four views, and the context is the latents before
+# it and the keys. Nothing else changes: it trains and samples with the functions that you have just
+# read. This is one clip as diffusion forcing presents it.
+
+# %%
+model = miralib.load(weights, chapter.device)
+z, keys = encode(model, unseen_clip(TEST_SEED + 2, 10, model.size))
+torch.manual_seed(0)
+z0 = torch.randn_like(z)
+times = torch.tensor([[0.9, 0.3, 1.0, 0.6, 0.1]]).to(z)
+gallery(
+    {
+        "clean": decode(model, z)[0, 1::2],
+        "as trained on": decode(model, flow.interpolate(z0, z, times))[0, 1::2],
+    },
+    [f"latent {k}, τ = {tau:.1f}" for k, tau in enumerate(times[0])],
+    "Blue's view of five latents in a row. Each is a target to clean, and context for the next.",
+)
+history(
+    weights,
+    ["single", "multi", "distil"],
+    "flow matching loss",
+    "The world model's training, in its stages. The loss cannot reach zero, because the noise and "
+    "the future are partly unknowable. The last stage also feeds the model its own mistakes.",
+)
+
+# %% [markdown]
+# Now we keep the past clean and draw the last latent from noise. At each flow time the velocity
+# also gives the model's best guess at the end of the path, $z_\tau + (1 - \tau)\, v$.
+
+# %%
+field, now, states, guesses = velocity(model, z, keys), z.clone(), {}, {}
+now[:, -1] = z0[:, -1]
+for tau in (0.0, 0.2, 0.4, 0.6, 0.8):
+    times = torch.tensor([[1, 1, 1, 1, tau]]).to(z)
+    with torch.no_grad():
+        v = field(now, times, 0 * times)
+    states[f"τ = {tau}"] = decode(model, now)[:, -1]
+    guesses[f"τ = {tau}"] = decode(model, now + flow.spread(1 - times, z) * v)[:, -1]
+    now[:, -1] += 0.2 * v[:, -1]
+slider("flow time", {label: tile(views[:, None])[0] for label, views in states.items()})
+gallery(
+    {"the latent": [x[0] for x in states.values()], "best guess": [x[0] for x in guesses.values()]},
+    list(states),
+    "Drawing one latent. The first guess is the average of all futures, so look for blur in "
+    "whatever the past and the keys leave open.",
+)
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# Flow matching turns "draw a future" into plain regression, and pays with several passes for each
+# draw. Self-distillation tries to buy those passes back. Diffusion forcing teaches the model how
+# far to trust its past.
+#
+# Both verdicts are about toys. A point in a plane has few ways to go wrong, and a latent has
+# thousands. Our distances also reward any point near the data, so they would not notice a network
+# that always picks the same cloud: check the figures for that. And the shipped model does not rest
+# on diffusion forcing alone. It also reads the previous latent directly, as
+# [the next chapter](05_transformer.ipynb) shows, and is trained on spoilt copies of it.
+#
+# ## Exercises
+#
+# **1. Where did it start?** Given $z_\tau$, the true velocity and $\tau$, return the noise $z_0$.
+
+# %%
+start, end = torch.randn(2, 5, 2)
+middle = flow.interpolate(start, end, torch.full((5,), 0.3))
+origin = Exercise(middle, end - start, 0.3, expect=start, hint="walk back along the line.")
+
+
+@origin.check
+def my_noise(z_tau, v, tau):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@origin.solution
+def solved_noise(z_tau, v, tau):
+    return z_tau - tau * v
+
+
+# %% [markdown]
+# **2. A perfect field.** If the data is the single point `target`, the best velocity is known
+# exactly. Return it. The checker integrates your field, which must carry all noise to that point.
+
+# %%
+target = torch.tensor([1.0, -2.0])
+perfect = Exercise(
+    expect=lambda v: torch.allclose(sample(v, noise, 7), target, atol=1e-4),
+    hint="what distance is left, and how much time is left to cover it?",
+)
+
+
+@perfect.check
+def my_field():
+    return ...  # a function of z [N, 2], tau [N] and delta [N]
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@perfect.solution
+def solved_field():
+    return lambda z, tau, delta: (target - z) / (1 - tau[:, None])

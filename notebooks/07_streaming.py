@@ -1,0 +1,281 @@
+# %% [markdown]
+# # 7. Streaming
+#
+# A game must answer in a twentieth of a second, and go on for as long as you like. How does a model
+# that was trained on short clips do that? After this chapter you can run it one latent at a time,
+# prove that nothing is lost by that, and trade speed against quality.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+weights = None  # a model's folder; None is the shipped model
+
+# %%
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import miralib
+from miralib.book import begin
+from miralib.book.exercise import Exercise
+from miralib.book.inside import encode, velocity
+from miralib.book.media import slider, video
+from miralib.book.pictures import gallery
+from miralib.book.plots import chain, grids, lines
+from miralib.book.results import scores, trends, verdict
+from miralib.book.text import say, source
+from miralib.data.video import tile
+from miralib.layers import Cache
+from miralib.metrics import psnr
+from miralib.metrics.evaluate import CONTEXT, HORIZON, TEST_SEED, predict, unseen_clip
+from miralib.metrics.pixels import detail, motion
+from miralib.stream import Stream
+from miralib.world import flow
+
+chapter = begin("07_streaming", scale, device, minutes={})
+model = miralib.load(weights, chapter.device)
+world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
+
+# %% [markdown]
+# ## Never compute the past twice
+#
+# No latent depends on a later one. So the keys and values that time attention makes for a latent
+# never change, and we can keep them in a **cache**. Attention only reaches back over a window of
+# $W$ latents, so the cache needs $W$ slots, however long we play. It is a **ring**: latent $k$ goes
+# to slot
+#
+# $$k \bmod W,$$
+#
+# on top of the one latent that has just left the window.
+
+# %%
+source(Cache.write)
+step, slot = np.arange(3 * window), np.arange(window)[:, None]
+grids(
+    {"the latent in each slot": np.where(slot <= step, step - (step - slot) % window + 1, 0)},
+    "latent that is being drawn",
+    "slot",
+    "The ring as time goes on. Brighter is newer. A step overwrites one slot, and moves nothing.",
+)
+
+# %% [markdown]
+# A cache is a classic place for bugs that leave the video looking fine. So here is the test. We run
+# a clip that is three windows long in one piece, as in training. Then we run it one latent at a
+# time through the ring. The velocities must be the same.
+
+# %%
+z, keys = encode(model, unseen_clip(TEST_SEED + 2, 6 * window, model.size))
+torch.manual_seed(0)
+tau = torch.rand(z.shape[:2]).to(z)
+whole = velocity(model, z, keys)(z, tau, 0 * tau)
+
+previous, nobody = world.shifted(z), torch.zeros_like(keys[..., 0, 0])
+cache, pieces = world.stack.new_cache(batch=1), []
+for k in range(z.shape[1]):
+    now = np.s_[:, k : k + 1]
+    given = {"previous": previous[now], "keys": keys[now], "absent": nobody[now], "cache": cache}
+    pieces.append(world(z[now], tau[now], 0 * tau[now], **given))
+    cache.advance()
+gap = (torch.cat(pieces, dim=1) - whole).abs().max().item()
+assert gap < 1e-3
+say(f"The largest difference is {gap:.0e}. The ring holds {cache.rings.nbytes / 1e6:.1f} MB.")
+
+# %% [markdown]
+# ## One step of play
+#
+# A stream is first **primed**: real frames are encoded, and run through the model to fill its
+# cache. From then on it sees only keys. A step draws a latent in a few passes, runs it once more to
+# write it into the cache, and decodes it. The decoder has a ring of its own.
+
+# %%
+chain(
+    ["noise", f"{model.sampling.steps} passes\nto draw", "1 pass\nto remember", "decode", "queue"],
+    "One step makes two frames at once. A short queue lets the screen show them evenly spaced, and "
+    "makes the model wait when it is ahead.",
+    back=(2, 1, "the cache"),
+)
+source(Stream.step, Stream._keep)
+
+# %% [markdown]
+# The passes are not evenly spaced in flow time. The choices that matter are made near the noise,
+# where chapter 4's paths bend. So the **linear-quadratic schedule** takes short, equal steps up to
+# a **knee**, and then ever longer ones.
+
+# %%
+schedules = {n: flow.linear_quadratic(n, model.sampling.knee) for n in (2, 3, 4, 8)}
+lines(
+    {f"{n} steps": (range(n + 1), times) for n, times in schedules.items()},
+    "passes done",
+    "flow time τ",
+    f"Schedules with their knee at {model.sampling.knee:g}.",
+)
+
+
+# %% [markdown]
+# ## What does a pass buy?
+#
+# The sampling settings are not learnt, so we can change them freely. This cell times a step on your
+# machine, and shows where each setting gets to in two seconds.
+
+# %%
+def sampling(**changes):
+    return replace(model, sampling=replace(model.sampling, **changes))
+
+
+def watch(stream, seconds):
+    """[P, T, H, W, 3], with the model driving all cars."""
+    keys, everybody = np.zeros((model.players, len(miralib.KEYS)), bool), range(model.players)
+    steps = round(seconds * model.fps / 2)
+    return np.concatenate([stream.step(keys, everybody) for _ in range(steps)], axis=1)
+
+
+rates, ends = {}, {}
+for n in (1, 2, 3, 4, 8):
+    stream, began = sampling(steps=n).start(seed=0), time.perf_counter()
+    frames = watch(stream, seconds=2)
+    rates[n], ends[f"steps: {n}"] = frames.shape[1] / (time.perf_counter() - began), frames[:, -1]
+lines(
+    {"this machine": (list(rates), list(rates.values())), "real time": ([1, 8], [model.fps] * 2)},
+    "sampling steps",
+    "frames a second, four views decoded",
+    f"Speed on this {chapter.device.type}, in fp32. Above the flat line, the model keeps up.",
+)
+slider("sampling", {label: tile(views[:, None])[0] for label, views in ends.items()})
+gallery(
+    {name: [views[p] for views in ends.values()] for p, name in ((0, "Blue"), (2, "Orange"))},
+    list(ends),
+    "Two seconds after the kickoff. One step draws the average future each time: look for blur.",
+)
+
+# %% [markdown]
+# ## Experiment: should the past be noised?
+#
+# `_keep` writes a latent into the cache with a little noise on it, and tells the model so. This is
+# chapter 4's context noise. The paper finds that with a pretrained codec it makes no difference. We
+# prime on unseen matches, press the true keys, and score the picture half a second later.
+
+# %%
+count = chapter.pick(smoke=2, cpu=16, gpu=64)
+clips = [unseen_clip(TEST_SEED + n, CONTEXT + HORIZON, model.size) for n in range(count)]
+
+
+def ahead(variant):
+    """[matches, frames]: the PSNR of each predicted frame."""
+    pairs = [(predict(variant, c, c.keys, CONTEXT, seed=0), c.frames[:, CONTEXT:]) for c in clips]
+    return np.array([psnr(made, truth).mean(0) for made, truth in pairs])
+
+
+curves = {f"context noise {level}": ahead(sampling(context_noise=level)) for level in (0, 0.2, 0.5)}
+frozen = [psnr(c.frames[:, CONTEXT - 1, None], c.frames[:, CONTEXT:]).mean(0) for c in clips]
+trends(
+    chapter,
+    np.arange(1, HORIZON + 1) / model.fps,
+    curves | {"last frame, frozen": np.array(frozen)},
+    "time into the rollout (s)",
+    "PSNR against the true frame (dB)",
+    "Prediction gets harder with time. The frozen frame knows nothing of motion.",
+)
+verdict(
+    chapter,
+    (curves["context noise 0.2"] - curves["context noise 0"])[:, -1],
+    paper="With a pretrained codec, quality is flat in the level of context noise (Figure 10, by "
+    "gFID, up to 12 s).",
+    ours="PSNR at 0.5 s with context noise 0.2, minus that with none",
+    unit="dB",
+    above=-0.25,
+    below=0.25,
+)
+
+# %% [markdown]
+# ## Does it last?
+#
+# After a few seconds no true frame is left to compare with. But a rollout has two typical ways to
+# die, and both can be measured. It may freeze, which **motion** shows: the mean change of a pixel
+# from frame to frame. Or it may melt into fog, which **detail** shows: the mean difference between
+# neighbouring pixels.
+
+# %%
+seconds = chapter.pick(smoke=2, cpu=20, gpu=60)
+seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=2, cpu=4, gpu=8))
+starts = [unseen_clip(seed, 2 * model.fps, model.size) for seed in seeds]
+runs = [watch(model.stream(clip.frames, clip.keys), seconds) for clip in starts]
+late = [run[:, -2 * model.fps :] for run in runs]
+moments = np.linspace(0, runs[0].shape[1] - 1, 5).astype(int)
+gallery(
+    {f"match {n + 1}": run[0, moments] for n, run in enumerate(runs)},
+    [f"{(t + 1) / model.fps:.0f} s" for t in moments],
+    "Blue's view in long rollouts, with all four cars driven by the model.",
+)
+video(tile(runs[0][:, -5 * model.fps :]), "The end of the first rollout.")
+scores(
+    chapter,
+    {
+        f"{measure.__name__}, {name}": [measure(frames) for frames in videos]
+        for measure in (motion, detail)
+        for name, videos in {"real": [c.frames for c in starts], f"after {seconds} s": late}.items()
+    },
+    "levels of 255",
+    "A dead rollout would score near zero on one of the two.",
+)
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# Streaming is exact: it computes what training computed, at a cost that does not grow. Its price is
+# memory of another kind. Whatever has been out of sight for longer than the model can reach back is
+# gone, and that includes the true score and the time on the clock.
+#
+# Context noise has less to do in our model than in the paper's, because the previous latent comes
+# in by a side door, with no noise on it. So a flat result here is weak support for the paper's. And
+# motion and detail only rule out two deaths. Flickering nonsense would pass both, so watch the
+# video.
+#
+# You have now seen every part. To train them all yourself, run `miralib train --out my-model`, and
+# set `weights` to that folder in any chapter.
+#
+# ## Exercises
+#
+# **1. The ring.** Latents 0 to `k` have been written to a ring of `window` slots, and `k` is past
+# the first lap. Return the number of the latent in each slot.
+
+# %%
+ring = Cache(layers=1, shape=(1, 1, 5, 1), like=torch.zeros(()))
+for k in range(13):
+    held = ring.write(0, *torch.full((2, 1, 1, 1, 1), float(k)))[0].flatten()
+    ring.advance()
+slots = Exercise(12, 5, expect=held, hint="latent k is in slot k % window.")
+
+
+@slots.check
+def my_slots(k, window):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@slots.solution
+def solved_slots(k, window):
+    return [k - (k - slot) % window for slot in range(window)]
+
+
+# %% [markdown]
+# **2. A budget.** A pass of the world model takes `pass_ms`, and decoding a latent `decode_ms`.
+# Return the most sampling steps that still give 20 frames a second.
+
+# %%
+fitting = [n for n in range(1, 50) if 2000 / ((n + 1) * 12 + 25) >= 20]
+budget = Exercise(12, 25, expect=max(fitting), hint="a step makes two frames, and must remember.")
+
+
+@budget.check
+def my_steps(pass_ms, decode_ms):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@budget.solution
+def solved_steps(pass_ms, decode_ms):
+    return (100 - decode_ms) // pass_ms - 1
