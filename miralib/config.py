@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
 
@@ -19,7 +19,8 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def config(cls: type[T]) -> type[T]:
     rules = pydantic.ConfigDict(extra="forbid")
-    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
+    checked = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
+    return cast(type[T], checked)
 
 
 def parse(cls: type[T], values: Any, source: object) -> T:

@@ -1,5 +1,7 @@
 """Which device to compute on, and in which precision."""
 
+import re
+
 import torch
 
 from miralib.errors import MiraError
@@ -9,11 +11,10 @@ def choose(name: str | torch.device = "auto") -> torch.device:
     """ "auto" is CUDA where there is one and the CPU elsewhere. Apple's "mps" must be asked for."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = str(name).partition(":")
     count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
-    if kind not in count or not (number or "0").isdigit():
+    if not (found := re.fullmatch("(cpu|cuda|mps)(?::(0|[1-9][0-9]*))?", str(name))):
         raise MiraError(f"Unknown device {name!r}. Choose auto, cpu, cuda, cuda:N or mps.")
-    if int(number or 0) >= count[kind]:
+    if int(found[2] or 0) >= count[found[1]]:
         raise MiraError(f"The device {name!r} is not available on this machine.")
     return torch.device(name)
 

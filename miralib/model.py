@@ -132,5 +132,16 @@ def load(path: str | Path | None = None, device: str | torch.device = "auto") ->
         codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec)
     load_weights(codec, folder / "codec.safetensors")
     load_weights(world, folder / "world.safetensors")
-    tensors, about = read_tensors(folder / "opening.safetensors")
-    return Model(codec.to(where), world.to(where), cfg.sampling, Opening(**tensors, **about))
+    opening = _read_opening(folder / "opening.safetensors", cfg)
+    return Model(codec.to(where), world.to(where), cfg.sampling, opening)
+
+
+def _read_opening(path: Path, cfg: ModelConfig) -> Opening:
+    tensors, about = read_tensors(path)
+    try:
+        opening = Opening(tensors["z"], tensors["keys"], **about)
+    except (KeyError, TypeError) as error:
+        raise MiraError(f"{path} does not hold an opening: {error}") from error
+    if opening.z.shape[1:] != (cfg.world.players, *cfg.codec.grid, cfg.codec.channels):
+        raise MiraError(f"{path} is the opening of a model of another shape.")
+    return opening

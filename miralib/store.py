@@ -30,10 +30,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         with safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})["miralib"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        check_version(about, path)
+        return tensors, about["header"]
+    except MiraError:
+        raise
+    except (OSError, SafetensorError, AttributeError, KeyError, ValueError) as error:
         raise MiraError(f"{path} is missing, damaged or not from miralib: {error}") from error
-    check_version(about, path)
-    return tensors, about["header"]
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

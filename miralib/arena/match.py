@@ -58,7 +58,10 @@ class Match:
 
     def step(self, keys: np.ndarray | None = None) -> None:
         """Go on by one frame with bool `keys` [4, 9] held down, or with the bots' keys."""
-        keys = self._keys if keys is None else np.asarray(keys, bool)
+        try:
+            keys = self._keys if keys is None else np.asarray(keys, bool)
+        except (TypeError, ValueError) as error:
+            raise MiraError(f"A match takes keys as an array of shape [4, 9]: {error}") from error
         if keys.shape != self._keys.shape:
             raise MiraError(f"A match takes keys of shape [4, 9], not {list(keys.shape)}.")
         self._history.append(keys.tobytes())
@@ -86,7 +89,7 @@ class Match:
         It is played again from the seed, since a copy of RocketSim's state leaves out its contacts.
         """
         frame = self.frame if frame is None else frame
-        if not 0 <= frame <= self.frame:
+        if not isinstance(frame, int | np.integer) or not 0 <= frame <= self.frame:
             raise MiraError(f"Cannot branch at frame {frame}: the match has 0 to {self.frame}.")
         other = Match(self.seed, self._with_noise)
         for row in self._history[:frame]:

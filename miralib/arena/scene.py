@@ -50,6 +50,7 @@ def _car(car: int) -> np.ndarray:
         *[((x, y, 22), (40, 20, 39), tyre) for x in (-85, 100) for y in (-92, 92)],
     ]
     label = FIRST_CAR_LABEL + car
+    rows: list[list[float]]
     rows = [[BOX, label, 1, *colour, *size, *centre, *UPRIGHT] for centre, size, colour in boxes]
     rows.append(_glow((-245, 0, 52), (135, 62, 52), (255, 150, 30), 0.9))
     rows.append(_glow((-205, 0, 52), (80, 36, 32), (255, 235, 110), 1.0))
@@ -66,7 +67,7 @@ def _shapes(scene: Scene) -> np.ndarray:
         pose = (x, y, z, *now.axes[0].ravel())
         solids.append([BALL, BALL_LABEL, 1, 255, 255, 250, radius, radius, radius, *pose])
         glows.append(_glow((x, y, 0), (radius, radius, 4), (0, 0, 0), 0.45))
-    flames = []
+    flames: list[list[float]] = []
     for car in np.flatnonzero(now.attacker < 0):
         parts, position, axes = _car(car).copy(), now.position[1 + car], now.axes[1 + car]
         parts[:, 9:12], parts[:, 12:] = position + parts[:, 9:12] @ axes, axes.ravel()
@@ -94,7 +95,9 @@ def draw(
     scene: Scene, arena: str, size: tuple[int, int], score: list[int], clock: int, replay: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The four views, uint8 [4, H, W, 3], and their labels [4, H, W]."""
-    if len(size) != 2 or not all(1 <= side <= MAX_SIDE for side in size):
+    sides = list(size) if np.iterable(size) else []
+    whole = all(isinstance(side, int | np.integer) and 1 <= side <= MAX_SIDE for side in sides)
+    if len(sides) != 2 or not whole:
         raise MiraError(f"A view's size is (height, width), each 1 to {MAX_SIDE}, not {size}.")
     now, yaw = scene.state, scene.yaw
     if replay:  # everybody watches the ball from above the centre spot

@@ -45,11 +45,13 @@ def clouds(points: Mapping[str, Any], behind: Any, caption: str, reach: float = 
     figure, axes = panels(1, len(points), side + 0.4, side * len(points))
     for ax, (name, values) in zip(axes, points.items(), strict=True):
         dots = array(values)
-        ax.scatter(*array(behind).T, s=3, color=GREY, alpha=0.4, linewidths=0)
+        ax.scatter(
+            array(behind)[:, 0], array(behind)[:, 1], s=3, color=GREY, alpha=0.4, linewidths=0
+        )
         if dots.ndim == 3:
             ax.plot(dots[..., 0], dots[..., 1], color=PALETTE[1], linewidth=0.6)
             dots = dots[-1]
-        ax.scatter(*dots.T, s=5, color=PALETTE[0], linewidths=0, zorder=3)
+        ax.scatter(dots[:, 0], dots[:, 1], s=5, color=PALETTE[0], linewidths=0, zorder=3)
         lost = int((~(abs(dots) <= reach).all(1)).sum())
         ax.set_title(f"{name} ({lost} outside)" if lost else name, fontsize=10)
         ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from miralib.codec.pixels import for_imagenet
@@ -19,7 +20,7 @@ class Extractor(nn.Module):
         super().__init__()
         try:
             self.net = AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             raise MiraError(f"Cannot load the feature extractor {name!r}: {error}") from error
         self.blocks, self.size = sorted(blocks), size
         self.layers = next(m for m in self.net.modules() if isinstance(m, nn.ModuleList))

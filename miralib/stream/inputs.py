@@ -41,7 +41,7 @@ def as_keys(values: Any, *shapes: tuple[int, ...]) -> Tensor:
 
 def as_absent(players: Iterable[int], count: int) -> Tensor:
     """Player numbers to bool [P]."""
-    numbers = _array(list(players) if isinstance(players, Iterable) else players, "absent")
+    numbers = _array(list(players) if np.iterable(players) else players, "absent")
     valid = numbers.dtype.kind in "iu" and ((0 <= numbers) & (numbers < count)).all()
     if numbers.ndim != 1 or (numbers.size and not valid):
         raise MiraError(f"absent must list players from 0 to {count - 1}, not {players!r}.")

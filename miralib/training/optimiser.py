@@ -1,12 +1,15 @@
 """AdamW as in the paper, or Muon for the matrices, and the learning rate's schedule."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
+import pydantic
 import torch
 from torch import Tensor, nn
 
 from miralib.config import Amount, Count, Positive, Share, Whole, config
+
+Memory = Annotated[float, pydantic.Field(ge=0, lt=1)]
 
 
 @config
@@ -17,7 +20,7 @@ class FitConfig:
     warmup: Whole = 1000  # steps
     decay: Share = 0.0  # the last share of the steps, over which the rate falls in a line
     final_rate: Share = 0.0  # to this share of itself
-    betas: tuple[Share, Share] = (0.9, 0.99)
+    betas: tuple[Memory, Memory] = (0.9, 0.99)
     weight_decay: Amount = 0.0
     clip_norm: Positive = 1.0
     ema: Share = 0.999
@@ -70,6 +73,6 @@ def optimisers(model: nn.Module, cfg: FitConfig, dtype: torch.dtype) -> list[tor
     others = [p for p in model.parameters() if all(p is not w for w in linear.values())]
     for_muon = [w for name, w in linear.items() if cfg.muon and name != "head"]
     decayed = [w for name, w in linear.items() if not cfg.muon or name == "head"]
-    groups = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=cfg.betas, weight_decay=cfg.weight_decay)
     return [adam, Muon(for_muon, cfg.weight_decay, dtype)] if for_muon else [adam]

@@ -50,7 +50,7 @@ def train(
     checkpoints = out / "checkpoints"
     if (out / CONFIG).exists() and not checkpoints.is_dir():
         raise MiraError(f"{out} holds a model that was not trained there. Choose another folder.")
-    if part == "codec" and any(p.stem != "codec" for p in checkpoints.glob("*.safetensors")):
+    if part != "world" and any(p.stem != "codec" for p in checkpoints.glob("*.safetensors")):
         if not (checkpoints / "codec.safetensors").exists():
             raise MiraError(f"The world model in {out} needs its codec. Choose another folder.")
     torch.manual_seed(recipe.codec_stage.fit.seed)
