@@ -1,0 +1,37 @@
+"""Copy a trained model into the package: `python scripts/ship.py FOLDER`."""
+
+from pathlib import Path
+from statistics import fmean
+
+import tyro
+
+import miralib
+from miralib.model import SHIPPED
+from miralib.store import read_json, write_json
+from miralib.training.loop import History
+
+RUN = 50  # steps
+
+
+def thinned(steps: History) -> History:
+    """One row for each run of steps: its last step's number, and the mean of all else."""
+    rows = []
+    for start in range(0, len(steps), RUN):
+        run = steps[start : start + RUN]
+        names = sorted({name for row in run for name in row})
+        means = {name: round(fmean(row[name] for row in run if name in row), 5) for name in names}
+        rows.append(means | {"step": run[-1]["step"]})
+    return rows
+
+
+def main(folder: Path, /) -> None:
+    """Replace the shipped model, with its recipe and a shortened history."""
+    miralib.load(folder, "cpu").save(SHIPPED)
+    write_json(SHIPPED / "recipe.json", read_json(folder / "recipe.json"))
+    histories = {path.name: read_json(path)["steps"] for path in folder.glob("history/*.json")}
+    for name, steps in histories.items():
+        write_json(SHIPPED / "history" / name, {"steps": thinned(steps)})
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
