@@ -80,15 +80,11 @@ class Latents:
     """
 
     def __init__(self, files: list[Path], players: int, length: int, skip_replays: bool) -> None:
-        self.files, self.players, self.length, self.skip_replays = (
-            files,
-            players,
-            length,
-            skip_replays,
-        )
+        self.files, self.players, self.length = files, players, length
+        self.skip_replays = skip_replays
         starts = []
         for path in files:
-            with safe_open(path, "pt") as file:
+            with safe_open(path, "np") as file:
                 views = file.get_slice("z").get_shape()[1]
                 if players not in (1, views):
                     raise MiraError(f"A model of {players} views cannot learn from {views}.")
@@ -97,8 +93,8 @@ class Latents:
             raise MiraError(f"No match is long enough for a clip of {length + 1} latents.")
         self.ends = np.cumsum(starts)
 
-    def _kept(self, file: safe_open) -> Tensor:
-        return (~(file.get_tensor("replay") & self.skip_replays)).nonzero()[:, 0]
+    def _kept(self, file: safe_open) -> np.ndarray:
+        return np.flatnonzero(~(file.get_tensor("replay") & self.skip_replays))
 
     def sample(self, clips: int, device: torch.device) -> Batch:
         """Drawn with torch's global generator, which the training loop seeds for each step."""
@@ -106,12 +102,12 @@ class Latents:
         for pick in torch.randint(int(self.ends[-1]), (clips,)).tolist():
             index = int(np.searchsorted(self.ends, pick, side="right"))
             start = pick - (int(self.ends[index - 1]) if index else 0)
-            with safe_open(self.files[index], "pt") as file:
+            with safe_open(self.files[index], "np") as file:
                 times = self._kept(file)[start : start + self.length + 1]
                 stretch = slice(int(times[0]), int(times[-1]) + 1)
                 row = [file.get_slice(n)[stretch][times - times[0]] for n in ("z", "keys", "ball")]
-            row[0] = row[0].float()
             first = int(torch.randint(row[0].shape[1] - self.players + 1, ()))
             rows.append([part[:, first : first + self.players] for part in row])
-        z, keys, ball = (torch.stack(part).to(device) for part in zip(*rows, strict=True))
+        z, keys, ball = (torch.from_numpy(np.stack(x)).to(device) for x in zip(*rows, strict=True))
+        z = z.float()
         return Batch(z[:, 1:], z[:, :1], keys[:, 1:], ball[:, 1:])
