@@ -21,6 +21,8 @@ class Cache:
     def write(self, layer: int, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Store `k` and `v` [S, kv_heads, 1, head], and return all that is in the window."""
         ring = self.rings[layer]
+        if k.requires_grad:  # a pass that is being trained works on a copy, and leaves no trace
+            ring = ring.clone()
         ring[..., self.position % self.window, :] = torch.stack([k, v]).squeeze(-2)
         seen = ring[..., : min(self.position + 1, self.window), :]
         return seen[0], seen[1]

@@ -96,14 +96,17 @@ class Latents:
     def _kept(self, file: safe_open) -> np.ndarray:
         return np.flatnonzero(~(file.get_tensor("replay") & self.skip_replays))
 
-    def sample(self, clips: int, device: torch.device) -> Batch:
-        """Drawn with torch's global generator, which the training loop seeds for each step."""
-        rows = []
+    def sample(self, clips: int, device: torch.device, length: int | None = None) -> Batch:
+        """Drawn with torch's global generator, which the training loop seeds for each step.
+
+        With a `length`, the clips are cut to that.
+        """
+        rows, length = [], length or self.length
         for pick in torch.randint(int(self.ends[-1]), (clips,)).tolist():
             index = int(np.searchsorted(self.ends, pick, side="right"))
             start = pick - (int(self.ends[index - 1]) if index else 0)
             with safe_open(self.files[index], "np") as file:
-                times = self._kept(file)[start : start + self.length + 1]
+                times = self._kept(file)[start : start + length + 1]
                 stretch = slice(int(times[0]), int(times[-1]) + 1)
                 row = [file.get_slice(n)[stretch][times - times[0]] for n in ("z", "keys", "ball")]
             first = int(torch.randint(row[0].shape[1] - self.players + 1, ()))

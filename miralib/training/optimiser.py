@@ -71,8 +71,9 @@ def optimisers(model: nn.Module, cfg: FitConfig, dtype: torch.dtype) -> list[tor
     """Only the weights of linear layers decay. Muon takes those, except the output layer's."""
     linear = {n: m.weight for n, m in model.named_modules() if isinstance(m, nn.Linear)}
     others = [p for p in model.parameters() if all(p is not w for w in linear.values())]
-    for_muon = [w for name, w in linear.items() if cfg.muon and name != "head"]
-    decayed = [w for name, w in linear.items() if not cfg.muon or name == "head"]
+    inner = {name for name in linear if cfg.muon and name.split(".")[-1] != "head"}
+    for_muon = [w for name, w in linear.items() if name in inner]
+    decayed = [w for name, w in linear.items() if name not in inner]
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
     adam = torch.optim.AdamW(groups, betas=cfg.betas, weight_decay=cfg.weight_decay)
     return [adam, Muon(for_muon, cfg.weight_decay, dtype)] if for_muon else [adam]

@@ -6,11 +6,14 @@ from typing import Annotated, Any
 
 import pydantic
 import torch
+from torch import nn
 
 from miralib.config import Count, config
+from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents
 from miralib.training.loop import History, fit
 from miralib.training.optimiser import FitConfig
+from miralib.training.rollouts import Rollouts
 from miralib.world import WorldModel
 from miralib.world.objective import ObjectiveConfig, world_loss
 
@@ -23,6 +26,7 @@ class WorldStage:
     fit: FitConfig
     objective: ObjectiveConfig = ObjectiveConfig()
     skip_replays: bool = False
+    critic: CriticConfig | None = None
 
 
 def train_world(
@@ -42,4 +46,18 @@ def train_world(
     def loss(step: int) -> tuple[torch.Tensor, dict[str, float]]:
         return world_loss(model, latents.sample(stage.fit.batch, device), stage.objective)
 
-    return fit(model, loss, stage.fit, checkpoint, settings, dtype)
+    if (cfg := stage.critic) is None:
+        return fit(model, loss, stage.fit, checkpoint, settings, dtype)
+
+    torch.manual_seed(stage.fit.seed)
+    critic = Critic(cfg, model.codec_cfg).to(device)
+    lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
+    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling)
+
+    def judged_loss(step: int) -> tuple[torch.Tensor, dict[str, float]]:
+        value, report = loss(step)
+        more, verdict = critic_loss(critic, rollouts.real(), rollouts.advance(model, step))
+        return value + more, report | verdict
+
+    parts = nn.ModuleDict({"world": model, "critic": critic, "rollouts": rollouts})
+    return fit(parts, judged_loss, stage.fit, checkpoint, settings, dtype)

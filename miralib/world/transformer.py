@@ -29,6 +29,12 @@ class WorldConfig:
             raise ValueError("previous must be 0 or odd")
 
 
+def neighbours(x: Tensor, size: int) -> Tensor:
+    """[B, T, P, rows, columns, D] to [..., D * size**2]: each cell with those around it."""
+    padded = F.pad(x, (0, 0) + (size // 2,) * 4)
+    return padded.unfold(3, size, 1).unfold(4, size, 1).flatten(-3)
+
+
 class WorldModel(nn.Module):
     """v(z_tau, tau, delta | past, keys). Latents are [B, T, P, rows, columns, channels]."""
 
@@ -72,9 +78,8 @@ class WorldModel(nn.Module):
         `previous` has the shape of `z`; `keys` is bool [B, T, P, 2, 9] and `absent` bool [B, T, P].
         """
         x = self.embed(z) + self.places
-        if size := self.cfg.previous:
-            padded = F.pad(previous, (0, 0) + (size // 2,) * 4)
-            x = x + self.embed_previous(padded.unfold(3, size, 1).unfold(4, size, 1).flatten(-3))
+        if self.cfg.previous:
+            x = x + self.embed_previous(neighbours(previous, self.cfg.previous))
         c = F.silu(self.time(tau, delta) + self.keys(keys, absent))
         x = self.stack(rearrange(x, "b t p h w d -> b t p (h w) d"), c, cache)
         return self.head(x).view(z.shape).float()
