@@ -417,7 +417,7 @@ def test_keys_need_a_car():
 
 def test_a_rollout_has_the_length_asked_and_the_model_drives_every_car(tmp_path):
     model = FakeModel()
-    path = rollout(tmp_path / "new" / "a.mp4", 0.35, model, seed=3, scale=2)
+    path = rollout(tmp_path / "new" / "a.mp4", 0.35, model, seed=3, zoom=2)
     assert levels(path) == list(range(1, 8)) and read_video(path).shape[1:] == (64, 112, 3)
     assert model.starts == [(None, 3)] and model.absent == [[0, 1, 2, 3]] * 4
 
@@ -440,8 +440,8 @@ def test_any_video_primes_a_rollout(tmp_path, frames, fps, primed):
         ({"seconds": 0}, "seconds"),
         ({"seconds": float("nan")}, "seconds"),
         ({"seconds": 1e9}, "at most"),
-        ({"scale": 0}, "scale"),
-        ({"scale": 100}, "scale"),
+        ({"zoom": 0}, "zoom"),
+        ({"zoom": 100}, "zoom"),
         ({"seed": -1}, "seed"),
         ({"out": "a.txt"}, "must end in"),
         ({"out": "mine.mp4"}, "exists already"),

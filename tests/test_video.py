@@ -164,7 +164,7 @@ def test_an_export_keeps_frames_colours_and_rate(tmp_path):
     assert numbers(read_video(path)) == list(range(30))
     with av.open(str(path)) as container:
         assert float(container.streams.video[0].average_rate) == pytest.approx(29.97, abs=1e-3)
-    image = read_video(write_video(path, [quarters()], scale=3))[0]
+    image = read_video(write_video(path, [quarters()], zoom=3))[0]
     assert image.shape == (96, 192, 3)
     assert np.abs(corners(image) - COLOURS).max() < 6
 
@@ -241,8 +241,8 @@ def test_a_name_is_only_a_name(tmp_path, monkeypatch):
         ("a.mp4", [quarters(), quarters(8, 8)], {}, "frame 1 has shape"),
         ("a.mp4", numbered(1), {"fps": float("nan")}, "fps"),
         ("a.gif", numbered(1), {"fps": 60}, "to 50"),
-        ("a.mp4", numbered(1), {"scale": 1.5}, "scale"),
-        ("a.mp4", numbered(1), {"scale": 10**6}, "limit"),
+        ("a.mp4", numbered(1), {"zoom": 1.5}, "zoom"),
+        ("a.mp4", numbered(1), {"zoom": 10**6}, "limit"),
     ],
 )
 def test_bad_exports_are_refused(tmp_path, name, frames, options, message):

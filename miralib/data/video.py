@@ -89,20 +89,20 @@ def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
 
 
 def write_video(
-    path: str | Path, frames: Iterable[np.ndarray], fps: float = 20, scale: int = 1
+    path: str | Path, frames: Iterable[np.ndarray], fps: float = 20, zoom: int = 1
 ) -> Path:
-    """Write uint8 [H, W, 3] frames to an .mp4 or a .gif, each pixel as a `scale`-wide square.
+    """Write uint8 [H, W, 3] frames to an .mp4 or a .gif, each pixel as a `zoom`-wide square.
 
     Frames are encoded as they come, and the file appears whole or not at all.
     """
-    path, fps, scale = Path(path).expanduser(), positive("fps", fps), whole("scale", scale, 1)
+    path, fps, zoom = Path(path).expanduser(), positive("fps", fps), whole("zoom", zoom, 1)
     suffix = path.suffix.lower()
     if suffix not in (".mp4", ".gif") or path.is_dir():
         raise MiraError(f"{path}: a video must be a file whose name ends in .mp4 or .gif")
     most = 50 if suffix == ".gif" else 1000  # browsers play a faster GIF at 10 fps
     if not 0.01 <= fps <= most:
         raise MiraError(f"fps must be from 0.01 to {most} for {suffix}, not {fps}")
-    images = _enlarged(frames, scale)
+    images = _enlarged(frames, zoom)
     try:
         with atomic(path) as partial:
             if suffix == ".gif":
@@ -114,7 +114,7 @@ def write_video(
     return path
 
 
-def _enlarged(frames: Iterable[np.ndarray], scale: int) -> Iterator[np.ndarray]:
+def _enlarged(frames: Iterable[np.ndarray], zoom: int) -> Iterator[np.ndarray]:
     """Check and enlarge each frame."""
     shape = None
     for number, frame in enumerate(map(np.asarray, frames)):
@@ -123,8 +123,8 @@ def _enlarged(frames: Iterable[np.ndarray], scale: int) -> Iterator[np.ndarray]:
         shape = shape or frame.shape
         if frame.shape != shape:
             raise MiraError(f"frame {number} has shape {frame.shape}, but the first has {shape}")
-        image_size((shape[0] * scale, shape[1] * scale))
-        yield frame.repeat(scale, 0).repeat(scale, 1)
+        image_size((shape[0] * zoom, shape[1] * zoom))
+        yield frame.repeat(zoom, 0).repeat(zoom, 1)
     if shape is None:
         raise MiraError("there are no frames to write")
 

@@ -13,14 +13,14 @@ from miralib.data.checks import positive, whole
 from miralib.data.video import read_video, tile
 from miralib.errors import MiraError
 from miralib.keys import KEYS
-from miralib.play.saving import SCALE, write_new
+from miralib.play.saving import ZOOM, write_new
 
 if TYPE_CHECKING:
     from miralib.model import Model
 
 PRIMING_SECONDS = 1.0  # how much of a user's video the model is shown
 MAX_SECONDS = 24 * 3600
-MAX_SCALE = 16
+MAX_ZOOM = 16
 
 
 def rollout(
@@ -29,22 +29,22 @@ def rollout(
     model: "Model | None" = None,
     seed: int = 0,
     video: str | Path | None = None,
-    scale: int = SCALE,
+    zoom: int = ZOOM,
 ) -> Path:
     """Write `seconds` of generated frames to the new file `out`, the views in a 2×2 grid.
 
     The match starts from the bundled opening, or from the first second of `video`. Each pixel is
-    written as a square `scale` wide. Frames go to disk as they are made.
+    written as a square `zoom` wide. Frames go to disk as they are made.
     """
     seconds, seed = positive("seconds", seconds), whole("seed", seed, 0)
     if seconds > MAX_SECONDS:
         raise MiraError(f"A rollout may last {MAX_SECONDS} seconds at most, not {seconds:g}.")
-    if whole("scale", scale, 1) > MAX_SCALE:
-        raise MiraError(f"scale may be {MAX_SCALE} at most, not {scale}.")
+    if whole("zoom", zoom, 1) > MAX_ZOOM:
+        raise MiraError(f"zoom may be {MAX_ZOOM} at most, not {zoom}.")
     model = miralib.load() if model is None else model
     frames = max(1, round(seconds * model.fps))
     pictures = _pictures(model, seed, None if video is None else _priming(model, video))
-    return write_new(Path(out).expanduser(), _counted(pictures, frames), model.fps, scale)
+    return write_new(Path(out).expanduser(), _counted(pictures, frames), model.fps, zoom)
 
 
 def _priming(model: "Model", video: str | Path) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from miralib.data.video import write_video
 from miralib.errors import MiraError
 
-SCALE = 4  # video players blur small pictures, so each pixel is written as a square this wide
+ZOOM = 4  # video players blur small pictures, so each pixel is written as a square this wide
 
 
 def free_name(path: str | Path) -> Path:
@@ -20,7 +20,7 @@ def free_name(path: str | Path) -> Path:
     return next(name for name in chain([path], others) if not os.path.lexists(name))
 
 
-def write_new(path: Path, pictures: Iterable[np.ndarray], fps: float, scale: int = SCALE) -> Path:
+def write_new(path: Path, pictures: Iterable[np.ndarray], fps: float, zoom: int = ZOOM) -> Path:
     """Stream uint8 [H, W, 3] pictures to `path`, which must not exist. A failure leaves no file."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise MiraError(f"{path}: a video's name must end in .mp4 or .gif.")
@@ -32,7 +32,7 @@ def write_new(path: Path, pictures: Iterable[np.ndarray], fps: float, scale: int
     except OSError as error:
         raise MiraError(f"Cannot write {path}: {error}") from error
     try:
-        write_video(path, pictures, fps=fps, scale=scale)
+        write_video(path, pictures, fps=fps, zoom=zoom)
     except BaseException:
         path.unlink(missing_ok=True)
         raise
