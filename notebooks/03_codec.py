@@ -203,8 +203,9 @@ def read(frames):
     return blocks.cpu(), patches.cpu()
 
 
-every = chapter.pick(smoke=80, cpu=4, gpu=1)
-lessons = [samples.clip(match, 0, 160, size=model.size).frames[:, ::every] for match in range(3)]
+every = chapter.pick(smoke=60, cpu=3, gpu=1)
+played = [samples.clip(match, 0, match.frames, size=model.size) for match in samples.matches]
+lessons = [clip.frames[:, ::every] for clip in played]
 blocks, patches = read(np.concatenate(lessons).reshape(-1, *model.size, 3))
 exams = [read(test.frames[:, 0]) for test in tests]
 
