@@ -27,6 +27,7 @@ from miralib.training.loop import fit
 from miralib.training.optimiser import FitConfig, Muon, optimisers, orthogonalise
 from miralib.training.recipes import NAMES
 from miralib.training.run import make_opening
+from miralib.training.world import train_world
 from miralib.world import WorldModel
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
@@ -147,8 +148,8 @@ def test_divergence_stops_the_run_and_spares_the_checkpoint(tmp_path, monkeypatc
 def test_the_rate_warms_up_holds_and_falls():
     cfg = FitConfig(steps=10, batch=1, learning_rate=2, warmup=3, decay=0.4, final_rate=0.2)
     wanted = [0.5, 1, 1.5, 2, 2, 2, 2, 1.6, 1.2, 0.8]
-    assert [cfg.rate(step) for step in range(10)] == pytest.approx(wanted)
-    assert changed(cfg, {"decay": 0}).rate(9) == 2
+    assert [2 * cfg.schedule(step) for step in range(10)] == pytest.approx(wanted)
+    assert changed(cfg, {"decay": 0}).schedule(9) == 1
 
 
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
@@ -159,20 +160,29 @@ def test_orthogonalising_keeps_directions_and_evens_out_their_sizes(shape):
     assert 0.6 < sizes.diag().min() and sizes.max() < 1.3
 
 
-def test_muon_follows_pytorchs():
+@pytest.mark.parametrize("momentum", [0.5, 0.95])
+def test_muon_follows_pytorchs(momentum):
+    cfg = FitConfig(steps=4, batch=1, learning_rate=0.1, weight_decay=0.1, momentum=momentum)
     start = torch.randn(8, 12)
     ours, theirs = (nn.Parameter(start.clone()) for _ in range(2))
     solvers = (
-        Muon([ours], 0.1, torch.float32),
-        torch.optim.Muon([theirs], lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+        Muon([ours], cfg, torch.float32),
+        torch.optim.Muon([theirs], 0.1, 0.1, momentum, adjust_lr_fn="match_rms_adamw"),
     )
-    solvers[0].param_groups[0]["lr"] = 0.1
     for _ in range(4):
         ours.grad = torch.randn(8, 12)
         theirs.grad = ours.grad.clone()
         for solver in solvers:
             solver.step()
     assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()  # theirs works in bfloat16
+
+
+def test_given_solvers_keep_their_own_rates_and_follow_the_schedule():
+    model = nn.ParameterList([torch.zeros(()), torch.zeros(())])
+    solvers = [torch.optim.SGD([p], rate) for p, rate in zip(model, (1, 10), strict=True)]
+    cfg = FitConfig(steps=2, batch=1, warmup=1, ema=0, clip_norm=9)
+    fit(model, lambda step: (-sum(model), {}), cfg, solvers=solvers)
+    assert [p.item() for p in model] == [1.5, 15]
 
 
 @pytest.mark.parametrize("muon", [False, True])
@@ -266,6 +276,20 @@ def test_latents_are_cached_once_for_each_codec_and_dataset(data, dino, tmp_path
     codec.latent_std *= 2
     assert not {*cache_latents(codec, data)} & {*files} and home in files[0].parents
     assert data_identity(data) != data_identity(open_dataset())
+
+
+def test_a_stage_can_learn_from_the_first_matches_alone(recipe, data, dino):
+    files = cache_latents(tiny.codec(extractor=dino), data)
+
+    def trained_on(files, matches):
+        torch.manual_seed(0)
+        model = WorldModel(recipe.world, recipe.codec)
+        train_world(model, files, changed(recipe.stages[-1], {"matches": matches}))
+        return model
+
+    limited = trained_on(files, 1)
+    assert tiny.same_weights(limited, trained_on(files[:1], None))
+    assert not tiny.same_weights(limited, trained_on(files, None))
 
 
 def test_the_latents_of_a_replay_are_marked(data, dino, monkeypatch):

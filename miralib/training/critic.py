@@ -5,6 +5,8 @@ training on real clips never shows it such a picture. So it is also trained on i
 as in Self Forcing (Huang et al., 2025).
 """
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from miralib.codec import CodecConfig
 from miralib.config import Amount, Count, Positive, config
 from miralib.stream import Sampling
+from miralib.training.optimiser import FitConfig
 from miralib.training.rollouts import Move
 from miralib.world.conditioning import KeyEmbedding
 from miralib.world.transformer import neighbours
@@ -22,10 +25,15 @@ class CriticConfig:
     sampling: Sampling  # of the rollouts
     rollouts: Count = 8  # that run side by side. Each update takes them one latent further.
     life: Count = 80  # latents, after which a rollout begins again from real play
-    weight: Positive = 0.3  # the size of the critic's gradient on a latent
+    weight: Positive = 0.06  # the size of the critic's gradient on a latent
     noise: Amount = 0.2  # hides from the critic what is too faint to matter
     width: Count = 128
     layers: Count = 3
+    learning_rate: Positive = 4e-3
+
+    def fit(self, stage: FitConfig) -> FitConfig:
+        """It learns fast and forgets fast. A model that chases a stale verdict blows up."""
+        return replace(stage, learning_rate=self.learning_rate, momentum=0.5, betas=(0.5, 0.95))
 
 
 class Critic(nn.Module):

@@ -41,6 +41,11 @@ def cache_latents(codec: Codec, data: Dataset, dtype: torch.dtype = torch.float3
     return list(spans)
 
 
+def first_matches(files: list[Path], count: int | None) -> list[Path]:
+    """Those of the cached files that come from the first `count` matches. None keeps all."""
+    return [path for path in files if count is None or int(path.stem.split("-")[0]) < count]
+
+
 @torch.no_grad()
 def _encode(
     codec: Codec, data: Dataset, match: Entry, span: range, dtype: torch.dtype

@@ -30,16 +30,18 @@ def fit(
     checkpoint: Path | None = None,
     settings: Mapping[str, Any] | None = None,
     dtype: torch.dtype = torch.float32,
+    solvers: list[torch.optim.Optimizer] | None = None,
 ) -> History:
     """Train `model`, leave the moving average of its weights in it, and return each step's losses.
 
     It goes on from `checkpoint` if that exists, and refuses one that had other `settings`. Each
     update is seeded by its number, so a run that was stopped ends as one that was not.
+    `solvers` replace the optimisers that `cfg` describes, and follow its schedule.
     """
     device = next(model.parameters()).device
     weights = model.state_dict()
     average = {name: tensor.clone() for name, tensor in weights.items()}
-    solvers = optimisers(model, cfg, dtype)
+    solvers = solvers or optimisers(model, cfg, dtype)
     run = json.loads(json.dumps({"fit": asdict(cfg), **(settings or {})}))
     history: History = []
     if checkpoint and checkpoint.exists():
@@ -59,7 +61,7 @@ def fit(
                 raise MiraError(f"Training diverged at step {step}. Try a lower learning_rate.")
             for solver in solvers:
                 for group in solver.param_groups:
-                    group["lr"] = cfg.rate(step)
+                    group["lr"] = solver.defaults["lr"] * cfg.schedule(step)
                 solver.step()
             memory = min(cfg.ema, (1 + step) / (10 + step))  # soon forgets the random start
             for key, tensor in weights.items():

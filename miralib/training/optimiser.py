@@ -25,13 +25,14 @@ class FitConfig:
     clip_norm: Positive = 1.0
     ema: Share = 0.999
     muon: bool = False
+    momentum: Memory = 0.95  # Muon's
     seed: Whole = 0
 
-    def rate(self, step: int) -> float:
-        """The learning rate of update number `step`, counted from 0."""
+    def schedule(self, step: int) -> float:
+        """The share of the learning rate that update number `step` gets, counted from 0."""
         left = min(1.0, (self.steps - step) / (self.decay * self.steps)) if self.decay else 1.0
         fall = self.final_rate + (1 - self.final_rate) * left
-        return self.learning_rate * min(1.0, (step + 1) / (self.warmup + 1)) * fall
+        return min(1.0, (step + 1) / (self.warmup + 1)) * fall
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -50,9 +51,9 @@ class Muon(torch.optim.Optimizer):
     torch.optim.Muon always works in bfloat16, which is very slow on a CPU that lacks it.
     """
 
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
-        self.dtype = dtype
+    def __init__(self, matrices: Iterable[Tensor], cfg: FitConfig, dtype: torch.dtype) -> None:
+        super().__init__(matrices, {"lr": cfg.learning_rate, "weight_decay": cfg.weight_decay})
+        self.momentum, self.dtype = cfg.momentum, dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -61,8 +62,8 @@ class Muon(torch.optim.Optimizer):
             if p.grad is not None:
                 if not self.state[p]:
                     self.state[p]["momentum"] = torch.zeros_like(p)
-                momentum = self.state[p]["momentum"].lerp_(p.grad, 0.05)
-                update = orthogonalise(p.grad.lerp(momentum, 0.95).to(self.dtype))
+                momentum = self.state[p]["momentum"].lerp_(p.grad, 1 - self.momentum)
+                update = orthogonalise(p.grad.lerp(momentum, self.momentum).to(self.dtype))
                 p.mul_(1 - group["lr"] * group["weight_decay"])
                 p.add_(update, alpha=-group["lr"] * 0.2 * max(p.shape) ** 0.5)
 
@@ -75,5 +76,5 @@ def optimisers(model: nn.Module, cfg: FitConfig, dtype: torch.dtype) -> list[tor
     for_muon = [w for name, w in linear.items() if name in inner]
     decayed = [w for name, w in linear.items() if name not in inner]
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0.0}]
-    adam = torch.optim.AdamW(groups, betas=cfg.betas, weight_decay=cfg.weight_decay)
-    return [adam, Muon(for_muon, cfg.weight_decay, dtype)] if for_muon else [adam]
+    adam = torch.optim.AdamW(groups, cfg.learning_rate, cfg.betas, weight_decay=cfg.weight_decay)
+    return [adam, Muon(for_muon, cfg, dtype)] if for_muon else [adam]

@@ -10,9 +10,9 @@ from torch import nn
 
 from miralib.config import Count, config
 from miralib.training.critic import Critic, CriticConfig, critic_loss
-from miralib.training.latents import Latents
+from miralib.training.latents import Latents, first_matches
 from miralib.training.loop import History, fit
-from miralib.training.optimiser import FitConfig
+from miralib.training.optimiser import FitConfig, optimisers
 from miralib.training.rollouts import Rollouts
 from miralib.world import WorldModel
 from miralib.world.objective import ObjectiveConfig, world_loss
@@ -26,6 +26,7 @@ class WorldStage:
     fit: FitConfig
     objective: ObjectiveConfig = ObjectiveConfig()
     skip_replays: bool = False
+    matches: Count | None = None  # learn from this many of the data's first matches alone
     critic: CriticConfig | None = None
 
 
@@ -38,6 +39,7 @@ def train_world(
     start: Any = None,
 ) -> History:
     """Train `model` in place on cached latents. `start` says where its weights came from."""
+    files = first_matches(files, stage.matches)
     latents = Latents(files, stage.players, stage.latents, stage.skip_replays)
     device = model.head.weight.device
     settings = asdict(stage) | {"world": asdict(model.cfg), "start": start}
@@ -60,4 +62,5 @@ def train_world(
         return value + more, report | verdict
 
     parts = nn.ModuleDict({"world": model, "critic": critic, "rollouts": rollouts})
-    return fit(parts, judged_loss, stage.fit, checkpoint, settings, dtype)
+    solvers = optimisers(model, stage.fit, dtype) + optimisers(critic, cfg.fit(stage.fit), dtype)
+    return fit(parts, judged_loss, stage.fit, checkpoint, settings, dtype, solvers)
