@@ -278,10 +278,10 @@ gallery(
 )
 history(
     weights,
-    ["single", "multi", "distil"],
+    ["single", "multi", "distil", "polish"],
     "flow matching loss",
     "The world model's training, in its stages. The loss cannot reach zero, because the noise and "
-    "the future are partly unknowable. The last stage also feeds the model its own mistakes.",
+    "the future are partly unknowable. The last stages answer to a critic, too.",
 )
 
 # %% [markdown]
@@ -317,7 +317,8 @@ gallery(
 # thousands. Our distances also reward any point near the data, so they would not notice a network
 # that always picks the same cloud: check the figures for that. And the shipped model does not rest
 # on diffusion forcing alone. It also reads the previous latent directly, as
-# [the next chapter](05_transformer.ipynb) shows, and is trained on spoilt copies of it.
+# [the next chapter](05_transformer.ipynb) shows. And it ends its training against a **critic**: a
+# second network that learns to tell its rollouts from real play, and shows it what gave them away.
 #
 # ## Exercises
 #

@@ -116,8 +116,8 @@ lines(
 # %% [markdown]
 # ## What does a pass buy?
 #
-# The sampling settings are not learnt, so we can change them freely. This cell times a step on your
-# machine, and shows where each setting gets to in two seconds.
+# We can change the sampling settings freely, though the model is best at those that its critic
+# judged. This cell times a step on your machine, and shows where each setting gets in two seconds.
 
 # %%
 def sampling(**changes):
@@ -146,7 +146,7 @@ slider("sampling", {label: tile(views[:, None])[0] for label, views in ends.item
 gallery(
     {name: [views[p] for views in ends.values()] for p, name in ((0, "Blue"), (2, "Orange"))},
     list(ends),
-    "Two seconds after the kickoff. One step draws the average future each time: look for blur.",
+    "Two seconds after the kickoff. Compare the sharpness of the lines and of the ball.",
 )
 
 # %% [markdown]
@@ -228,9 +228,9 @@ scores(
 # gone, and that includes the true score and the time on the clock.
 #
 # Context noise has less to do in our model than in the paper's, because the previous latent comes
-# in by a side door, with no noise on it. So a flat result here is weak support for the paper's. And
-# motion and detail only rule out two deaths. Flickering nonsense would pass both, so watch the
-# video.
+# in by a side door, which that noise does not touch. So a flat result here is weak support for the
+# paper's. And motion and detail only rule out two deaths. Flickering nonsense would pass both, so
+# watch the video.
 #
 # You have now seen every part. To train them all yourself, run `miralib train --out my-model`, and
 # set `weights` to that folder in any chapter.

@@ -10,7 +10,7 @@ from miralib.config import changed
 from miralib.errors import MiraError
 from miralib.world import WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
-from miralib.world.objective import Batch, ObjectiveConfig, flow_times, own_past, world_loss
+from miralib.world.objective import Batch, ObjectiveConfig, flow_times, world_loss
 from miralib.world.transformer import warm_start
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -308,16 +308,6 @@ def test_a_distilling_update_never_steps_past_the_data():
     loss, report = world_loss(model, clip, ObjectiveConfig(distil=1))
     assert list(report) == ["distillation"] and loss < 1e-4 and len(model.calls) == 3
     assert all((c["delta"] > 0).all() and (c["tau"] + c["delta"] <= 1).all() for c in model.calls)
-
-
-def test_a_models_own_past_is_the_truth_plus_its_errors():
-    clip = batch()
-    truth = torch.cat([clip.before, clip.z[:, :-1]], 1)
-    assert close(own_past(Oracle(clip), clip, 3), truth)
-    faulty = Oracle(clip, 1.0)
-    world_loss(faulty, clip, ObjectiveConfig(own_past=1))
-    drift = faulty.calls[-1]["previous"] - truth
-    assert not drift[:, 0].any() and 0.5 < drift[:, 1:].min() and drift.max() < 1.001
 
 
 @every_option

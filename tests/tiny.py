@@ -96,7 +96,7 @@ def recipe(extractor):
     """Changes to the smoke recipe that make it train in a second."""
     fit = {"steps": 3, "batch": 2, "learning_rate": 0.01, "warmup": 0, "muon": True}
     stage = {"players": 4, "latents": 2, "fit": fit, "skip_replays": True}
-    chancy = {"distil": 0.5, "own_past": 0.5, "previous_noise": 0.2}
+    chancy = {"distil": 0.5, "previous_noise": 0.2}
     critic = {"sampling": {"steps": 2}, "rollouts": 2, "life": 4, "width": 8, "layers": 1}
     return {
         "data": {"matches": 1, "seconds": 1},

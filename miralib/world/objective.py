@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from miralib.config import Amount, Count, Positive, Share, config
+from miralib.config import Amount, Positive, Share, config
 from miralib.world import flow
 from miralib.world.transformer import WorldModel
 
@@ -18,10 +18,7 @@ class ObjectiveConfig:
     distil: Share = 0.0  # the share of updates that are self-distillation
     noise_shift: Positive = 1.0  # above 1, noisy flow times are drawn more often
     ball_weight: Positive = 1.0  # of the tokens that show the ball, where the data has masks
-    # These three act on the previous latent, for a model that reads it.
-    previous_noise: Amount = 0.0  # the most noise that is added to it
-    own_past: Share = 0.0  # the share of updates in which it is the model's own prediction
-    own_past_depth: Count = 1  # and for how many latents in a row the model has fed on itself
+    previous_noise: Amount = 0.0  # the most noise on the previous latent, if the model reads it
 
 
 class Batch(NamedTuple):
@@ -50,8 +47,6 @@ def world_loss(
     absent |= draw(clips, 1, players) < cfg.absent_clips
     fresh = flow.spread(draw(clips) < START_SHARE, z)
     previous = torch.where(fresh, model.shifted(z), model.shifted(z, batch.before))
-    if torch.rand(()) < cfg.own_past:
-        previous = own_past(model, batch, cfg.own_past_depth)
     if cfg.previous_noise:
         level = cfg.previous_noise * draw(clips, steps) ** 2
         previous = previous + flow.spread(level, z) * torch.randn_like(z)
@@ -66,21 +61,3 @@ def world_loss(
     weights = 1 + (cfg.ball_weight - 1) * batch.ball
     loss = (error.mean(-1) * weights).sum() / weights.sum()
     return loss, {name: loss.item()}
-
-
-@torch.no_grad()
-def own_past(model: WorldModel, batch: Batch, depth: int) -> Tensor:
-    """Previous latents with the faults of a rollout, so that the model learns to mend them.
-
-    Each pass guesses every latent from its predecessor in one step, so after `depth` passes a
-    guess lies that many latents from the truth. A little of the truth shows through the noise,
-    which keeps the guesses near enough to the clip for its next latents to be fair targets.
-    """
-    z, previous = batch.z, model.shifted(batch.z, batch.before)
-    present = torch.zeros(z.shape[:3], dtype=torch.bool, device=z.device)
-    for _ in range(int(torch.randint(depth, ())) + 1):
-        tau = 0.3 * torch.rand(z.shape[:2], device=z.device)
-        noisy = flow.interpolate(torch.randn_like(z), z, tau)
-        v = model(noisy, tau, 0 * tau, previous=previous, keys=batch.keys, absent=present)
-        previous = model.shifted(noisy + flow.spread(1 - tau, z) * v, batch.before)
-    return previous
