@@ -16,17 +16,18 @@ import torch
 import tyro
 
 import miralib
+from miralib.book.inside import encode, velocity
 from miralib.codec import Codec
 from miralib.config import changed
 from miralib.data import Dataset
 from miralib.device import training_dtype
-from miralib.metrics import ball_kept, evaluate, psnr
-from miralib.metrics.evaluate import reconstruct, unseen_clip
+from miralib.metrics import ball_kept, psnr
+from miralib.metrics.evaluate import CONTEXT, HORIZON, predict, reconstruct, unseen_clip
 from miralib.training import load_recipe
 from miralib.training.codec import train_codec
 from miralib.training.latents import cache_latents
 from miralib.training.world import train_world
-from miralib.world import WorldModel
+from miralib.world import WorldModel, flow
 
 Arm = tuple[dict[str, Any], dict[str, Any]]  # changes to the network, and to its training
 BOTH: dict[str, Arm] = {
@@ -75,18 +76,23 @@ def codec_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Ite
 def world_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Iterator[list[str]]:
     recipe, shipped = load_recipe("cpu"), miralib.load(device="cpu")
     files = cache_latents(shipped.codec, data, dtype)
-    yield ["World model", "PSNR at 0.5 s (dB)", "Gain over wrong keys (dB)"]
+    tests = [unseen_clip(seed, CONTEXT + HORIZON, shipped.size) for seed in range(clips)]
+    z, keys = map(torch.cat, zip(*(encode(shipped, clip) for clip in tests), strict=True))
+    yield ["World model", "PSNR at 0.5 s (dB)", "Flow loss"]
     for name, (network, training) in WORLD.items():
         fit = {"steps": steps, "batch": 2, "warmup": 20, "decay": 0.5, "final_rate": 0.05}
         stage = changed(changed(recipe.stages[0], {"players": 4, "fit": fit}), training)
         torch.manual_seed(stage.fit.seed)
         world = WorldModel(changed(recipe.world, network), shipped.codec.cfg)
         train_world(world, files, stage, dtype=dtype)
-        scores = evaluate(replace(shipped, world=world), clips, rollouts=0, seed=0)["scores"]
-        yield [name, *(f"{scores[s]['mean']:.2f}" for s in ("psnr_model", "gain_over_wrong_keys"))]
+        model = replace(shipped, world=world.requires_grad_(False))
+        db = [psnr(predict(model, c, c.keys, CONTEXT, 0)[:, -1], c.frames[:, -1]) for c in tests]
+        torch.manual_seed(0)  # every arm meets the same noise
+        error = flow.flow_matching_error(velocity(model, z, keys), z, torch.rand(z.shape[:2]))
+        yield [name, f"{np.mean(db):.2f}", f"{error[:, 1:].mean():.3f}"]
 
 
-def main(part: Literal["codec", "world"], /, data: Path, steps: int = 400, clips: int = 16) -> None:
+def main(part: Literal["codec", "world"], /, data: Path, steps: int = 300, clips: int = 12) -> None:
     """Print a Markdown table."""
     rows = codec_rows if part == "codec" else world_rows
     dtype = training_dtype("auto", torch.device("cpu"))
