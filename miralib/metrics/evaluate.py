@@ -22,6 +22,9 @@ from miralib.model import Model
 CONTEXT, HORIZON = 16, 10  # frames: a rollout is primed on 0.8 s, and judged 0.5 s later
 TAIL = 100  # frames at the end of a long rollout that are judged
 TEST_SEED = 1000
+# Student's t for a 95% interval, by degrees of freedom. A gap takes the wider value below it.
+STUDENT = {1: 12.71, 2: 4.31, 3: 3.19, 4: 2.78, 5: 2.58, 6: 2.45, 7: 2.37, 9: 2.27, 11: 2.21}
+STUDENT |= {15: 2.14, 23: 2.07, 31: 2.04, 63: 2.00}
 
 
 def unseen_clip(seed: int, frames: int, size: tuple[int, int], players: int = 4) -> Clip:
@@ -62,7 +65,8 @@ def summary(values: list[float]) -> dict[str, float] | None:
     known = np.array(values)[~np.isnan(values)]
     if len(known) < 2:
         return None
-    margin = 1.96 * known.std(ddof=1) / len(known) ** 0.5
+    student = STUDENT[max(freedom for freedom in STUDENT if freedom < len(known))]
+    margin = student * known.std(ddof=1) / len(known) ** 0.5
     return {
         "mean": round(float(known.mean()), 4),
         "margin": round(float(margin), 4),
