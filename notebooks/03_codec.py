@@ -35,7 +35,7 @@ from miralib.metrics.evaluate import TEST_SEED, reconstruct, unseen_clip
 from miralib.training import load_recipe
 from miralib.training.codec import train_codec
 
-chapter = begin("03_codec", scale, device, minutes={})
+chapter = begin("03_codec", scale, device, minutes={"cpu": 2})
 model = miralib.load(weights, chapter.device)
 codec, cfg = model.codec, model.codec.cfg
 
@@ -54,7 +54,7 @@ chain(
     ["two frames", "DINO\n(frozen)", "bottleneck\n(linear)", "latent", "decoder", "two frames"],
     "The codec treats each player's view on its own. Only the bottleneck and the decoder learn.",
 )
-clip = unseen_clip(TEST_SEED + 2, frames=40, size=model.size)
+clip = unseen_clip(TEST_SEED + 4, frames=40, size=model.size)
 pixels = to_pixels(torch.from_numpy(clip.frames)).to(chapter.device)  # floats from -1 to 1
 with torch.no_grad():
     features = codec.features(pixels)

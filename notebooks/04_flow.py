@@ -32,7 +32,7 @@ from miralib.metrics.evaluate import TEST_SEED, unseen_clip
 from miralib.world import flow
 from miralib.world.objective import flow_times
 
-chapter = begin("04_flow", scale, device, minutes={})
+chapter = begin("04_flow", scale, device, minutes={"cpu": 2})
 STEPS = chapter.pick(smoke=20, cpu=1500, gpu=5000)  # the toys are tiny, and stay on the CPU
 SEEDS = range(chapter.pick(smoke=2, cpu=5, gpu=12))
 
@@ -264,7 +264,7 @@ verdict(
 
 # %%
 model = miralib.load(weights, chapter.device)
-z, keys = encode(model, unseen_clip(TEST_SEED + 2, 10, model.size))
+z, keys = encode(model, unseen_clip(TEST_SEED + 4, 10, model.size))
 torch.manual_seed(0)
 z0 = torch.randn_like(z)
 times = torch.tensor([[0.9, 0.3, 1.0, 0.6, 0.1]]).to(z)

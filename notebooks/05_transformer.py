@@ -29,7 +29,7 @@ from miralib.layers.stack import AdaLN, Block, SwiGLU, window_mask
 from miralib.metrics.evaluate import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
 
-chapter = begin("05_transformer", scale, device, minutes={})
+chapter = begin("05_transformer", scale, device, minutes={"cpu": 0.9})
 model = miralib.load(weights, chapter.device)
 world, cfg = model.world.requires_grad_(False), model.world.cfg.stack
 
@@ -40,7 +40,7 @@ world, cfg = model.world.requires_grad_(False), model.world.cfg.stack
 # end, each token is read out as the velocity of its own cell.
 
 # %%
-clip = unseen_clip(TEST_SEED + 2, 2 * cfg.window, model.size)
+clip = unseen_clip(TEST_SEED + 4, 2 * cfg.window, model.size)
 z, keys = encode(model, clip)
 _, latents, views, rows, columns, channels = z.shape
 chain(

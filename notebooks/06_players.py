@@ -35,7 +35,7 @@ from miralib.world import WorldModel
 from miralib.world.conditioning import KeyEmbedding, keys_by_latent
 from miralib.world.transformer import warm_start
 
-chapter = begin("06_players", scale, device, minutes={})
+chapter = begin("06_players", scale, device, minutes={"cpu": 2})
 model = miralib.load(weights, chapter.device)
 world = model.world.requires_grad_(False)
 
@@ -55,7 +55,7 @@ chain(
     ["four views", "the codec,\non each alone", "one tall grid", "world model", "four latents"],
     "The views meet only inside the world model.",
 )
-clip = unseen_clip(TEST_SEED + 2, 16, model.size)
+clip = unseen_clip(TEST_SEED + 4, 16, model.size)
 gallery(
     {"one moment": clip.frames[:, -1]},
     CAR_NAMES,
@@ -133,7 +133,8 @@ history(
     weights,
     ["single", "multi"],
     "flow matching loss",
-    "The warm start. Look for any loss of progress where the colour changes.",
+    "The warm start. Look for any loss of progress where the colour changes. The shipped model "
+    "stops giving the ball extra weight there, which lowers the loss by itself.",
 )
 
 # %% [markdown]

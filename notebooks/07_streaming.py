@@ -34,7 +34,7 @@ from miralib.metrics.pixels import detail, motion
 from miralib.stream import Stream
 from miralib.world import flow
 
-chapter = begin("07_streaming", scale, device, minutes={})
+chapter = begin("07_streaming", scale, device, minutes={"cpu": 4})
 model = miralib.load(weights, chapter.device)
 world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 
@@ -66,7 +66,7 @@ grids(
 # time through the ring. The velocities must be the same.
 
 # %%
-z, keys = encode(model, unseen_clip(TEST_SEED + 2, 6 * window, model.size))
+z, keys = encode(model, unseen_clip(TEST_SEED + 4, 6 * window, model.size))
 torch.manual_seed(0)
 tau = torch.rand(z.shape[:2]).to(z)
 whole = velocity(model, z, keys)(z, tau, 0 * tau)
@@ -99,17 +99,17 @@ chain(
 source(Stream.step, Stream._keep)
 
 # %% [markdown]
-# The passes are not evenly spaced in flow time. The choices that matter are made near the noise,
+# The passes need not be evenly spaced in flow time. The choices that matter are made near the noise,
 # where chapter 4's paths bend. So the **linear-quadratic schedule** takes short, equal steps up to
 # a **knee**, and then ever longer ones.
 
 # %%
-schedules = {n: flow.linear_quadratic(n, model.sampling.knee) for n in (2, 3, 4, 8)}
+schedules = {n: flow.linear_quadratic(n, knee=0.1) for n in (2, 4, 8)}
 lines(
     {f"{n} steps": (range(n + 1), times) for n, times in schedules.items()},
     "passes done",
     "flow time τ",
-    f"Schedules with their knee at {model.sampling.knee:g}.",
+    f"Schedules with their knee at 0.1. The model's is at {model.sampling.knee:g}.",
 )
 
 
