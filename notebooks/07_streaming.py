@@ -99,9 +99,9 @@ chain(
 source(Stream.step, Stream._keep)
 
 # %% [markdown]
-# The passes need not be evenly spaced in flow time. The choices that matter are made near the noise,
-# where chapter 4's paths bend. So the **linear-quadratic schedule** takes short, equal steps up to
-# a **knee**, and then ever longer ones.
+# The passes need not be evenly spaced in flow time. The choices that matter are made near the
+# noise, where chapter 4's paths bend. So the **linear-quadratic schedule** takes short, equal steps
+# up to a **knee**, and then ever longer ones.
 
 # %%
 schedules = {n: flow.linear_quadratic(n, knee=0.1) for n in (2, 4, 8)}
