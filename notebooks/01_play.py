@@ -14,7 +14,7 @@ import miralib
 from miralib.book import begin
 from miralib.play import Player
 
-chapter = begin("01_play", scale, device, minutes={"cpu": 2})
+chapter = begin("01_play", scale, device, minutes={"smoke": 1.2, "cpu": 2})
 model = miralib.load(weights, chapter.device)
 player = Player(model)  # W A S D drive, Space jumps, Shift boosts, Esc gives the keyboard back
 player

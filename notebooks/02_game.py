@@ -29,7 +29,7 @@ from miralib.labels import BALL_LABEL
 from miralib.metrics import psnr
 from miralib.metrics.evaluate import TEST_SEED, unseen_clip
 
-chapter = begin("02_game", scale, device, minutes={"cpu": 1.3})
+chapter = begin("02_game", scale, device, minutes={"smoke": 0.5, "cpu": 1.3})
 
 # %% [markdown]
 # ## A world that we own

@@ -35,7 +35,7 @@ from miralib.metrics.evaluate import TEST_SEED, reconstruct, unseen_clip
 from miralib.training import load_recipe
 from miralib.training.codec import train_codec
 
-chapter = begin("03_codec", scale, device, minutes={"cpu": 2})
+chapter = begin("03_codec", scale, device, minutes={"smoke": 0.5, "cpu": 2})
 model = miralib.load(weights, chapter.device)
 codec, cfg = model.codec, model.codec.cfg
 

@@ -29,7 +29,7 @@ from miralib.layers.stack import AdaLN, Block, SwiGLU, window_mask
 from miralib.metrics.evaluate import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
 
-chapter = begin("05_transformer", scale, device, minutes={"cpu": 0.9})
+chapter = begin("05_transformer", scale, device, minutes={"smoke": 0.3, "cpu": 0.9})
 model = miralib.load(weights, chapter.device)
 world, cfg = model.world.requires_grad_(False), model.world.cfg.stack
 

@@ -35,7 +35,7 @@ from miralib.world import WorldModel
 from miralib.world.conditioning import KeyEmbedding, keys_by_latent
 from miralib.world.transformer import warm_start
 
-chapter = begin("06_players", scale, device, minutes={"cpu": 2})
+chapter = begin("06_players", scale, device, minutes={"smoke": 0.7, "cpu": 2})
 model = miralib.load(weights, chapter.device)
 world = model.world.requires_grad_(False)
 
@@ -144,7 +144,7 @@ history(
 # that shows most of the ball, and see where its attention lands.
 
 # %%
-count = chapter.pick(smoke=6, cpu=48, gpu=128)
+count = chapter.pick(smoke=12, cpu=48, gpu=128)
 clips = [unseen_clip(TEST_SEED + n, 2 * world.cfg.stack.window, model.size) for n in range(count)]
 covers = [ball_cover(model, clip) for clip in clips]
 

@@ -34,7 +34,7 @@ from miralib.metrics.pixels import detail, motion
 from miralib.stream import Stream
 from miralib.world import flow
 
-chapter = begin("07_streaming", scale, device, minutes={"cpu": 4})
+chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 4})
 model = miralib.load(weights, chapter.device)
 world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 
