@@ -1,6 +1,6 @@
 """A trained model: a codec, a world model, how to sample from them, and an opening to start on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,9 +99,14 @@ class Model:
         return np.concatenate(list(self._steps(frames, keys, seeds, absent)), 2)
 
     def _steps(
-        self, frames: Any, keys: Any, seeds: Sequence[int], absent: Iterable[int] = ()
+        self,
+        frames: Any,
+        keys: Any,
+        seeds: Sequence[int],
+        absent: Iterable[int] = (),
+        shown: Container[int] | None = None,
     ) -> Iterator[np.ndarray]:
-        """`rollouts`, one latent's frames at a time."""
+        """`rollouts`, one latent's frames at a time. Or only those of the latents in `shown`."""
         if not len(frames) == len(keys) == len(seeds) > 0:
             raise MiraError("rollouts needs one or more clips, with keys and a seed for each.")
         clips = [as_frames(clip, self.players, self.size) for clip in frames]
@@ -113,15 +118,19 @@ class Model:
         encoded = [self._encode(c, k[:, :context]) for c, k in zip(clips, rows, strict=True)]
         z, causes = (torch.stack(part) for part in zip(*encoded, strict=True))
         batch = Streams(self.codec, self.world, self.sampling, z, causes, seeds, *self._how)
-        for held in rows[:, :, context - 1 : -1].split(stride, 2):
-            yield batch.show(batch.draw(held, away))
+        ahead = range(1, 1 + _reach(self.codec))  # the decoder must have seen a latent's past
+        for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
+            latent = batch.draw(held, away)
+            if shown is None or n in shown:
+                yield batch.show(latent)
+            elif any(n + later in shown for later in ahead):
+                batch.show(latent)
 
     def _encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
         frames = as_frames(frames, self.players, self.size)
         shape = self.world.cfg.key_streams, frames.shape[1], len(KEYS)
         rows = None if keys is None else as_keys(keys, shape)
-        stacks = [net.stack for net in (self.world, self.codec) if hasattr(net, "stack")]
-        reach = 2 + max(len(stack.timed) * (stack.cfg.window - 1) for stack in stacks)
+        reach = 2 + max(_reach(self.world), _reach(self.codec))
         return encode_clip(self.codec, frames, rows, reach)
 
     def save(self, folder: str | Path) -> None:
@@ -136,6 +145,11 @@ class Model:
             save_weights(self.guide, folder / "guide.safetensors")
             cfg = replace(cfg, guide=self.guide.cfg)
         write_json(folder / CONFIG, asdict(cfg))
+
+
+def _reach(net: Codec | WorldModel) -> int:
+    """How many latents back its attention can carry anything. A codec of pixels has none."""
+    return len(net.stack.timed) * (net.stack.cfg.window - 1) if hasattr(net, "stack") else 0
 
 
 @torch.no_grad()

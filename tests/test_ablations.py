@@ -85,12 +85,13 @@ def test_each_view_is_drawn_from_its_own_frames_and_keys(players, other_keys):
 
         codec, world = tiny.codec(), tiny.world(players=players, other_keys=other_keys)
 
-        def _steps(self, frames, rows, seeds):
+        def _steps(self, frames, rows, seeds, shown):
             assert rows.shape[1] == players + other_keys and len(seeds) == len(rows)
-            for row in range(CONTEXT, rows.shape[2], 2):
-                shown = frames[:, :, [-1, -1]]
-                shown[..., 0, :9, 0] = rows[:, :players, row : row + 2]
-                yield shown
+            for n, row in enumerate(range(CONTEXT, rows.shape[2], 2)):
+                pair = frames[:, :, [-1, -1]]
+                pair[..., 0, :9, 0] = rows[:, :players, row : row + 2]
+                if shown is None or n in shown:
+                    yield pair
 
     Echo.players = players
     drawn = generation.draw(Echo(), played, keys, 0)
@@ -98,6 +99,14 @@ def test_each_view_is_drawn_from_its_own_frames_and_keys(players, other_keys):
     assert np.array_equal(drawn[1, :, 5, 1:], played[1].frames[:, CONTEXT - 1, 1:])
     longer = np.concatenate([~keys, keys[:, :, CONTEXT:]], 2)
     assert np.array_equal(generation.draw(Echo(), played, longer, 0, seconds=[2]), drawn)
+
+
+def test_latents_that_are_not_decoded_change_no_frame_that_is(dino):
+    model = tiny.model(dino)
+    asked = tiny.frames(1, model.players, 4), tiny.keys(1, model.players, 44), [3]
+    every, shown = list(model._steps(*asked)), [0, 11, 12, 19]
+    some = list(model._steps(*asked, shown=shown))
+    assert np.abs(np.int16(some) - np.int16(every)[shown]).max() <= 1
 
 
 def test_an_ablation_runs_from_nothing_to_its_findings(dino, shipped):

@@ -85,7 +85,7 @@ class Streams:
 
     @torch.inference_mode()
     def show(self, z: Tensor) -> np.ndarray:
-        """The frames of the latent that was drawn last. Every latent must be shown, and once."""
+        """The frames of the latent that was drawn last. They build on those shown before it."""
         return self._fetch(self.engine.decode(z))
 
     def _fetch(self, frames: Tensor) -> np.ndarray:

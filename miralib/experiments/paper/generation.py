@@ -143,10 +143,10 @@ def draw(
         keys = keys[:, order].reshape(len(frames), -1, *keys.shape[2:])
     count, seeds = VIEWS // model.players, range(seed << 32, (seed << 32) + len(frames))
     rate, videos = FPS // model.codec.cfg.time_stride, []
+    shown = None if seconds is None else {t * rate - 1 - n for t in seconds for n in range(rate)}
     for part in (slice(at, at + count) for at in range(0, len(frames), count)):
-        steps = enumerate(model._steps(frames[part], keys[part], seeds[part]))
-        kept = [step for n, step in steps if seconds is None or n // rate + 1 in seconds]
-        videos.append(np.concatenate(kept, 2))
+        steps = model._steps(frames[part], keys[part], seeds[part], shown=shown)
+        videos.append(np.concatenate(list(steps), 2))
     return np.concatenate(videos).reshape(len(played), 4, *videos[0].shape[2:])
 
 
