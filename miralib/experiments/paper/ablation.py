@@ -14,7 +14,7 @@ from miralib.training import Recipe, load_recipe
 Budget = Literal["steps", "flops", "varied"]
 BASELINE = Arm(recipe={})
 CLIPS = {"smoke": 2, "cpu": 32, "gpu": 256}
-STEPS = {"smoke": 16, "cpu": 2400, "gpu": 4800}  # multiples of 16, so that budgets split evenly
+STEPS = {"smoke": 16, "cpu": 1120, "gpu": 4800}  # multiples of 16, so that budgets split evenly
 BRIEF: dict[str, Any] = {"seconds": 1, "every": 20}  # the measure at smoke scale
 FIVE_MINUTES = {"smoke": 2, "cpu": 300, "gpu": 300}  # in seconds
 SLACK = 0.25  # a distance is "about as good" if it is at most this much further above the floor
@@ -24,7 +24,9 @@ LOWER_IS_BETTER = ("codec_frames", "codec_clips", "frames", "clips", "early", "l
 def baseline(scale: str) -> Recipe:
     """The paper's model of one view, with the departures that keep the ball at a small scale."""
     recipe = load_recipe(scale)
-    fit = asdict(recipe.stages[0].fit) | {"steps": STEPS[scale], "decay": 0.2, "final_rate": 0.1}
+    fit = asdict(recipe.stages[0].fit) | {"steps": STEPS[scale], "decay": 0.7, "final_rate": 0.05}
+    if scale == "cpu":  # for the same time as AdamW's, it obeys the keys better
+        fit |= {"muon": True, "batch": 16, "learning_rate": 0.004}
     stage = {"name": "single", "players": 1, "latents": recipe.world.stack.window, "fit": fit}
     loss = {"perceptual_weight": 1, "dino_weight": 1, "perceptual_frames": 0.25, "latent_noise": 0}
     steps = 2 if scale == "smoke" else 4
