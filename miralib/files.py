@@ -1,5 +1,6 @@
 """Where things live on disk, and how a file is written so that it is whole or absent."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,10 @@ def bundled(name: str) -> Path:
     """A top-level file or folder of the repository, which a wheel keeps inside the package."""
     in_wheel = PACKAGE / "_bundled"
     return (in_wheel if in_wheel.is_dir() else PACKAGE.parent) / name
+
+
+def file_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 @contextmanager

@@ -4,7 +4,9 @@ import json
 import math
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -26,6 +28,7 @@ from miralib.experiments.rules import budget
 from miralib.model import load
 from miralib.training import load_recipe, train
 from miralib.training.loop import OutOfTime, time_limit
+from miralib.training.optimiser import FitConfig
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
 CALLS = []
@@ -289,3 +292,37 @@ def test_an_arm_has_no_guide_unless_it_asks(seeded):
         None,
         guided.guide,
     ]
+
+
+@config
+class Dim:
+    """Further training, which darkens the decoder by its updates and its seed."""
+
+    fit: FitConfig = FitConfig(steps=4, batch=1)
+    steps = property(lambda self: self.fit.steps)
+
+    def identity(self):
+        return 1
+
+    def __call__(self, before, out):
+        if not (out / "weights").exists():
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "weights").write_text(str(self.steps / 50 + self.fit.seed / 1e5))
+            CALLS.append(out)
+        codec = deepcopy(before.codec)
+        codec.head.bias.data -= float((out / "weights").read_text())
+        return replace(before, codec=codec)
+
+
+def test_further_training_has_three_seeds_a_budget_and_a_shared_cache(model):
+    arms = {"base": Arm(), "once": Arm(further=(Dim(),)), "twice": Arm(further=(Dim(), Dim()))}
+    with pytest.raises(MiraError, match="need equal steps"):
+        run(toy(arms, (brighter("once", "twice"),)), model)
+    experiment = toy(arms, (brighter("once", "twice", budget="varied"),))
+    result = run(experiment, model)
+    (finding,) = result.findings
+    assert result.arms["twice"].budget["world_steps"] == 8 and result.arms["base"].budget is None
+    assert 0 < finding.by_seed[0] < finding.by_seed[1] < finding.by_seed[2]
+    assert sum(isinstance(call, Path) for call in CALLS) == 6
+    assert jobs(replace(experiment, budget=0.5), model, 0)["once"][0].further[0].steps == 2
+    assert stale(result, experiment, tiny.model(options={}))

@@ -206,7 +206,7 @@ def stages(shared):
                 owner, name, lambda *a, **k: notes[name].append(size(*a)) or plain(*a, **k)
             )
 
-        count(latents, "_encode", lambda codec, data, match, *_: match.match_id)
+        count(latents, "write_tensors", lambda path, _: path.name)
         cache_latents(
             tiny.codec(extractor=shared.recipe.codec.extractor), open_dataset(shared.data)
         )
@@ -285,9 +285,8 @@ def test_under_fsdp_a_rank_holds_half_of_the_weights_the_average_and_the_moments
 
 def test_each_rank_loads_and_encodes_only_its_share(notes):
     assert all(n["read"] == [2] * STEPS and n["clips"] == 2 >= len(n["clip"]) for n in notes)
-    assert [len(n["_encode"]) for n in notes] == [1, 1] and notes[0]["_encode"] != notes[1][
-        "_encode"
-    ]
+    (first,), (second,) = (n["write_tensors"] for n in notes)
+    assert first != second
 
 
 def test_a_run_passes_from_one_process_to_ddp_to_fsdp_and_back(shared, alone, notes, tmp_path):

@@ -14,6 +14,7 @@ WIDE, TALL = int(2 * FLOOR_HALF / TEXEL), int(WALL_TOP / TEXEL)  # a panel's tex
 # The panels that stand around the floor. All but the sky are pairs: at negative y or x, then not.
 ENDS, SIDES, CORNERS, NET_BACKS, NET_SIDES, SKY = range(0, 12, 2)
 Colour = tuple[int, int, int]
+Textures = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _wall(look: Look, wall: int) -> np.ndarray:
 
 
 @cache
-def textures(arena: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def textures(arena: str) -> Textures:
     """The atlas, its float palette [N, 3], and the sky's colours [2, 3]: horizon and zenith.
 
     The atlas is flat: the floor [WIDE, WIDE], then each panel [TALL, WIDE]. A texel is a row of the

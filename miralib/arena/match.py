@@ -10,7 +10,7 @@ import numpy as np
 from miralib import bodies
 from miralib.arena import field, scene
 from miralib.arena.bots import Bot, Noise
-from miralib.arena.looks import LOOKS
+from miralib.arena.looks import LOOKS, Textures, textures
 from miralib.arena.physics import Physics, heading
 from miralib.arena.rows import body_rows, physics_row
 from miralib.errors import MiraError
@@ -92,7 +92,7 @@ class Match:
         frame = self.frame if frame is None else frame
         if not isinstance(frame, int | np.integer) or not 0 <= frame <= self.frame:
             raise MiraError(f"Cannot branch at frame {frame}: the match has 0 to {self.frame}.")
-        other = Match(self.seed, self._with_noise)
+        other = type(self)(self.seed, self._with_noise)
         for row in self._history[:frame]:
             other.step(np.frombuffer(row, bool).reshape(4, len(KEYS)))
         return other
@@ -105,11 +105,8 @@ class Match:
         self, size: tuple[int, int] = field.VIEW_SIZE
     ) -> tuple[np.ndarray, np.ndarray]:
         """The views, and uint8 labels [4, H, W]: 0 scenery, 1 ball, 2 to 5 the cars, 6 the HUD."""
-        replay = self._phase == "replay"
-        shown = self._recent[min(self.frame - self._phase_start, len(self._recent) - 1)] if replay \
-            else self._recent[-1]  # fmt: skip
-        clock = abs(MATCH_SECONDS - self._played // field.FPS)
-        return scene.draw(shown, self.arena, size, self.score, clock, replay)
+        clock, replay = abs(MATCH_SECONDS - self._played // field.FPS), self._phase == "replay"
+        return scene.draw(self._shown(), self._textures(), size, self.score, clock, replay)
 
     def physics_row(self) -> dict[str, Any]:
         """This frame's state, as a row of the dataset format."""
@@ -141,6 +138,14 @@ class Match:
         if 0 in since:
             rows[0, bodies.POSITION] = self._goal / bodies.UNIT
         return rows
+
+    def _shown(self) -> scene.Scene:
+        if self._phase != "replay":
+            return self._recent[-1]
+        return self._recent[min(self.frame - self._phase_start, len(self._recent) - 1)]
+
+    def _textures(self) -> Textures:
+        return textures(self.arena)
 
     def _enter(self, phase: str, event: str) -> None:
         self._phase, self._phase_start = phase, self.frame
@@ -193,6 +198,10 @@ class Match:
             self._goal = ball
             self._blasts.append(scene.Blast(ball, 1500, field.TEAM_COLOURS[team], self.frame))
 
+    def _choose_keys(self) -> np.ndarray:
+        pairs = zip(self._bots, self._noise, strict=True)
+        return np.array([noise.apply(bot.keys(self.state)) for bot, noise in pairs])
+
     def _observe(self) -> None:
         """Keep this frame for the renderer, and let the bots choose their keys."""
         if self._phase != "replay":
@@ -200,8 +209,7 @@ class Match:
             shown = self.state, self.cameras, self.ball_shown, tuple(self._blasts), self.frame
             self._recent.append(scene.Scene(*shown))
         if self._phase in ("play", "goal"):
-            pairs = zip(self._bots, self._noise, strict=True)
-            self._keys = np.array([noise.apply(bot.keys(self.state)) for bot, noise in pairs])
+            self._keys = self._choose_keys()
         else:
             self._keys = np.zeros((4, len(KEYS)), bool)
             for noise in self._noise:

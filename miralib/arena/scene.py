@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from miralib.arena import field, hud
-from miralib.arena.looks import Colour, textures
+from miralib.arena.looks import Colour, Textures, textures
 from miralib.arena.physics import Snapshot
 from miralib.arena.raycast import BALL, BOX, GLOW, cast
 from miralib.errors import MiraError
@@ -91,8 +91,25 @@ def _cameras(eye: np.ndarray, yaw: np.ndarray, tilt: float) -> np.ndarray:
     return np.stack([eye, forward, np.stack([-sin, cos, zero], 1), up], 1)
 
 
+def shoot(
+    scene: Scene,
+    paint: Textures,
+    eye: np.ndarray,
+    yaw: np.ndarray,
+    tilt: float,
+    size: tuple[int, int],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Views [P, H, W, 3] and labels [P, H, W] with no HUD, from `eye` [P, 3] and `yaw` [P]."""
+    return cast(_cameras(eye, yaw, tilt), _shapes(scene), *paint, *size)
+
+
 def draw(
-    scene: Scene, arena: str, size: tuple[int, int], score: list[int], clock: int, replay: bool
+    scene: Scene,
+    arena: str | Textures,
+    size: tuple[int, int],
+    score: list[int],
+    clock: int,
+    replay: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The four views, uint8 [4, H, W, 3], and their labels [4, H, W]."""
     sides = list(size) if np.iterable(size) else []
@@ -107,6 +124,7 @@ def draw(
     else:
         back = np.stack([np.cos(yaw), np.sin(yaw), np.zeros(4)], 1) * CAMERA_BEHIND
         eye = now.position[1:] * [1, 1, 0.7] - back + [0, 0, CAMERA_ABOVE]
-    views, labels = cast(_cameras(eye, yaw, CAMERA_TILT), _shapes(scene), *textures(arena), *size)
+    paint = textures(arena) if isinstance(arena, str) else arena
+    views, labels = shoot(scene, paint, eye, yaw, CAMERA_TILT, size)
     hud.draw(views, labels, score, clock, now.boost, replay)
     return views, labels

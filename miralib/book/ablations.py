@@ -1,6 +1,8 @@
 """An ablation as its chapter shows it: rollouts, figures and tables, beside the paper's."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 from miralib.arena import FPS
@@ -28,21 +30,37 @@ class Ablation:
         self.results = open_results(chapter, name, rerun, seed, model)
         self._paper = published.TABLES.get(name, {})
 
+    def only(self, *arms: str) -> "Ablation":
+        """With those rows alone, controls too, and the claims that need no others."""
+        if unknown := {*arms} - self.experiment.rows.keys():
+            raise ValueError(f"There is no arm {min(unknown)!r}.")
+        part = copy(self)
+        part._paper = {arm: row for arm, row in self._paper.items() if arm in arms}
+        part.results = {
+            source: replace(
+                result,
+                arms={arm: row for arm, row in result.arms.items() if arm in arms},
+                findings=tuple(f for f in result.findings if {t[0] for t in f.terms} <= {*arms}),
+            )
+            for source, result in self.results.items()
+        }
+        return part
+
     def rollouts(self, caption: str, arms: Sequence[str] | None = None, columns: int = 4) -> None:
         """One video of those arms and the simulator. By default, of all arms."""
         for source, result in self.results.items():
             path = _path(source, result)
             if not path.with_suffix(".mp4").exists():
                 continue
-            videos, seconds = read_samples(path), _measure(result).sampled
-            chosen = ["real", *(arms or _arms(result))]
-            times = [
-                f"{second - 1 + (n + 1) / FPS:.1f} s" for second in seconds for n in range(FPS)
-            ]
+            videos, chosen = read_samples(path), ["real", *(arms or _arms(result))]
+            frames = list(range(len(videos["real"])))
+            if isinstance(self.experiment.measure, Generation):  # it skips most of a long rollout
+                frames = [(t - 1) * FPS + n for t in _measure(result).sampled for n in range(FPS)]
+            times = [f"{(frame + 1) / FPS:.1f} s" for frame in frames]
             video(
                 labelled_grid({arm: videos[arm] for arm in chosen}, times, columns),
-                f"{source.title()}: the first view of the first test match, from each arm's first "
-                f"seed, with the same keys. Drag the bar to compare a moment. {caption}",
+                f"{source.title()}: the start of the test set, from each arm's first seed, with "
+                f"the same inputs. Drag the bar to compare a moment. {caption}",
             )
 
     def figure(self, scores: Sequence[str], caption: str) -> None:
@@ -96,7 +114,7 @@ class Ablation:
                 rows.append(row + paper * bool(theirs))
             if header:
                 say(report.table(["Arm", *header], rows))
-            if result:
+            if result and result.findings:
                 say(report.claims(result, result.findings))
 
     def _check(self, scores: Sequence[str]) -> None:

@@ -103,8 +103,10 @@ def lines(
                 line={"color": colour, "dash": "dash" if number else "solid"},
             )
         if not number:
-            figure.update_yaxes(title=f"{like} ({result.scores[like][1]})", rangemode="tozero")
-            if floor := result.arms["real"].scores.get(like):
+            unit = result.scores[like][1]
+            reach = "normal" if unit == "dB" else "tozero"
+            figure.update_yaxes(title=f"{like} ({unit})", rangemode=reach)
+            if "real" in result.arms and (floor := result.arms["real"].scores.get(like)):
                 grey = {"color": GREY, "width": 1}
                 figure.add_hline(floor.mean, line=grey, opacity=1, annotation_text="real")
     figure.update_xaxes(title=x, type="log" if log else "linear", tickvals=sorted(ticks))

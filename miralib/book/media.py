@@ -1,7 +1,7 @@
-"""Things that move: a video, which plays without a kernel, and a slider, which needs one."""
+"""Things that move: a video, which plays without a kernel, and widgets, which need one."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,9 +13,10 @@ from PIL import Image
 from miralib.arena import FPS
 from miralib.book.text import say
 from miralib.data.video import write_video
+from miralib.errors import MiraError
 
 WIDEST = 900  # pixels
-_sliders: dict[str, list[ipywidgets.Widget]] = {}
+_shown: dict[str, list[ipywidgets.Widget]] = {}
 
 
 def video(frames: np.ndarray | Path, caption: str, fps: float = FPS) -> None:
@@ -32,15 +33,50 @@ def video(frames: np.ndarray | Path, caption: str, fps: float = FPS) -> None:
 
 def slider(name: str, pictures: Mapping[str, np.ndarray]) -> None:
     """Slide through labelled uint8 pictures [H, W, 3]. It closes the last slider of that `name`."""
-    for old in _sliders.pop(name, []):
-        old.close()
     pngs = {label: _png(picture) for label, picture in pictures.items()}
     handle = ipywidgets.SelectionSlider(options=list(pngs), description=name)
     handle.style.description_width, handle.layout.width = "initial", "32em"
     screen = ipywidgets.Image(value=pngs[handle.value], format="png")
     handle.observe(lambda change: setattr(screen, "value", pngs[change.new]), "value")
     box = ipywidgets.VBox([handle, screen], layout={"align_items": "flex-start"})
-    _sliders[name] = [box, handle, screen, box.layout, handle.layout, handle.style, screen.layout]
+    _replace(name, box)
+
+
+def remote(
+    name: str,
+    picture: np.ndarray,
+    buttons: Mapping[str, Callable[[str], np.ndarray]],
+    text: str | None = None,
+) -> None:
+    """Buttons that each draw frames [T, H, W, 3], which then play once in the place of `picture`.
+
+    With `text` there is a box to type in, whose content each button is given.
+    """
+    screen, fault = ipywidgets.Image(value=_png(picture), format="png"), ipywidgets.Label()
+    words = ipywidgets.Text(text or "", layout={"display": "none"} if text is None else {})
+
+    def press(button: ipywidgets.Button) -> None:
+        try:
+            screen.value, fault.value = _png(*buttons[button.description](words.value)), ""
+        except MiraError as error:
+            fault.value = str(error)
+
+    row = [ipywidgets.Button(description=label, layout={"width": "auto"}) for label in buttons]
+    for button in row:
+        button.on_click(press)
+    controls = ipywidgets.HBox([words, *row], layout={"flex_flow": "row wrap"})
+    box = ipywidgets.VBox([controls, screen, fault], layout={"align_items": "flex-start"})
+    _replace(name, box)
+
+
+def _replace(name: str, box: ipywidgets.Widget) -> None:
+    """Show `box`, and close the last of that name, which ipywidgets would keep for good."""
+    for old in _shown.pop(name, []):
+        old.close()
+    parts = _shown[name] = [box]
+    for part in parts:
+        parts += getattr(part, "children", ())
+        parts += [getattr(part, more) for more in ("layout", "style") if part.has_trait(more)]
     display(box)
 
 
@@ -48,7 +84,9 @@ def _zoom(picture: np.ndarray) -> int:
     return min(4, max(1, WIDEST // picture.shape[1]))
 
 
-def _png(picture: np.ndarray) -> bytes:
-    png, zoom = io.BytesIO(), _zoom(picture)
-    Image.fromarray(picture.repeat(zoom, 0).repeat(zoom, 1)).save(png, "PNG")
+def _png(*pictures: np.ndarray) -> bytes:
+    """Several make an animation."""
+    png, zoom = io.BytesIO(), _zoom(pictures[0])
+    first, *rest = (Image.fromarray(x.repeat(zoom, 0).repeat(zoom, 1)) for x in pictures)
+    first.save(png, "PNG", save_all=bool(rest), append_images=rest, duration=1000 / FPS, loop=1)
     return png.getvalue()

@@ -1,5 +1,7 @@
 """Draw the state probe's states [5, 10] over the views and on a map of the field."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
@@ -24,8 +26,8 @@ def headings(states: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(angle), np.sin(angle)], -1)
 
 
-def minimap(read: np.ndarray, truth: np.ndarray, height: int) -> np.ndarray:
-    """Uint8 [height, W, 3]. What was `read` is a disc with its velocity, and the `truth` a ring."""
+def pitch(height: int) -> tuple[Image.Image, Callable[..., list[float]], float]:
+    """The field at twice that height, a function from its points to pixels, and their scale."""
     x, y, cut = field.HALF_WIDTH, field.HALF_LENGTH, field.CORNER
     reach = np.array([x + 300, y + field.GOAL_DEPTH + 150])
     scale = height / reach[1]  # it is drawn at twice the size, which smooths its lines
@@ -41,6 +43,13 @@ def minimap(read: np.ndarray, truth: np.ndarray, height: int) -> np.ndarray:
     pen.line(at((-x, 0), (x, 0)), "grey", 2)
     for end, colour in zip((-1, 1), field.TEAM_COLOURS, strict=True):
         pen.line(at((-field.GOAL_HALF_WIDTH, end * y), (field.GOAL_HALF_WIDTH, end * y)), colour, 8)
+    return picture, at, scale
+
+
+def minimap(read: np.ndarray, truth: np.ndarray, height: int) -> np.ndarray:
+    """Uint8 [height, W, 3]. What was `read` is a disc with its velocity, and the `truth` a ring."""
+    picture, at, scale = pitch(height)
+    pen = ImageDraw.Draw(picture)
     for guess, true, colour, radius in zip(read, truth, COLOURS, RADII, strict=True):
         here = guess[:2]
         pen.circle(at(true[:2]), 1.3 * scale * radius, outline=colour, width=3)

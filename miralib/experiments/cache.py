@@ -18,7 +18,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from miralib.errors import MiraError
-from miralib.experiments.definition import SAMPLE, Subject
+from miralib.experiments.definition import SAMPLE, Further
 from miralib.experiments.plan import Job, parts, sampled
 from miralib.files import atomic, home
 from miralib.model import Model, load, save_weights
@@ -79,18 +79,22 @@ class Cache:
         path = self.root / "scores" / key / DONE
         return read_json(path)["seconds"][key] if path.exists() else None
 
-    def subject(self, job: Job) -> Subject:
+    def subject(self, job: Job) -> Any:
         """What the job scores. A model that has not been trained yet is trained first."""
         if job.arm.control:
             return job.arm.control
         assert job.sampling is not None
-        model = self.model
+        model, cut = self.model, len(job.links) - len(job.further)
         if job.recipe:
-            model = load(self._trained(job, job.recipe), self.device, model.runtime.precision)
-        return sampled(model, job.arm, job.sampling)
+            folder = self._trained(job, job.recipe, *job.links[:cut])
+            model = load(folder, self.device, model.runtime.precision)
+        subject = sampled(model, job.arm, job.sampling)
+        for stage, link in zip(job.further, job.links[cut:], strict=True):
+            self._once("models", link, partial(_train_further, stage, subject))
+            subject = stage(subject, self.root / "models" / link)
+        return subject
 
-    def _trained(self, job: Job, recipe: Recipe) -> Path:
-        codec, *stages = job.links
+    def _trained(self, job: Job, recipe: Recipe, codec: str, *stages: str) -> Path:
         if job.arm.codec == "given":
             self._once("models", codec, self._keep_codec)
         else:
@@ -125,6 +129,15 @@ class Cache:
                 if not (folder / DONE).exists():
                     write_json(folder / DONE, make(folder))
         return read_json(folder / DONE)
+
+
+def _train_further(stage: Further, before: Any, out: Path) -> dict[str, Any]:
+    """The clock misses what a stopped run did, and the histories miss all but the updates."""
+    began = time.monotonic()
+    stage(before, out)
+    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+    rows = [row for path in out.glob("history/*.json") for row in read_json(path)["steps"]]
+    return {"seconds": max(time.monotonic() - began, sum(row["seconds"] for row in rows))}
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +20,19 @@ Control = Literal["real", "frozen"]  # the simulator's own video, and its last f
 Subject = Model | Control
 
 
+class Further(Protocol):
+    """A config for training that no recipe describes. Each `fit` in it is seeded and scaled."""
+
+    @property
+    def steps(self) -> int: ...
+
+    def identity(self) -> Any:
+        """All else that decides its weights: a version of its code, and any instrument's hash."""
+
+    def __call__(self, before: Any, out: Path) -> Any:
+        """What it makes of the model `before`. It trains whatever the folder `out` still lacks."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Arm:
     """One row of an experiment. With no `recipe` it is the given model, such as the shipped one.
@@ -30,6 +44,7 @@ class Arm:
     prompt:   changes to the options of the experiment's measure.
     guide:    keep the model's guide. Without it, it is the paper's plain transformer.
     control:  no model at all.
+    further:  training that follows, from the recipe's model or from the given one.
     """
 
     recipe: Mapping[str, Any] | None = None
@@ -38,6 +53,11 @@ class Arm:
     prompt: Mapping[str, Any] = field(default_factory=dict)
     guide: bool = False
     control: Control | None = None
+    further: tuple[Further, ...] = ()
+
+    @property
+    def trained(self) -> bool:
+        return self.recipe is not None or bool(self.further)
 
     def __post_init__(self) -> None:
         if self.codec not in ("shared", "own", "given"):
@@ -46,7 +66,7 @@ class Arm:
             raise MiraError("Only an arm with a recipe has a choice of codec.")
         if self.control not in (None, "real", "frozen"):
             raise MiraError(f"A control is real or frozen, not {self.control!r}.")
-        if self.control and (self.recipe is not None or self.sampling or self.guide):
+        if self.control and (self.trained or self.sampling or self.guide):
             raise MiraError("A control has no model, and so no recipe, sampling or guide.")
 
 
@@ -67,9 +87,10 @@ class Measure(Protocol):
     def identity(self) -> Any:
         """All else that decides its numbers: a version of its code, and any instrument's hash."""
 
-    def __call__(self, subject: Subject, clips: range, seed: int) -> Mapping[str, np.ndarray]:
+    def __call__(self, subject: Any, clips: range, seed: int) -> Mapping[str, np.ndarray]:
         """Each score [len(clips)] on the unseen matches with those seeds. `seed` is of the noise.
 
+        `subject` is a `Subject`, or what the arm's `further` training has made of one.
         NaN is a clip with nothing to measure. A score that the subject cannot have is left out.
         "sample" may be a uint8 video [T, H, W, 3], of which the result keeps each arm's first.
         """

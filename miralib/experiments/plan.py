@@ -7,7 +7,7 @@ from typing import Any
 from miralib import arena
 from miralib.config import changed
 from miralib.errors import MiraError
-from miralib.experiments.definition import SEEDS, Arm, Experiment, Measure
+from miralib.experiments.definition import SEEDS, Arm, Experiment, Further, Measure
 from miralib.experiments.hashing import digest, model_hash, network_hash
 from miralib.metrics.clips import TEST_SEED
 from miralib.model import Model
@@ -30,6 +30,7 @@ class Job:
     measure: Measure
     clips: range
     hash: str
+    further: tuple[Further, ...] = ()  # the last of the `links` are theirs
 
 
 def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
@@ -42,7 +43,7 @@ def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]
         measure = changed(experiment.measure, arm.prompt, source)
         scoring = type(measure).__name__, measure, measure.identity(), clips.start, len(clips)
         found[name] = []
-        for own in range(seed, seed + (1 if arm.recipe is None else seeds)):
+        for own in range(seed, seed + (seeds if arm.trained else 1)):
             recipe, sampling, links = None, None, tuple[str, ...]()
             if arm.recipe is not None:
                 recipe = _recipe(experiment, arm, model, own, source)
@@ -54,8 +55,13 @@ def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]
             else:
                 sampling = changed(model.sampling, arm.sampling, source)
                 subject = model_hash(sampled(model, arm, sampling))
+            further = tuple(_seeded(_scaled(x, experiment.budget), own) for x in arm.further)
+            for stage in further:
+                kind = type(stage).__name__, stage.identity()
+                subject = digest(arena.WORLD_VERSION, subject, kind, stage)
+                links += (subject,)
             key = digest(arena.WORLD_VERSION, subject, sampling, scoring, own)
-            found[name].append(Job(arm, own, recipe, links, sampling, measure, clips, key))
+            found[name].append(Job(arm, own, recipe, links, sampling, measure, clips, key, further))
     return found
 
 
@@ -91,15 +97,22 @@ def _recipe(experiment: Experiment, arm: Arm, model: Model, seed: int, source: s
         ]
     if arm.codec == "given" and changes.keys() & {"codec", *CODEC_FIELDS}:
         raise MiraError(f"With the given model's codec, {source} cannot change the codec.")
-    recipe = changed(baseline, changes, source)
-    scaled = _each_fit(asdict(recipe), "steps", lambda n: max(1, round(experiment.budget * n)))
-    recipe = changed(recipe, scaled, source)
-    seeded = _each_fit(scaled, "seed", lambda own: own + SEED_STEP * seed)  # the data's stay
+    recipe = _scaled(changed(baseline, changes, source), experiment.budget)
+    seeded = asdict(_seeded(recipe, seed))
     if arm.codec != "own":
         seeded = {key: x for key, x in seeded.items() if key not in CODEC_FIELDS}
     if arm.codec == "given":
         seeded["codec"] = asdict(model.codec.cfg)
     return changed(recipe, seeded, source)
+
+
+def _scaled(plan: Any, budget: float) -> Any:
+    return changed(plan, _each_fit(asdict(plan), "steps", lambda n: max(1, round(budget * n))))
+
+
+def _seeded(plan: Any, seed: int) -> Any:
+    """The data's seeds stay."""
+    return changed(plan, _each_fit(asdict(plan), "seed", lambda own: own + SEED_STEP * seed))
 
 
 def _each_fit(settings: Any, field: str, change: Callable[[int], int], name: str = "") -> Any:

@@ -45,6 +45,7 @@ def tasks(job: Job) -> dict[str, Task]:
         found.append(Task(CODEC, sum(stage.fit.steps for stage in codec)))
         for part in parts(recipe):
             found.append(Task(WORLD, sum(s.fit.steps * s.players for s in part.stages)))
+    found += [Task(WORLD, stage.steps) for stage in job.further]
     found.append(Task(SCORING, 0 if job.arm.control else 1))
     return dict(zip((*job.links, job.hash), found, strict=True))
 

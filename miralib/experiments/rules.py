@@ -24,10 +24,17 @@ def budget(job: Job) -> dict[str, int] | None:
     """The updates and the arithmetic of one seed, or None if the arm is not trained here.
 
     FLOPs are 6 for each weight of a transformer and each token that it trains on. The frozen
-    networks, attention's own products and the critic are not counted.
+    networks, attention's own products and the critic are not counted. Further training is counted
+    in updates alone.
     """
-    if (recipe := job.recipe) is None:
-        return None
+    found = _budget(job, job.recipe) if job.recipe else None
+    if not job.further:
+        return found
+    steps = sum(stage.steps for stage in job.further) + (found["world_steps"] if found else 0)
+    return {"codec_steps": found["codec_steps"] if found else 0, "world_steps": steps}
+
+
+def _budget(job: Job, recipe: Recipe) -> dict[str, int]:
     cells = recipe.codec.grid[0] * recipe.codec.grid[1]
     plans = [] if job.arm.codec == "given" else list(recipe.codec_stages.values())
     with torch.device("meta"):
@@ -66,8 +73,8 @@ def _equal(budgets: list[dict[str, int] | None], kind: str) -> bool:
         return not known
     if kind == "steps":
         return len({each["codec_steps"] + each["world_steps"] for each in known}) == 1
-    flops = [each["flops"] for each in known]
-    return max(flops) <= (1 + FLOPS_SLACK) * min(flops)
+    flops = [each.get("flops", 0) for each in known]
+    return 0 < max(flops) <= (1 + FLOPS_SLACK) * min(flops)
 
 
 def _built_on(recipe: Recipe | None, model: Model) -> set[str]:

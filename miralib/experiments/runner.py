@@ -62,13 +62,13 @@ def run(
             },
         )
 
-    trained = {name: arm for name, arm in experiment.arms.items() if arm.recipe is not None}
-    notes = list(experiment.notes)
+    trained = {name: arm for name, arm in experiment.arms.items() if arm.trained}
+    notes, recipes = list(experiment.notes), any(arm.recipe is not None for arm in trained.values())
     if experiment.budget != 1:
         notes.append(f"Every stage had {experiment.budget:g} times its usual updates.")
     if sharing := [name for name, arm in trained.items() if arm.codec != "own"]:
         notes.append(f"The seeds of an arm share one codec in: {'; '.join(sharing)}.")
-    if given := [n for n, arm in experiment.arms.items() if arm.recipe is None and not arm.control]:
+    if given := [n for n, arm in experiment.arms.items() if not (arm.trained or arm.control)]:
         notes.append(f"One trained model, with intervals over clips alone, in: {', '.join(given)}.")
     if not model.guide and (asking := [name for name in given if experiment.arms[name].guide]):
         notes.append(f"The model has no guide, so it is the plain one in: {', '.join(asking)}.")
@@ -85,7 +85,7 @@ def run(
             "world_version": arena.WORLD_VERSION,
             "clips": experiment.clips,
             "measure": essentials(experiment.measure),
-            "baseline": essentials(experiment.baseline) if trained else None,
+            "baseline": essentials(experiment.baseline) if recipes else None,
             "model": {"hash": model_hash(model), "sampling": asdict(model.sampling)},
         },
         scores={name: (s.about, s.unit) for name, s in experiment.measure.scores.items()},

@@ -32,12 +32,13 @@ def unseen_clips(
     for frames in lengths:
         for _ in range(wait):
             match.step()
-        clips.append(_next_play(match, frames, size, players))
+        clips.append(next_play(match, frames, size, players))
         wait = GAP
     return clips
 
 
-def _next_play(match: Match, frames: int, size: tuple[int, int], players: int) -> Clip:
+def next_play(match: Match, frames: int, size: tuple[int, int], players: int) -> Clip:
+    """The next so many frames that are all play. The match moves on."""
     while True:
         start = match.frame
         clip = record(match, frames, size)

@@ -119,22 +119,22 @@ class StateProbe(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, bodies: int = BODIES, hidden: int = HIDDEN) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Dropout(0.2), nn.Linear(features, HIDDEN), nn.GELU()),
-            *(nn.Dropout(0.2), nn.Linear(HIDDEN, HIDDEN), nn.GELU()),
-            nn.Linear(HIDDEN, BODIES * VALUES),
+            *(nn.Dropout(0.2), nn.Linear(features, hidden), nn.GELU()),
+            *(nn.Dropout(0.2), nn.Linear(hidden, hidden), nn.GELU()),
+            nn.Linear(hidden, bodies * VALUES),
         )
         for name in ("feature_mean", "feature_std"):
             self.register_buffer(name, torch.ones(features))
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.ones(BODIES, VALUES))
+            self.register_buffer(name, torch.ones(bodies, VALUES))
 
     def forward(self, features: Tensor) -> Tensor:
         """[..., P * width] to states [..., 5, 10]."""
         guess = self.layers((features - self.feature_mean) / self.feature_std)
-        return self.mean + self.std * guess.unflatten(-1, (BODIES, VALUES))
+        return self.mean + self.std * guess.unflatten(-1, self.mean.shape)
 
     def loss(self, features: Tensor, states: Tensor) -> Tensor:
         return F.mse_loss(self(features) / self.std, states / self.std)
@@ -169,12 +169,14 @@ def _next_play(match: Match, frames: int, model: Model) -> Clip:
                 return Clip(clip.frames[views], clip.keys[views], None, clip.physics, clip.fps)
 
 
-def fit(features: Tensor, states: Tensor, epochs: int = 20, seed: int = 0) -> StateProbe:
+def fit(
+    features: Tensor, states: Tensor, epochs: int = 20, seed: int = 0, hidden: int = HIDDEN
+) -> StateProbe:
     """Learn from seven eighths of the examples, and keep the epoch that is best on the rest."""
     cut = len(features) * 7 // 8
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        probe = StateProbe(features.shape[1])
+        probe = StateProbe(features.shape[1], states.shape[1], hidden)
         probe.feature_std, probe.feature_mean = torch.std_mean(features, 0)
         probe.feature_std += 1e-6
         probe.mean = states.mean(0)

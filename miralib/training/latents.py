@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,9 +68,10 @@ def cache_latents(
     with closing(data.clips(list(chain(*pieces.values())), codec.cfg.size)) as clips:
         for path in tqdm(missing, "latents", unit="match", disable=quiet):
             own = islice(clips, len(pieces[path]))
-            tensors = _encode(codec, own, *spans[path], dtype)
+            match, span = spans[path]
+            tensors = encode_span(codec, own, match.events(), span, dtype)
             if states:
-                tensors["state"] = true_states(data, *spans[path], tensors["keys"])
+                tensors["state"] = true_states(data, match, span, tensors["keys"])
             write_tensors(path, tensors)
             if late := time.monotonic() > deadline:
                 break
@@ -92,10 +94,13 @@ def _pieces(match: Entry, span: range, stride: int) -> list[Piece]:
 
 
 @torch.no_grad()
-def _encode(
-    codec: Codec, clips: Iterable[Clip], match: Entry, span: range, dtype: torch.dtype
+def encode_span(
+    codec: Codec, clips: Iterable[Clip], events: Iterable[Any], span: range, dtype: torch.dtype
 ) -> dict[str, Tensor]:
-    """`z` [T, P, rows, columns, channels], with `keys`, `ball` and `replay` for each latent."""
+    """`z` [T, P, rows, columns, channels], with `keys`, `ball` and `replay` for each latent.
+
+    `clips` follow each other, and hold the frames `span` of a match with those `events`.
+    """
     stride, device = codec.cfg.time_stride, codec.latent_std.device
     span = span[: len(span) // stride * stride]
     latents, keys, balls = [], [], []
@@ -111,8 +116,8 @@ def _encode(
         latents.append(z.half().cpu())
         keys.append(torch.from_numpy(clip.keys))
         balls.append((ball > 0).cpu())
-    replay = torch.zeros(match.frames, dtype=torch.bool)
-    for event in match.events():
+    replay = torch.zeros(span.stop, dtype=torch.bool)
+    for event in events:
         if event.name in ("GoalReplayStarted", "GoalReplayEnded"):
             replay[max(event.frame, 0) :] = event.name == "GoalReplayStarted"
     return {

@@ -1,4 +1,4 @@
-"""The paper's experiments. Each is a function from a scale to its arms and claims."""
+"""The papers' experiments. Each is a function from a scale to its arms and claims."""
 
 from typing import Any
 
@@ -8,6 +8,10 @@ from miralib.experiments.paper import decoder, latent, objectives, scaling
 from miralib.experiments.paper.attention import cross_view_attention
 from miralib.experiments.paper.emergent import emergent
 from miralib.experiments.paper.failures import failures
+from miralib.experiments.paper.others.generalisation import generalisation
+from miralib.experiments.paper.others.intentions import intentions
+from miralib.experiments.paper.others.memory import memory
+from miralib.experiments.paper.others.reward import rewards
 from miralib.experiments.results import latest, recorded
 from miralib.experiments.runner import stale
 
@@ -34,6 +38,10 @@ EXPERIMENTS = {
     "upsample-placement": decoder.upsample_placement,
     "context-noise": objectives.context_noise,
     "controllability": objectives.controllability,
+    "memory": memory,
+    "generalisation": generalisation,
+    "intentions": intentions,
+    "reward": rewards,
 }
 NAMES = tuple(EXPERIMENTS)
 

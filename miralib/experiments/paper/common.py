@@ -1,8 +1,6 @@
 """What the experiments on the shipped model share."""
 
-import hashlib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -21,10 +19,6 @@ def with_guided(*claims: Claim) -> tuple[Claim, ...]:
         terms = {("guided" if a == "plain" else a, s): w for (a, s), w in claim.terms.items()}
         both += [claim, replace(claim, says="The same, with the guide.", terms=terms, aside=True)]
     return tuple(both)
-
-
-def file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 def each_clip(trials: np.ndarray) -> np.ndarray:

@@ -14,10 +14,10 @@ from miralib.experiments.paper.common import (
     NOTE,
     PLAIN_AND_GUIDED,
     each_clip,
-    file_hash,
     with_guided,
 )
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, Situation, go_on, length, truth
+from miralib.files import file_hash
 from miralib.metrics import spotter
 from miralib.metrics.objects import driving_trials, object_trials
 from miralib.metrics.spotter_geometry import car_places, wrapped

@@ -14,11 +14,11 @@ from miralib.experiments.paper.common import (
     NOTE,
     PLAIN_AND_GUIDED,
     each_clip,
-    file_hash,
     with_guided,
 )
 from miralib.experiments.paper.hud import read_clock, read_goals, read_replay
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, go_on, length, truth, view_size
+from miralib.files import file_hash
 from miralib.keys import BOOST, JUMP
 from miralib.metrics import action_probe, spotter
 from miralib.metrics.counterfactuals import drawn_ball

@@ -14,8 +14,9 @@ from miralib.config import Count, Whole, config
 from miralib.data import Clip
 from miralib.experiments.definition import SAMPLE, Score, Subject
 from miralib.experiments.evidence import pseudo_values
-from miralib.experiments.paper.common import each_clip, file_hash
+from miralib.experiments.paper.common import each_clip
 from miralib.experiments.paper.truth import NETWORKS, Scores, truth
+from miralib.files import file_hash
 from miralib.keys import BOOST, JUMP, KEYS, A, D, E, Q, W
 from miralib.metrics import state_probe
 from miralib.metrics.arr import precisions

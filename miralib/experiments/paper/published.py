@@ -1,6 +1,6 @@
-"""The paper's own numbers, under the names of our nearest arms and scores.
+"""The papers' own numbers, under the names of our nearest arms and scores.
 
-Its networks, game and sizes are not ours, so only their order and their ratios compare.
+Their networks, games and sizes are not ours, so only their order and their ratios compare.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,10 @@ MEASURES = {
     "clips": "gFVD",
     "arr": "ARR",
     "ball_error": "probe error",
+    "bots": "PSNR on human play",
+    "walker": "PSNR on its walker",
+    "repeats": "PSNR on its repeats",
+    **dict.fromkeys(("aligned", "translation", "rotation", "compound"), "IAR"),
 }
 
 
@@ -97,6 +101,16 @@ TABLES = {
     "model-scaling": {
         "tiny": Published("100M", {"ball_error": 2130}),
         "large": Published("5B", {"ball_error": 1448}),
+    },
+    "generalisation": {
+        "base": Published("Oasis", {"bots": 18.90, "walker": 10.32, "repeats": 16.76}),
+        "walker": Published("WorldMem", {"bots": 13.73, "walker": 15.00, "repeats": 10.44}),
+    },
+    "intentions": {
+        "self-play": Published(
+            "AirScape",
+            {"aligned": 0.8451, "translation": 0.8444, "rotation": 0.8182, "compound": 0.8727},
+        ),
     },
 }
 

@@ -1,0 +1,94 @@
+"""What the other papers' modules share: their cached data, their stages and their weights."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from miralib.arena import WORLD_VERSION
+from miralib.codec import Codec, to_pixels
+from miralib.config import parse
+from miralib.errors import MiraError
+from miralib.files import home
+from miralib.model import SHIPPED, Model, load_weights
+from miralib.store import FORMAT_VERSION, read_tensors, write_tensors
+from miralib.training.identity import weights_identity
+from miralib.training.loop import Loss, fit
+from miralib.training.optimiser import FitConfig
+from miralib.training.stages import Stage
+
+WEIGHTS = SHIPPED / "papers"
+Net = TypeVar("Net", bound=nn.Module)
+
+
+def kept(
+    kind: str, about: object, seeds: Iterable[int], make: Callable[[int], Mapping[str, Tensor]]
+) -> list[Path]:
+    """A file of what `make` gives for each seed. `about` is all else that decides it."""
+    name = hashlib.sha256(repr((FORMAT_VERSION, WORLD_VERSION, about)).encode()).hexdigest()[:16]
+    paths = {seed: home() / kind / name / f"{seed}.safetensors" for seed in seeds}
+    with FileLock(home() / kind / f"{name}.lock"):
+        missing = [seed for seed, path in paths.items() if not path.exists()]
+        for seed in tqdm(missing, kind, disable=not missing):
+            write_tensors(paths[seed], make(seed))
+    return list(paths.values())
+
+
+def joined(files: Iterable[Path]) -> dict[str, Tensor]:
+    """Their tensors, end to end."""
+    parts = [read_tensors(path)[0] for path in files]
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+@torch.no_grad()
+def encode(codec: Codec, videos: Any) -> Tensor:
+    """Uint8 [B, T, H, W, 3] to latents [B, T / 2, rows, columns, channels]."""
+    each = torch.as_tensor(videos, device=codec.latent_std.device).split(1)
+    return torch.cat([codec.encode(to_pixels(video)) for video in each])
+
+
+def dtype_of(model: Model) -> torch.dtype:
+    return torch.bfloat16 if model.runtime.precision == "bf16" else torch.float32
+
+
+def train_stage(
+    net: nn.Module,
+    make_loss: Callable[[], Loss],
+    cfg: FitConfig,
+    out: Path,
+    name: str,
+    settings: Mapping[str, Any],
+    dtype: torch.dtype = torch.float32,
+) -> None:
+    """Leave the stage's weights in `net`. `make_loss` is called only if some steps are missing."""
+    stage = Stage(out, name, cfg, dict(settings))
+    stage.run(net, lambda rest: fit(net, make_loss(), rest, stage.checkpoint, settings, dtype))
+
+
+def save_network(net: Any, path: str | Path, codec: Codec | None = None) -> None:
+    """At 16 bits, with its `cfg`, and a hash of the `codec` whose latents it reads."""
+    header = {"config": asdict(net.cfg), "codec": codec and weights_identity(codec)}
+    weights = {name: tensor.half() for name, tensor in net.state_dict().items()}
+    write_tensors(Path(path).expanduser(), weights, header)
+
+
+def load_network(
+    build: Callable[[Any], Net], kind: type, path: str | Path, codec: Codec | None = None
+) -> Net:
+    """What `save_network` wrote. `build` makes the network from its config, which is a `kind`."""
+    path = Path(path).expanduser()
+    header = read_tensors(path)[1]
+    if not isinstance(header, dict) or "config" not in header:
+        raise MiraError(f"{path} holds no network with a {kind.__name__}.")
+    if codec and header.get("codec") != weights_identity(codec):
+        raise MiraError(f"{path} was trained on the latents of another codec.")
+    with torch.random.fork_rng(devices=[]):
+        net = build(parse(kind, header["config"], path))
+    load_weights(net, path)
+    return (net.to(codec.latent_std.device) if codec else net).eval()

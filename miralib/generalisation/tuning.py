@@ -1,0 +1,72 @@
+"""Fine-tune a world model on the walker, on the bots, or on both."""
+
+from copy import deepcopy
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from miralib.arena import FPS, Match
+from miralib.codec import Codec
+from miralib.config import Count, config
+from miralib.data import record
+from miralib.data.generate import match_seed
+from miralib.extras import dtype_of, kept, train_stage
+from miralib.generalisation.walker import Walk
+from miralib.model import Model
+from miralib.training.identity import weights_identity
+from miralib.training.latents import Latents, encode_span
+from miralib.training.loop import Loss
+from miralib.training.optimiser import FitConfig
+from miralib.world import WorldModel
+from miralib.world.objective import ObjectiveConfig, world_loss
+from miralib.world.transformer import with_sketch
+
+VERSION, DATA_SEED = 1, 21
+PLAYERS = {"bots": Match, "walker": Walk}
+
+
+@config
+class FineTune:
+    """Of the transformer alone. The model loses any guide."""
+
+    on: tuple[Literal["bots", "walker"], ...]
+    fit: FitConfig
+    matches: Count  # of each kind
+    seconds: Count
+    objective: ObjectiveConfig = ObjectiveConfig()
+
+    def __post_init__(self) -> None:
+        if not self.on:
+            raise ValueError("on must name bots, walker or both")
+
+    @property
+    def steps(self) -> int:
+        return self.fit.steps
+
+    def identity(self) -> Any:
+        return VERSION
+
+    def __call__(self, before: Model, out: Path) -> Model:
+        world = with_sketch(before.world, None) if before.world.sketch else deepcopy(before.world)
+        loss = partial(self._loss, world, before.codec)
+        train_stage(world, loss, self.fit, out, "tune", asdict(self), dtype_of(before))
+        return replace(before, world=world, guide=None)
+
+    def _loss(self, world: WorldModel, codec: Codec) -> Loss:
+        seeds, files = [match_seed(DATA_SEED, number) for number in range(self.matches)], []
+        for kind in self.on:
+            about = VERSION, kind, self.seconds, weights_identity(codec)
+            files += kept("drivers", about, seeds, partial(_encoded, codec, kind, self.seconds))
+        cfg, device = world.cfg, codec.latent_std.device
+        latents = Latents(files, cfg.players, cfg.stack.window, True, cfg.other_keys)
+        return lambda _: world_loss(world, latents.sample(self.fit.batch, device), self.objective)
+
+
+def _encoded(codec: Codec, kind: str, seconds: int, seed: int) -> dict[str, Tensor]:
+    match = PLAYERS[kind](seed)
+    clips = [record(match, FPS, codec.cfg.size) for _ in range(seconds)]
+    return encode_span(codec, clips, match.events, range(seconds * FPS), torch.float32)

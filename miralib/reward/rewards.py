@@ -1,0 +1,60 @@
+"""The rewards by name. Each is a cost: lower is better."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from miralib.codec import to_pixels, to_uint8
+from miralib.errors import MiraError
+from miralib.extras import load_network
+from miralib.metrics.vlm import SMOLVLM, VLM
+from miralib.reward import jepa
+from miralib.reward.surprise import Predictor, Windows, surprise, vjepa2
+
+Reward = Callable[[Tensor], Tensor]  # from pixels [N, T, H, W, 3] to [N]
+NAMES = "small-jepa", "vjepa2", "smolvlm"
+QUESTION = "Is everything in it physically possible? Judge strictly. Reply 1 for yes or 0 for no."
+
+
+def predictor(name: str, side: int = 256, device: str | torch.device = "cpu") -> Predictor:
+    if name == "vjepa2":
+        return vjepa2(side, torch.device(device))
+    if name != "small-jepa":
+        raise MiraError(f"Only small-jepa and vjepa2 predict, and so have gradients, not {name!r}.")
+    net = load_network(jepa.SmallJepa, jepa.JepaConfig, jepa.PATH)
+    return net.requires_grad_(False).to(device)
+
+
+def reward(
+    name: str = "small-jepa",
+    windows: Windows | None = None,
+    side: int = 256,
+    device: str | torch.device = "cpu",
+) -> Reward:
+    """A JEPA's mean surprise over `windows`, or how far a vision-language model leans to "no".
+
+    `side` is the size in pixels at which V-JEPA 2 sees a frame.
+    """
+    if name not in NAMES:
+        raise MiraError(f"Unknown reward {name!r}. Choose one of: {', '.join(NAMES)}.")
+    if name != "smolvlm":
+        predict, cfg = predictor(name, side, device), windows or Windows()
+        return lambda pixels: surprise(predict, pixels.to(device), cfg).mean(1)
+    vlm = VLM(SMOLVLM, device)
+
+    def doubt(pixels: Tensor) -> Tensor:
+        return torch.tensor(
+            [vlm.leaning(x, QUESTION, "01") for x in to_uint8(pixels).cpu().numpy()]
+        )
+
+    return doubt
+
+
+@torch.no_grad()
+def rate(cost: Reward, videos: np.ndarray) -> np.ndarray:
+    """Uint8 [N, T, H, W, 3] to [N]."""
+    if videos.ndim != 5 or videos.dtype != np.uint8 or not videos.size:
+        raise MiraError(f"videos must be uint8 [N, T, H, W, 3], not {videos.dtype} {videos.shape}.")
+    return np.array([float(cost(to_pixels(torch.tensor(video[None])))) for video in videos])

@@ -1,0 +1,179 @@
+# %% [markdown]
+# # 27. Intentions
+#
+# Keys say which motor to run. A sentence says what you want. Can a world model be steered by words?
+# After this chapter you can build such a model for a drone, and improve it on its own videos, as
+# *AirScape* (Zhao et al., 2025) does.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu" or "gpu"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+rerun = False  # train every arm here, which takes hours at "cpu" scale
+seed = 0
+intention = "rise and turn left"
+
+# %%
+from itertools import islice
+
+import numpy as np
+
+import miralib
+from miralib import intentions
+from miralib.book import begin
+from miralib.book.ablations import Ablation
+from miralib.book.exercise import Exercise
+from miralib.book.media import remote, video
+from miralib.book.pictures import gallery, labelled_grid
+from miralib.book.text import source, table
+from miralib.intentions import clips, critics, drone
+from miralib.intentions.pilot import Guided
+from miralib.intentions.training import SelfPlay
+
+chapter = begin("27_intentions", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
+model = miralib.load(device=chapter.device, guide=False)
+flying = Ablation(chapter, "intentions", rerun, seed, model)
+
+# %% [markdown]
+# ## Clips and captions
+#
+# A drone has six degrees of freedom: it moves along three lines and turns about three axes. Its
+# video is cut into clips of 0.8 s. Those that stand still or have a cut in them are dropped, and
+# the rest are captioned from their true motion.
+
+# %%
+examples = list(islice(clips.flown(seed), 3))
+gallery(
+    {f"clip {n + 1}": example.frames[::4] for n, example in enumerate(examples)},
+    [f"{frame / 20:.1f} s" for frame in range(0, drone.FRAMES, 4)],
+    "Three examples. Their captions are below.",
+)
+table(["Clip", "Caption", "Expanded"], [(n + 1, *x.captions[::2]) for n, x in enumerate(examples)])
+source(clips.usable)
+
+# %% [markdown]
+# Your own videos have no true motion. `clips.from_videos` has a vision-language model caption them:
+# see [the manual](../docs/papers.md#intentions).
+#
+# ## Phase 1: words in the place of keys
+#
+# A frozen text encoder reads the sentence, and its tokens go to AdaLN where the keys did. In a
+# tenth of the clips the sentence is withheld. So the model knows two velocities, with the words and
+# without, and **classifier-free guidance** goes $w$ times as far from one to the other:
+#
+# $$v = v_\varnothing + w\,(v_\text{words} - v_\varnothing).$$
+
+# %%
+source(Guided)
+pilot = intentions.load(model=model)
+first = drone.view(drone.under_way(seed), np.array([-600, -2200, 700, 1.2, -0.3, 0]))
+tries = {f"w = {w}": pilot.imagine(first, intention, seed=seed, guidance=w) for w in (0, 1, 2, 4)}
+video(
+    labelled_grid(tries, [f"{frame / 20:.1f} s" for frame in range(drone.FRAMES)], 4),
+    "One intention, at four strengths. At 0 the model does not read it.",
+    fps=10,
+)
+
+# %% [markdown]
+# ## Fly it yourself
+#
+# Type what the drone should do. It knows forward and back, left and right, up and down, turning,
+# looking up and down, and rolling.
+
+# %%
+seen = [first]
+
+
+def fly(text, start):
+    frames = pilot.imagine(start, text, seed=seed)
+    seen[0] = frames[-1]
+    return frames
+
+
+buttons = {
+    "Fly": lambda text: fly(text, first),
+    "Fly on from here": lambda text: fly(text, seen[0]),
+}
+remote("drone", first, buttons, intention)
+
+# %% [markdown]
+# ## Phase 2: self-play
+#
+# The model makes up an intention, says it in several ways, and draws each with several seeds. A
+# **critic** rates every try: does it do what was asked, do things keep their shapes, is it smooth,
+# and is its perspective right? The model trains on the winners, and begins again.
+
+# %%
+source(SelfPlay.winners)
+
+# %% [markdown]
+# All of that rests on the critic, so test it first. It is shown a real flight and a spoilt one, and
+# should prefer the real one. A coin gets one half.
+
+# %%
+names = [name for name, arm in flying.experiment.arms.items() if "critic" in arm.prompt]
+flying.only(*names).tables([f"critic_{name}" for name in critics.CRITERIA])
+
+# %% [markdown]
+# ## The experiment
+#
+# The test flights are asked for in wordings that no training used. No network judges them. The
+# simulator films the intended motion and twelve rivals, and a video is **aligned** if the intended
+# one is the nearest to it.
+
+# %%
+arms = [name for name in flying.experiment.arms if name not in names]
+flying.rollouts("Six flights, one after another.", arms, columns=3)
+pilots = flying.only(*arms, "real", "frozen")
+pilots.figure(
+    ["aligned", "frames", "clips"], "Higher is better for `aligned`, and lower for the rest."
+)
+pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# Our drone has twelve simple motions and their pairs, and our sentences come from templates. The
+# paper's has real cities, and intentions such as "follow the white car". A word that the captions
+# never used works only as far as the text encoder puts it near one that they did.
+#
+# Self-play cannot teach what no try ever does. It can only make the model's better tries more
+# common.
+#
+# ## Exercises
+#
+# **1. Guidance.** Return the guided velocity.
+
+# %%
+guiding = Exercise(np.array([3.0, 1]), np.array([1.0, 1]), 2, expect=[5, 1], hint="see phase 1.")
+
+
+@guiding.check
+def my_velocity(with_words, without, w):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@guiding.solution
+def solved_velocity(with_words, without, w):
+    return without + w * (with_words - without)
+
+
+# %% [markdown]
+# **2. The best that a critic can do.** Each try is aligned with the chance `p`. Return the share of
+# aligned winners, if a perfect critic picks from `tries`.
+
+# %%
+hoping = Exercise(0.5, 3, expect=0.875, hint="when is there no good try to pick?")
+
+
+@hoping.check
+def my_share(p, tries):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@hoping.solution
+def solved_share(p, tries):
+    return 1 - (1 - p) ** tries

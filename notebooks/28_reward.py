@@ -1,0 +1,203 @@
+# %% [markdown]
+# # 28. Surprise as a reward
+#
+# A network that predicts video should be surprised when physics breaks. Can its surprise pick the
+# truer of two futures, or steer one as it is drawn? After this chapter you can test such a reward,
+# and use it as *WMReward* does.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu" or "gpu"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+rerun = False  # run every arm here, which takes hours at "cpu" scale and downloads 1.8 GB
+seed = 0
+judge = "small-jepa"  # or "vjepa2", which downloads 1.3 GB and takes minutes on a CPU
+
+# %%
+import numpy as np
+import torch
+
+import miralib
+from miralib.book import begin
+from miralib.book.ablations import Ablation
+from miralib.book.comparisons import Point
+from miralib.book.exercise import Exercise
+from miralib.book.media import remote, video
+from miralib.book.pictures import beside, labelled_grid
+from miralib.book.text import source, table
+from miralib.config import parse
+from miralib.experiments.paper.others.reward import COUNTS
+from miralib.metrics.clips import CONTEXT, unseen_clip
+from miralib.metrics.pixels import psnr
+from miralib.reward import Steering, rate, reward, steer
+from miralib.reward.rewards import predictor
+from miralib.reward.search import candidates, expected_best, with_lead
+from miralib.reward.staged import FAULTS, FRAMES, stage
+from miralib.reward.surprise import surprise
+
+chapter = begin("28_reward", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
+model = miralib.load(device=chapter.device, guide=False)
+search = Ablation(chapter, "reward", rerun, seed, model)
+arms = search.experiment.arms
+cost = reward(judge, side=96, device=chapter.device)
+
+# %% [markdown]
+# ## The idea
+#
+# A **JEPA** predicts the *features* of hidden frames, and not their pixels. Show it 8 frames, let
+# it predict the tokens $\hat y$ of the next 8, and compare those with its encoding $y$ of what
+# came:
+#
+# $$\text{surprise} = 1 - \cos(\hat y, y).$$
+#
+# The window then slides on by 8 frames. Lower is better. The paper uses V-JEPA 2. That is slow on a
+# CPU, so the book also has a small JEPA that was trained on the arena.
+
+# %%
+source(surprise)
+
+# %% [markdown]
+# ## Does it notice?
+#
+# We own the simulator, so we can break one law at a time. A frozen picture is the control: it
+# breaks every law, and yet it is very easy to predict.
+
+# %%
+scene = stage(seed)
+video(
+    labelled_grid(scene, [f"{frame / 20:.1f} s" for frame in range(FRAMES)], 3),
+    "A ball bounces, jumps aside, vanishes, or rolls on through the wall.",
+    fps=10,
+)
+costs = rate(cost, np.stack(list(scene.values())))
+table(
+    ["This scene", "Surprise"], [(name, f"{x:.4f}") for name, x in zip(scene, costs, strict=True)]
+)
+
+# %% [markdown]
+# One scene proves nothing. These are the shares of many in which a fault costs more than the real
+# bounce, and in which the frozen picture costs less. A coin gets one half.
+
+# %%
+rewards = [name for name in ("vjepa2", "small-jepa", "smolvlm") if name in arms]
+search.only(*rewards).figure(
+    [*FAULTS, "frozen"], "A good reward is high in three, and low in the last."
+)
+
+# %% [markdown]
+# ## Best of N
+#
+# Draw $N$ futures, and keep the least surprising. The **oracle** is told which is nearest to the
+# simulator, and so shows the most that any reward could gain. $N = 1$ is a random pick.
+
+# %%
+clip = unseen_clip(seed, CONTEXT + 16, model.size)
+past, true = clip.frames[:, :CONTEXT], clip.frames[0, CONTEXT:]
+drawn = candidates(model, past, clip.keys, chapter.pick(smoke=2, cpu=4, gpu=16), seed)[:, 0]
+costs = rate(cost, with_lead(past[0], drawn))
+ranked = {
+    f"{costs[n]:.3f}, {psnr(drawn[n], true).mean():.1f} dB": drawn[n] for n in costs.argsort()
+}
+times = [f"{(frame + 1) / 20:.1f} s" for frame in range(16)]
+video(
+    labelled_grid({"simulator": true} | ranked, times, 3),
+    "Futures by rising surprise, each with its PSNR against the simulator.",
+    fps=10,
+)
+
+
+# %%
+def points(result):
+    scores = {n: f"best_of_{n}" if n > 1 else "psnr" for n in COUNTS}
+    return [Point(arm, n, arm, score) for arm in result.arms for n, score in scores.items()]
+
+
+pickers = search.only("oracle", *rewards)
+pickers.lines(points, "psnr", "candidates", "The bars are mostly the clips' own spread.", log=True)
+pickers.tables(["psnr", "best_of_4", "best_of_16", "faults", "seconds"])
+
+# %% [markdown]
+# The small JEPA again, with other windows. An arm's name has its window, context and stride.
+
+# %%
+sweep = [name for name in arms if name.startswith("small-jepa")]
+search.only(*sweep).tables(["faults", "frozen", "best_of_16", "seconds"])
+
+# %% [markdown]
+# ## Steering by the gradient
+#
+# At each sampling step the model's best guess at the clean latent is $\hat z = z + (1 - \tau)\,v$.
+# Decode that, measure its surprise $r$, and take the gradient, scaled to unit size, off the
+# velocity:
+#
+# $$v' = v_\varnothing + w\,(v - v_\varnothing) - s\,\nabla_z r / \mathrm{rms}(\nabla_z r).$$
+#
+# $v_\varnothing$ is the velocity with no past, and $w > 1$ is **context guidance**. This can be
+# done latent by latent, or to a whole clip at once. Type a strength $s$, and see what too much
+# does. The simulator is on the left.
+
+# %%
+predict = predictor("small-jepa", device=chapter.device)
+
+
+def steered(strength):
+    cfg = parse(Steering, {"scale": strength}, "the box")
+    return beside(true, steer(model, past, clip.keys, predict, cfg, seed=seed)[0])
+
+
+remote("steering", beside(past[0, -1], past[0, -1]), {"Steer": steered}, "0.3")
+
+# %%
+steering = [name for name, arm in arms.items() if "steering" in arm.prompt]
+search.rollouts("Four clips, one after another.", steering)
+search.only(*steering).tables(["psnr", "surprise", "seconds"])
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# Surprise measures how predictable a video is, which is not the same as how right it is. A still or
+# blurred future is predictable, and PSNR is kind to blur too. So read a gain in PSNR beside the
+# frozen control, and with your eyes.
+#
+# The paper's videos are of real things, which V-JEPA 2 knows. Ours are small cartoons, in which the
+# ball is a few of the tokens and the moving camera changes all of them.
+#
+# ## Exercises
+#
+# **1. Surprise.** Return it for `predicted` and `encoded` tokens `[K, D]`.
+
+# %%
+tokens = torch.tensor([[1.0, 0], [0, 2]]), torch.tensor([[3.0, 0], [1, 0]])
+startling = Exercise(*tokens, expect=0.5, hint="take each token's cosine, and then the mean.")
+
+
+@startling.check
+def my_surprise(predicted, encoded):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@startling.solution
+def solved_surprise(predicted, encoded):
+    return 1 - torch.cosine_similarity(predicted, encoded, dim=-1).mean()
+
+
+# %% [markdown]
+# **2. Best of two.** Return the mean of `values` that best-of-2 gets, over all pairs of candidates.
+
+# %%
+pool = np.array([0.3, 0.1, 0.4, 0.2]), np.array([18.0, 21, 17, 19])
+pairing = Exercise(*pool, expect=expected_best(*pool, 2), hint="`itertools.combinations` helps.")
+
+
+@pairing.check
+def my_best(costs, values):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@pairing.solution
+def solved_best(costs, values):
+    pairs = [(a, b) for a in range(len(costs)) for b in range(a)]
+    return np.mean([values[min(pair, key=lambda n: costs[n])] for pair in pairs])
