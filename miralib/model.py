@@ -3,19 +3,20 @@
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from miralib import hub
 from miralib.codec import Codec, CodecConfig, to_pixels
 from miralib.config import config, parse
 from miralib.device import choose, training_dtype
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.guide import Guide, GuideConfig
-from miralib.keys import KEYS
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.stream import Runtime, Sampling, Stream
 from miralib.stream.inputs import as_absent, as_frames, as_future_keys, as_keys
@@ -24,7 +25,7 @@ from miralib.world import WorldConfig, WorldModel
 from miralib.world.conditioning import keys_by_latent
 
 SHIPPED = PACKAGE / "weights"
-CONFIG = "model.json"
+CONFIG, PARTS = "model.json", ("codec", "world", "guide", "opening")
 
 
 class Opening(NamedTuple):
@@ -66,6 +67,11 @@ class Model:
     @property
     def fps(self) -> int:
         return self.codec.cfg.fps
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        """Along the last axis of its keys: `miralib.KEYS`, unless it learned another game."""
+        return self.world.cfg.key_names
 
     @property
     def _how(self) -> tuple[Runtime, Guide | None]:
@@ -111,7 +117,9 @@ class Model:
             raise MiraError("rollouts needs one or more clips, with keys and a seed for each.")
         clips = [as_frames(clip, self.players, self.size) for clip in frames]
         context, stride = clips[0].shape[1], self.codec.cfg.time_stride
-        rows = as_future_keys(keys, self.world.cfg.key_streams, context, stride)
+        rows = as_future_keys(
+            keys, self.world.cfg.key_streams, context, stride, len(self.key_names)
+        )
         if any(clip.shape[1] != context for clip in clips):
             raise MiraError("The clips of one batch must have the same length.")
         away = as_absent(absent, self.world.cfg.key_streams).expand(len(clips), -1)
@@ -128,7 +136,7 @@ class Model:
 
     def _encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
         frames = as_frames(frames, self.players, self.size)
-        shape = self.world.cfg.key_streams, frames.shape[1], len(KEYS)
+        shape = self.world.cfg.key_streams, frames.shape[1], len(self.key_names)
         rows = None if keys is None else as_keys(keys, shape)
         reach = 2 + max(_reach(self.world), _reach(self.codec))
         return encode_clip(self.codec, frames, rows, reach)
@@ -145,6 +153,12 @@ class Model:
             save_weights(self.guide, folder / "guide.safetensors")
             cfg = replace(cfg, guide=self.guide.cfg)
         write_json(folder / CONFIG, asdict(cfg))
+
+    def push(self, name: str, private: bool = True) -> None:
+        """Save it on Hugging Face as `owner/name`, which `load` takes too. Log in there first."""
+        with TemporaryDirectory() as folder:
+            self.save(folder)
+            hub.upload(Path(folder), name, private)
 
 
 def _reach(net: Codec | WorldModel) -> int:
@@ -197,7 +211,7 @@ def load(
     compile: bool = False,
     guide: bool = True,
 ) -> Model:
-    """Load a model's folder, such as `miralib train` writes. With no path: the shipped model.
+    """Load a model's folder, or its Hugging Face name. With no path: the shipped model.
 
     `precision` is that of its streams: "fp32", "bf16", or "auto" for bf16 where the hardware has
     it. With `compile` they go through torch.compile, which pays on a GPU. `guide=False` leaves
@@ -205,6 +219,8 @@ def load(
     """
     folder, where = SHIPPED if path is None else Path(path).expanduser(), choose(device)
     runtime = choose_runtime(where, precision, compile)
+    if hub.is_name(folder):
+        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
     if folder.is_file() and folder.name == CONFIG:
         folder = folder.parent
     if not (folder / CONFIG).is_file():

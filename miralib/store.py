@@ -21,7 +21,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Any = None)
     with atomic(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # safetensors would leave it readable by its owner alone
-        save_file(plain, temporary, {"miralib": about})
+        try:
+            save_file(plain, temporary, {"miralib": about})
+        except SafetensorError as error:
+            raise MiraError(f"Cannot write {path}: {error}") from error
         temporary.chmod(mode)
 
 

@@ -193,3 +193,26 @@ def my_view(state):
 @view.solution
 def solved_view(state):
     return torch.cat([state[3:4], state])
+
+
+# %% [markdown]
+# **2. What the guide adds.** Guess where each body of `state` will be after `seconds`, as if
+# nothing pushed it. Return the positions, [5, 3]. The guide's dynamics learns what this guess
+# leaves out.
+
+# %%
+moving = state.clone()
+moving[:, bodies.VELOCITY] = 1
+coast = Exercise(moving, 0.5, expect=state[:, bodies.POSITION] + 0.5, hint="see `miralib.bodies`.")
+
+
+@coast.check
+def my_guess(state, seconds):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@coast.solution
+def solved_guess(state, seconds):
+    return state[:, bodies.POSITION] + seconds * state[:, bodies.VELOCITY]

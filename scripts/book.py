@@ -121,6 +121,7 @@ def run(
         else:
             if not _finished(executed):  # papermill swallows Ctrl+C
                 raise MiraError(f"{script.stem} was interrupted.")
+            _check_blanks(executed)
             print(f"Ran {script.stem} in {time.monotonic() - start:.0f} s", flush=True)
     if failed:
         raise MiraError(f"Failed: {', '.join(failed)}. The notebooks are in _build/chapters.")
@@ -171,6 +172,14 @@ def build(
     """Run every chapter, then build the site."""
     run(scale=scale, device=device, rerun=rerun)
     site(theme)
+
+
+def _check_blanks(executed: Path) -> None:
+    """A solution that is wrong has stopped its chapter. A blank must be seen not to pass."""
+    for cell in nbformat.read(executed, as_version=4).cells:
+        if cell.cell_type == "code" and ".check\n" in cell.source:
+            if not any("Not answered yet" in str(output) for output in cell.outputs):
+                raise MiraError(f"An exercise in {executed.stem} is not blank:\n{cell.source}")
 
 
 def _scripts(chapters: tuple[str, ...] = ()) -> list[Path]:

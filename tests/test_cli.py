@@ -16,7 +16,7 @@ from miralib.training import load_recipe
 from miralib.training.recipes import NAMES
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
-COMMANDS = ("lab", "generate", "train", "rollout", "evaluate", "bench")
+COMMANDS = ("lab", "generate", "train", "rollout", "evaluate", "bench", "serve", "handout")
 
 
 @pytest.fixture(autouse=True)

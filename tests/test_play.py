@@ -19,7 +19,7 @@ from PIL import Image
 from miralib.arena import Match
 from miralib.data.video import read_video, tile, write_video
 from miralib.errors import MiraError
-from miralib.keys import BOOST, JUMP, A, D, W
+from miralib.keys import BOOST, JUMP, KEYS, A, D, W
 from miralib.play import Player, controller, pump
 from miralib.play.game import Game
 from miralib.play.keyboard import Keyboard, key_row, script_rows
@@ -33,7 +33,7 @@ SIZE = (16, 28)
 class FakeModel:
     """Frame `t` of a stream is flat grey, of level 4t. It keeps what it is given."""
 
-    players, size, fps = 4, SIZE, 20
+    players, size, fps, key_names = 4, SIZE, 20, KEYS
     opening = SimpleNamespace(match_seed=1, frames=16)
 
     def __init__(self):

@@ -1,4 +1,4 @@
-"""Matches on disk in the MIRA format: write them with `generate`, read them with `open_dataset`."""
+"""Matches on disk in the MIRA format: `generate` writes them, and `open_dataset` reads them."""
 
 from miralib.data.clip import Clip
 from miralib.data.dataset import Dataset, open_dataset

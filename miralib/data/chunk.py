@@ -1,7 +1,7 @@
 """The members of one chunk, such as `p0.mp4`, to and from bytes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 
 import numpy as np
@@ -24,7 +24,7 @@ def member_name(match_id: str, chunk: int, member: str) -> str:
     return f"{match_id}_c{chunk:05d}.{member}"
 
 
-def encode_chunk(clip: Clip, meta: Row) -> Iterator[tuple[str, bytes]]:
+def encode_chunk(clip: Clip, meta: Row, names: Sequence[str] = KEYS) -> Iterator[tuple[str, bytes]]:
     """Yield each member's name and content."""
     from miralib.data.video import encode_h264
 
@@ -33,7 +33,7 @@ def encode_chunk(clip: Clip, meta: Row) -> Iterator[tuple[str, bytes]]:
         video = BytesIO()
         encode_h264(video, frames, clip.fps, PIXEL_FORMAT, X264)
         yield VIDEO.format(player), video.getvalue()
-        held = [{"keys": [KEYS[key] for key in np.flatnonzero(row)]} for row in keys]
+        held = [{"keys": [names[key] for key in np.flatnonzero(row)]} for row in keys]
         yield KEY_ROWS.format(player), _jsonl(held)
         if clip.physics is not None:
             yield PHYSICS.format(player), _jsonl([_seen_by(row, player) for row in clip.physics])
@@ -90,15 +90,15 @@ def decode_lines(data: bytes, wanted: range) -> list[bytes]:
     return lines[wanted.start : wanted.stop]
 
 
-def decode_keys(data: bytes, wanted: range) -> np.ndarray:
-    """bool [T, 9]. Keys other than the nine are ignored."""
-    keys = np.zeros((len(wanted), len(KEYS)), bool)
+def decode_keys(data: bytes, wanted: range, names: Sequence[str] = KEYS) -> np.ndarray:
+    """bool [T, K]. Keys other than those `names` are ignored."""
+    keys = np.zeros((len(wanted), len(names)), bool)
     for t, line in enumerate(decode_lines(data, wanted)):
         row = (json.loads(line) if line.strip() else None) or {}
         held = (row.get("keys") or []) if isinstance(row, dict) else None
         if not isinstance(held, list):
             raise ValueError(f'row {wanted[t]} is not like {{"keys": ["W"]}}')
-        keys[t] = [key in held for key in KEYS]
+        keys[t] = [key in held for key in names]
     return keys
 
 

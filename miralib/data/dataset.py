@@ -1,5 +1,6 @@
 """One reader for generated matches and for the released data. It decodes only what is asked for."""
 
+import glob
 import json
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -12,13 +13,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from miralib import files
+from miralib import files, hub
 from miralib.data import chunk
 from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.index import INDEX, Entry, read_index
 from miralib.data.shard import Shard
 from miralib.errors import MiraError
+from miralib.keys import KEYS
 
 Which = int | str | Entry  # a match by position, by id, or as an item of `Dataset.matches`
 LONG_CLIP = 400  # pictures, above which one is decoded first to see whether all fit in memory
@@ -37,8 +39,12 @@ class Piece(NamedTuple):
 class Dataset:
     """The matches of one index.json. `matches` describes them, and `clip` reads from them."""
 
-    def __init__(self, index_path: Path) -> None:
-        index = read_index(index_path)
+    key_names: tuple[str, ...] = KEYS  # along the last axis of a clip's keys
+    imported = False  # its index names its keys
+
+    def __init__(self, index_path: Path, shards: int | None = None) -> None:
+        index = read_index(index_path, shards)
+        self.key_names, self.imported = index.key_names or KEYS, bool(index.key_names)
         self.path = index_path.absolute().parent
         self.matches = tuple(index.entries)
         self.world_version = index.world_version
@@ -96,7 +102,7 @@ class Dataset:
         witnesses = [view for view in range(entry.n_players) if cut.has(chunk.PHYSICS, view)]
         return Clip(
             frames=cut.stack(chunk.VIDEO, views, partial(chunk.decode_frames, size=size)),
-            keys=cut.stack(chunk.KEY_ROWS, views, chunk.decode_keys),
+            keys=cut.stack(chunk.KEY_ROWS, views, partial(chunk.decode_keys, names=self.key_names)),
             masks=masks,
             physics=_Physics(cut, witnesses) if witnesses else None,
             fps=entry.fps,
@@ -141,20 +147,41 @@ class Dataset:
         raise MiraError(f"there is no match {match!r} in {self}")
 
 
-def open_dataset(path: str | Path | None = None) -> Dataset:
-    """Open a folder that holds an index.json, or that file itself. No path: the bundled samples."""
+def open_dataset(path: str | Path | None = None, shards: int | None = None) -> Dataset:
+    """Open a folder that holds an index.json, or that file itself. No path: the bundled samples.
+
+    `shards` keeps the matches of only the first so many. With it, `path` may be a Hugging Face name
+    and a split, such as "kyutai/rocket-science/train", and those shards are downloaded.
+    """
     path = files.bundled("data_samples") if path is None else Path(path).expanduser()
+    shards = None if shards is None else whole("shards", shards, 1)
+    if hub.is_name(path):
+        return _download(path, shards)
     if not path.exists():
         raise MiraError(f"there is no dataset at {path}: the path does not exist")
     if not path.is_dir():
         if path.suffix != ".json":
             raise MiraError(f"{path} is not a dataset: give the folder that holds {INDEX}")
-        return Dataset(path)
+        return Dataset(path, shards)
     if (path / INDEX).is_file():
-        return Dataset(path / INDEX)
+        return Dataset(path / INDEX, shards)
     if splits := sorted(str(index.parent) for index in path.glob(f"*/{INDEX}")):
         raise MiraError(f"{path} has no {INDEX}. Open one of its splits: {', '.join(splits)}")
     raise MiraError(f"{path} has no {INDEX}. If `generate` was interrupted there, run it again.")
+
+
+def _download(name: Path, shards: int | None) -> Dataset:
+    if shards is None:
+        raise MiraError(
+            f"there is no dataset at {name}: the path does not exist. If it is a Hugging Face "
+            "name, say how many shards to download."
+        )
+    name = name if len(name.parts) > 2 else name / "train"
+    if not (index := hub.download(name, [INDEX], "dataset") / INDEX).exists():
+        raise MiraError(f"{name} has no {INDEX}. Name its split, as in owner/name/train.")
+    data = Dataset(index, shards)
+    hub.download(name, sorted({glob.escape(match.shard) for match in data.matches}), "dataset")
+    return data
 
 
 def _views(entry: Entry, players: Sequence[int] | None) -> list[int]:

@@ -15,11 +15,11 @@ from miralib.data import chunk
 from miralib.data.checks import Size, fits_memory, image_size, positive, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.dataset import Dataset, open_dataset
+from miralib.data.folder import RECIPE, claim, shard_path, write_json
 from miralib.data.index import FORMAT_VERSION, INDEX
 from miralib.data.shard import Shard, write_shard
 from miralib.data.workers import cores, run_each
 from miralib.errors import MiraError
-from miralib.files import atomic
 
 # The arena is imported inside the functions, so that reading data never loads the simulator.
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 CHUNK_FRAMES = 80
 MAX_MATCHES = 1_000_000
 MAX_SECONDS = 3600
-RECIPE = "recipe.json"
 EVENT_TYPES = {
     "KickoffEnded": 0,
     "GoalScored": 1,
@@ -112,13 +111,15 @@ def generate(
         if not (out / RECIPE).exists():
             # The renderer's refusal comes before anything is written, and it compiles only once.
             Match(0).render(recipe.size)
-        _claim(out, recipe, matches)
-        missing = [number for number in range(matches) if not _shard(out, number).exists()]
+        claim(out, asdict(recipe))
+        if (out / INDEX).exists() and (present := len(open_dataset(out))) > matches:
+            raise MiraError(f"{out} already holds {present} matches, more than {matches}.")
+        missing = [number for number in range(matches) if not shard_path(out, number).exists()]
         with closing(run_each(partial(_write_match, out, recipe), missing, workers)) as done:
             for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
                 pass
-        entries = [_entry(_shard(out, number)) for number in range(matches)]
-        _write_json(out / INDEX, asdict(recipe) | {"total_samples": matches, "entries": entries})
+        entries = [_entry(shard_path(out, number)) for number in range(matches)]
+        write_json(out / INDEX, asdict(recipe) | {"total_samples": matches, "entries": entries})
     except OSError as error:
         raise MiraError(f"cannot write the dataset at {out}: {error}") from error
     return open_dataset(out)
@@ -131,35 +132,6 @@ def _view_size(size: Size | None, frames: int) -> Size:
     height, width = image_size(VIEW_SIZE if size is None else size)
     fits_memory(len(TEAMS) * frames * height * width * 3)
     return height, width
-
-
-def _shard(out: Path, number: int) -> Path:
-    return out / f"dataset_{number:05d}.tar"
-
-
-def _write_json(path: Path, content: Row) -> None:
-    with atomic(path) as temporary:
-        temporary.write_text(json.dumps(content) + "\n")
-
-
-def _claim(out: Path, recipe: Recipe, matches: int) -> None:
-    """Make sure that `out` is empty or holds only the beginning of this very dataset."""
-    out.mkdir(parents=True, exist_ok=True)
-    wanted = json.loads(json.dumps(asdict(recipe)))
-    if not (out / RECIPE).exists():
-        if any(not path.name.startswith(".") for path in out.iterdir()):
-            raise MiraError(f"{out} already holds other files. Choose a new or empty folder.")
-        _write_json(out / RECIPE, wanted)
-    try:
-        found = dict(json.loads((out / RECIPE).read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise MiraError(f"{out / RECIPE} is damaged or is not a dataset's: {error}") from error
-    if other := [f"{k} {found.get(k)}, not {v}" for k, v in wanted.items() if found.get(k) != v]:
-        raise MiraError(f"{out} holds other data ({'; '.join(other)}). Choose another folder.")
-    if (out / INDEX).exists() and (present := len(open_dataset(out))) > matches:
-        raise MiraError(f"{out} already holds {present} matches, more than {matches}.")
-    for leftover in out.glob(".dataset_*.tar.*.partial"):  # of a run that was killed
-        leftover.unlink()
 
 
 def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, np.ndarray]:
@@ -178,7 +150,7 @@ def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, 
 
 
 def _write_match(out: Path, recipe: Recipe, number: int) -> None:
-    write_shard(_shard(out, number), _members(recipe, number))
+    write_shard(shard_path(out, number), _members(recipe, number))
 
 
 def _members(recipe: Recipe, number: int) -> Iterator[tuple[str, bytes]]:

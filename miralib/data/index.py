@@ -1,9 +1,12 @@
 """index.json: which matches a dataset holds, and how their frames fall into chunks."""
 
 import json
+import math
+import sys
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
@@ -11,6 +14,7 @@ from miralib.errors import MiraError
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
+MAX_BYTES, MAX_PLAYERS, MAX_KEYS = 4 << 30, 16, 64
 
 
 class Event(NamedTuple):
@@ -22,9 +26,13 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
 
-class Anchor(_Record):
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    """Not a `_Record`, since the released data has millions."""
+
     event_name: str
     master_sec: float
+    event_type: Any = None
 
 
 class Perspective(_Record):
@@ -41,7 +49,7 @@ class Entry(_Record):
 
     match_id: str
     shard: str
-    n_players: PositiveInt
+    n_players: Annotated[int, Field(gt=0, le=MAX_PLAYERS)]
     chunk_frames: list[PositiveInt] = Field(min_length=1, repr=False)
     chunk_indices: list[int] | None = Field(default=None, repr=False)
     arena: str | None = None
@@ -99,6 +107,7 @@ class Entry(_Record):
 class Index(_Record):
     format_version: int = 1  # the released data has none
     world_version: int | str | None = None
+    key_names: tuple[str, ...] | None = Field(None, alias="keys", min_length=1, max_length=MAX_KEYS)
     entries: list[Entry]
 
     @model_validator(mode="after")
@@ -108,9 +117,26 @@ class Index(_Record):
         return self
 
 
-def read_index(path: Path) -> Index:
+def read_index(path: Path, shards: int | None = None) -> Index:
+    """With `shards`, it keeps only the matches in the first so many."""
+    kept: set[str] = set()
+
+    def shrink(row: dict[str, Any]) -> Any:
+        """As each object is read, so that a large index is never in memory as dictionaries."""
+        match row:
+            case {"event_name": str(name), "master_sec": float(time)} if math.isfinite(time):
+                return Anchor(sys.intern(name), time, row.get("event_type"))
+            case {"shard": str(shard), "match_id": _} if shards and shard not in kept:
+                if len(kept) == shards:
+                    return ...
+                kept.add(shard)
+        return row
+
     try:
-        content = json.loads(path.read_bytes())  # given bytes, json finds the encoding and the BOM
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB")
+        # Given bytes, json finds the encoding and the BOM.
+        content = json.loads(path.read_bytes(), object_hook=shrink)
     except (OSError, ValueError, RecursionError) as error:
         raise MiraError(f"{path} cannot be read as JSON: {error}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
@@ -119,6 +145,8 @@ def read_index(path: Path) -> Index:
             f"{path} has format version {version}, and this miralib reads up to "
             f"{FORMAT_VERSION}. Upgrade miralib."
         )
+    if isinstance(content, dict) and isinstance(content.get("entries"), list):
+        content["entries"] = [entry for entry in content["entries"] if entry is not ...]
     try:
         return Index.model_validate(content)
     except ValidationError as error:

@@ -1,6 +1,8 @@
 """Video files to and from uint8 RGB arrays. Sizes are (height, width) throughout."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from io import BytesIO
 from itertools import chain, islice
@@ -28,8 +30,21 @@ def tile(views: np.ndarray) -> np.ndarray:
     views = np.asarray(views)
     if views.ndim < 4 or not 1 <= len(views) <= 4:
         raise MiraError(f"tile takes 1 to 4 views as [P, ..., H, W, 3], not shape {views.shape}")
-    a, b, c, d = [*views, *[np.zeros_like(views[0])] * (4 - len(views))]
-    return np.concatenate([np.concatenate([a, b], -2), np.concatenate([c, d], -2)], -3)
+    return mosaic(views, (2, 2))
+
+
+def layout(players: int) -> tuple[int, int]:
+    """The rows and columns of the smallest squarish grid for that many views."""
+    columns = math.ceil(players**0.5)
+    return math.ceil(players / columns), columns
+
+
+def mosaic(views: np.ndarray, grid: tuple[int, int] | None = None) -> np.ndarray:
+    """[P, ..., H, W, 3] -> [..., rows H, columns W, 3]. The default `grid` is their `layout`."""
+    rows, columns = grid or layout(len(views))
+    cells = [*views, *[np.zeros_like(views[0])] * (rows * columns - len(views))]
+    lines = (cells[at : at + columns] for at in range(0, len(cells), columns))
+    return np.concatenate([np.concatenate(line, -2) for line in lines], -3)
 
 
 def fit(image: np.ndarray, size: Size, pixel_aspect: float = 1.0) -> np.ndarray:
@@ -162,12 +177,10 @@ def read_video(
     if not path.is_file():
         raise MiraError(f"there is no video file at {path}")
     images: list[np.ndarray] = []
-    try:
+    with readable(path):
         for image in decode(path, start, frames, size, fps):
             images.append(image)
             fits_memory((frames or len(images)) * image.nbytes)
-    except av.FFmpegError as error:
-        raise MiraError(f"{path} cannot be read as a video: {error.strerror}") from error
     if not images:
         raise MiraError(f"{path} has no frame {start}: it ends before that")
     if frames and len(images) < frames:
@@ -178,14 +191,40 @@ def read_video(
     return np.stack(images)
 
 
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise MiraError(f"{path} cannot be read as a video: {error.strerror}") from error
+
+
+def frame_times(path: Path) -> np.ndarray:
+    """When each frame appears, in seconds after the first. Nothing is decoded."""
+    with readable(path), av.open(_address(path), "r", metadata_errors="ignore") as container:
+        if not container.streams.video:
+            raise MiraError(f"{path} has no video stream")
+        stream = container.streams.video[0]
+        image_size((stream.height, stream.width))
+        packets = (x for x in container.demux(stream) if x.size and not x.is_discard)
+        ticks = [x.dts if x.pts is None else x.pts for x in packets]
+        if not ticks or None in ticks or stream.time_base is None:
+            raise MiraError(f"{path} has no frames, or does not say when they appear.")
+        times = np.sort(np.array(ticks)) * float(stream.time_base)
+    return times - times[0]
+
+
 def decode(
     source: Path | BytesIO,
     start: int,
     frames: int | None,
     size: Size | None,
     fps: float | None = None,
-) -> Iterator[np.ndarray]:
+    offset: float = 0.0,
+) -> Generator[np.ndarray, None, None]:
     """Yield up to `frames` upright uint8 [H, W, 3] images from number `start`.
+
+    With `fps`, they are counted from `offset` seconds in.
 
     It counts frames from the first and never seeks. A seek goes by time, and a frame's time does
     not follow from its number where the rate varies.
@@ -202,7 +241,7 @@ def decode(
         pixel_aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if turned else 1)
         shown: Iterable[av.VideoFrame] = chain([first], decoded)
         if fps:
-            shown = _resample(shown, float(stream.guessed_rate or fps), fps)
+            shown = _resample(shown, float(stream.guessed_rate or fps), fps, offset)
         converter = VideoReformatter()  # a frame would otherwise set up its own, which is slow
         for frame in islice(shown, start, None if frames is None else start + frames):
             image = converter.reformat(frame, first.width, first.height, "rgb24").to_ndarray()
@@ -222,15 +261,17 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
     return turned, -1 if down < 0 else 1, -1 if across < 0 else 1
 
 
-def _resample(frames: Iterable[av.VideoFrame], rate: float, fps: float) -> Iterator[av.VideoFrame]:
-    """The frame on the screen at 0, 1 / fps, 2 / fps... seconds after the first appears."""
+def _resample(
+    frames: Iterable[av.VideoFrame], rate: float, fps: float, offset: float
+) -> Iterator[av.VideoFrame]:
+    """The frame on the screen at 0, 1 / fps, 2 / fps... seconds after `offset`."""
     tick, origin, time, previous = 0, 0.0, -1 / rate, None
     for frame in chain(frames, [None]):
         # The last frame, and one with no time after it, lasts for one period of the stated rate.
         time = time + 1 / rate if frame is None or frame.time is None else frame.time
         if previous is None:
             origin = time
-        while previous is not None and tick / fps < time - origin - CLOCK_SLACK:
+        while previous is not None and offset + tick / fps < time - origin - CLOCK_SLACK:
             yield previous
             tick += 1
         previous = frame

@@ -61,7 +61,10 @@ class Tour(NamedTuple):
 
 def tour(seed: int, frames: int, size: tuple[int, int] = field.VIEW_SIZE) -> Tour:
     """Each car drives round a circle in a quarter of `Gallery(seed)`. A lap takes 3 to 6 s."""
-    frames, rngs = whole("frames", frames, 1), (np.random.default_rng([seed, 2, n]) for n in count())
+    frames, rngs = (
+        whole("frames", frames, 1),
+        (np.random.default_rng([seed, 2, n]) for n in count()),
+    )
     rows = next(filter(None, (_laps(Match(seed, noise=False), frames, rng) for rng in rngs)))
     match, views, poses = _kicked_off(Gallery(seed, noise=False)), [], []
     for keys in rows:

@@ -5,7 +5,7 @@ From the client, as `type` and fields:
     hello                 a view has opened; it is sent the state and the picture
     play, pause, reset, save
     keys     down         the names of all keys that are down now
-    car      car          0 to 3, or None to watch
+    car      car          its number, or None to watch
     compare  on           show the simulator too
     ack      number       the frames up to that one have been shown
 
@@ -21,14 +21,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from miralib.arena import CAR_COLOURS, CAR_NAMES, TEAMS
 from miralib.data.checks import whole
 from miralib.data.workers import cores
 from miralib.device import at_most_threads
 from miralib.errors import MiraError
-from miralib.keys import KEYS
 from miralib.play.game import ROWS, Frame, Game
 from miralib.play.keyboard import Keyboard, Script, key_row, script_rows
+from miralib.play.page import check_car, describe
 from miralib.play.pump import Pump
 from miralib.play.saving import free_name, write_new
 from miralib.play.wire import encode
@@ -46,14 +45,12 @@ class Controller:
     """One person's game. `send` is called from several threads, in order, and must not block."""
 
     def __init__(self, model: "Model", send: Send, car: int | None = 0, seed: int = 0) -> None:
-        if model.players != len(CAR_NAMES):
-            raise MiraError(f"The player needs a model of 4 players; this one has {model.players}.")
         self._model, self._send, self._seed = model, send, whole("seed", seed, 0)
-        self.car = _check_car(car)
+        self.car, self._names = check_car(car, model.players), model.key_names
         self.compare = False
         self.playing = False
         self._notice = self._error = ""
-        self._keyboard = Keyboard()
+        self._keyboard = Keyboard(len(self._names))
         self._game: Game | None = None  # made on first use, because priming takes a moment
         self._restarts = 0
         self._shown: Frame | None = None
@@ -78,7 +75,7 @@ class Controller:
                 self._pump.ack(number)
             case {"type": "keys", "down": list(names)}:
                 with self._lock:
-                    self._keyboard.hold(key_row(names))
+                    self._keyboard.hold(key_row(names, self._names))
             case {"type": "hello"}:
                 with self._lock:
                     self._watched = True
@@ -124,7 +121,7 @@ class Controller:
     def choose(self, car: int | None) -> None:
         """Take another car, or None to watch. The match goes on."""
         with self._lock:
-            self.car = _check_car(car)
+            self.car = check_car(car, self._model.players)
             self._send_state()
 
     def reset(self, compare: bool | None = None) -> None:
@@ -143,16 +140,16 @@ class Controller:
 
     def drive(self, script: Script) -> None:
         """Pause, then play the script from where the match stands, as fast as the model runs."""
-        rows = script_rows(script, self._model.fps, RECORDED_SECONDS)
+        rows = script_rows(script, self._model.fps, RECORDED_SECONDS, self._names)
         car = self.car
         if car is None and rows.any():
-            raise MiraError("The script presses keys, but no car is chosen. Set `car` to 0 to 3.")
+            raise MiraError("The script presses keys, but no car is chosen. Set `car` to a number.")
         rows = np.pad(rows, ((0, -len(rows) % ROWS), (0, 0)))
         self.pause()
         with self._computing:
             game = self._game or self._warm_up()
             try:
-                for pair in rows.reshape(-1, ROWS, len(KEYS)):
+                for pair in rows.reshape(-1, ROWS, len(self._names)):
                     self._step(game, {} if car is None else {car: pair})
             except BaseException:  # an interrupt too can leave half a step
                 with self._lock:
@@ -229,7 +226,7 @@ class Controller:
             return self._step(game, driven)
 
     def _halted(self, error: Exception | None) -> None:
-        self._keyboard = Keyboard()  # a page that has gone can't release its keys
+        self._keyboard = Keyboard(len(self._names))  # a page that has gone releases no keys
         if error is None:
             self.pause("Paused, because nobody was watching.")
             return
@@ -244,22 +241,15 @@ class Controller:
         self._shown = frame
         if not self._watched:
             return
-        keys = [] if self.car is None else [KEYS[k] for k in np.flatnonzero(frame.keys[self.car])]
+        down = [] if self.car is None else np.flatnonzero(frame.keys[self.car])
+        keys = [self._names[k] for k in down]
         message = {"type": "frame", "number": number, "index": frame.index, "keys": keys}
         self._send(message, encode(frame.picture))
 
     def _send_state(self) -> None:
         if not self._watched:
             return
-        cars = zip(CAR_NAMES, CAR_COLOURS, TEAMS, strict=True)
-        state = {
-            "type": "state",
-            "cars": [
-                {"name": name, "colour": [int(c) for c in colour], "team": team}
-                for name, colour, team in cars
-            ],
-            "size": list(self._model.size),
-            "fps": self._model.fps,
+        state = describe(self._model) | {
             "recorded_seconds": RECORDED_SECONDS,
             "car": self.car,
             "compare": self.compare,
@@ -269,11 +259,3 @@ class Controller:
             "error": self._error,
         }
         self._send(state, None)
-
-
-def _check_car(car: object) -> int | None:
-    if car is None:
-        return None
-    if isinstance(car, bool) or not isinstance(car, int | np.integer) or not 0 <= car < len(TEAMS):
-        raise MiraError(f"`car` must be 0, 1, 2 or 3, or None to watch; found {car!r}.")
-    return int(car)

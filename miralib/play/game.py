@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from miralib.arena import Match
-from miralib.data.video import tile
+from miralib.data.video import mosaic
 from miralib.errors import MiraError
-from miralib.keys import KEYS
 
 if TYPE_CHECKING:
     from miralib.model import Model
@@ -20,7 +19,7 @@ ROWS = 2  # one step of a stream takes two rows of keys and gives two frames
 @dataclass(frozen=True)
 class Frame:
     index: int  # frames since the opening, whose last frame is 0
-    picture: np.ndarray  # uint8 [2H, 2W, 3]; or [2H, 4W, 3], with the simulator on the right
+    picture: np.ndarray  # uint8: the views in a grid, with any simulator's on the right
     keys: np.ndarray  # bool [P, 9]: the row that caused it; none for a car the model drives
 
 
@@ -41,21 +40,21 @@ class Game:
             self._match = Match(model.opening.match_seed, noise=False)
             for _ in range(model.opening.frames - 1):
                 self._match.step()
-        no_keys = np.zeros((model.players, len(KEYS)), bool)
+        no_keys = np.zeros((model.players, len(model.key_names)), bool)
         self.latest = Frame(0, self._picture(self._stream.frames[:, -1], self._truth()), no_keys)
 
     def step(self, driven: Mapping[int, np.ndarray]) -> list[Frame]:
         """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, 9]."""
         cars = range(self._model.players)
-        keys = np.zeros((len(cars), ROWS, len(KEYS)), bool)
+        keys = np.zeros((len(cars), ROWS, len(self._model.key_names)), bool)
         truths = []
         for row in range(ROWS):
-            if self._match is not None:
-                keys[:, row] = self._match.bot_keys()
+            every = keys[:, row] if self._match is None else self._match.bot_keys()
             for car, rows in driven.items():
-                keys[car, row] = rows[row]
+                every[car] = rows[row]
+            keys[:, row] = every[: len(cars)]
             if self._match is not None:
-                self._match.step(keys[:, row].copy())
+                self._match.step(every)
             truths.append(self._truth())
 
         absent = [car for car in cars if car not in driven and self._match is None]
@@ -72,4 +71,4 @@ class Game:
 
     @staticmethod
     def _picture(views: np.ndarray, truth: np.ndarray | None) -> np.ndarray:
-        return tile(views) if truth is None else np.hstack([tile(views), tile(truth)])
+        return np.hstack([mosaic(x[: len(views)]) for x in (views, truth) if x is not None])

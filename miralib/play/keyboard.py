@@ -9,21 +9,24 @@ from miralib.keys import BOOST, JUMP, KEYS, SLIDE
 
 Script = Iterable[tuple[str, float]]
 
-_INDEX = {name.lower(): index for index, name in enumerate(KEYS)}
-_INDEX |= {"jump": JUMP, "boost": BOOST, "shift": BOOST, "slide": SLIDE}
+_NICKNAMES = {"jump": JUMP, "boost": BOOST, "shift": BOOST, "slide": SLIDE}  # of the arena's keys
 
 
-def key_row(names: Iterable[str]) -> np.ndarray:
-    """The row, bool [9], in which the named keys are down."""
-    row = np.zeros(len(KEYS), bool)
+def key_row(names: Iterable[str], known: tuple[str, ...] = KEYS) -> np.ndarray:
+    """The row, bool [K], in which the named keys are down."""
+    row, index = np.zeros(len(known), bool), {name.lower(): n for n, name in enumerate(known)}
+    index |= _NICKNAMES if known == KEYS else {}
     for name in names:
-        if not isinstance(name, str) or name.lower() not in _INDEX:
-            raise MiraError(f"Unknown key {name!r}. The keys are W A S D Q E Jump Boost Slide.")
-        row[_INDEX[name.lower()]] = True
+        if not isinstance(name, str) or name.lower() not in index:
+            listed = "W A S D Q E Jump Boost Slide" if known == KEYS else " ".join(known)
+            raise MiraError(f"Unknown key {name!r:.80}. The keys are {listed}.")
+        row[index[name.lower()]] = True
     return row
 
 
-def script_rows(script: Script, fps: float, max_seconds: float) -> np.ndarray:
+def script_rows(
+    script: Script, fps: float, max_seconds: float, known: tuple[str, ...] = KEYS
+) -> np.ndarray:
     """The rows, bool [T, 9], of a script such as `[("W", 1.0), ("W A", 0.5), ("", 0.2)]`."""
     rows: list[np.ndarray] = []
     elapsed = 0.0
@@ -40,7 +43,7 @@ def script_rows(script: Script, fps: float, max_seconds: float) -> np.ndarray:
         end = max(len(rows) + 1, round(min(elapsed, 2 * max_seconds) * fps))
         if end > max_seconds * fps:
             raise MiraError(f"A script may last {max_seconds:g} seconds at most.")
-        rows += [key_row(names.split())] * (end - len(rows))
+        rows += [key_row(names.split(), known)] * (end - len(rows))
     if not rows:
         raise MiraError("The script is empty.")
     return np.stack(rows)
@@ -49,10 +52,10 @@ def script_rows(script: Script, fps: float, max_seconds: float) -> np.ndarray:
 class Keyboard:
     """One person's keys. A press lasts at least one row, even if it ends between two reads."""
 
-    def __init__(self) -> None:
-        self._held = np.zeros(len(KEYS), bool)
-        self._last = np.zeros(len(KEYS), bool)  # the row read last
-        self._presses = np.zeros(len(KEYS), int)  # presses that no row has shown yet
+    def __init__(self, keys: int = len(KEYS)) -> None:
+        self._held = np.zeros(keys, bool)
+        self._last = np.zeros(keys, bool)  # the row read last
+        self._presses = np.zeros(keys, int)  # presses that no row has shown yet
 
     def hold(self, row: np.ndarray) -> None:
         """From now on, exactly the keys of `row`, bool [9], are down."""

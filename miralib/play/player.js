@@ -1,20 +1,5 @@
 // The player's page. `mount` knows nothing of Jupyter; controller.py lists the messages.
 
-// `codes` are positions on the keyboard, so the hand lies the same way on every layout.
-// Powerslide is not on Ctrl, as it is in the game, because Ctrl+W closes the tab.
-const KEYS = [
-  { name: "W", codes: ["KeyW", "ArrowUp"], cap: "W", does: "forward" },
-  { name: "A", codes: ["KeyA", "ArrowLeft"], cap: "A", does: "left" },
-  { name: "S", codes: ["KeyS", "ArrowDown"], cap: "S", does: "back" },
-  { name: "D", codes: ["KeyD", "ArrowRight"], cap: "D", does: "right" },
-  { name: "Q", codes: ["KeyQ"], cap: "Q", does: "roll left" },
-  { name: "E", codes: ["KeyE"], cap: "E", does: "roll right" },
-  { name: "Space", codes: ["Space"], cap: "Space", does: "jump" },
-  { name: "LShiftKey", codes: ["ShiftLeft", "ShiftRight"], cap: "Shift", does: "boost" },
-  { name: "LControlKey", codes: ["KeyC"], cap: "C", does: "slide" },
-];
-const CODES = new Set(KEYS.flatMap((key) => key.codes));
-const SEATS = { Digit1: 0, Digit2: 1, Digit3: 2, Digit4: 3, Digit0: null };
 // Every message to the kernel makes JupyterLab redraw its busy signs, so acks are grouped.
 const ACK_EVERY = 3; // frames; half of the pump's window
 const BACKLOG = 8; // frames kept by a hidden view while another view keeps the game going
@@ -38,8 +23,9 @@ export function mount(el, send) {
     target.addEventListener(type, handler, { signal: listeners.signal });
 
   let state = null;
-  let boards = []; // the model's four views, then the simulator's
+  let boards = []; // the model's views, then the simulator's
   let seats = [];
+  let caps = [];
   let index = 0;
 
   // ---- Layout
@@ -57,7 +43,7 @@ export function mount(el, send) {
   const choose = (car) => send({ type: "car", car });
   const playButton = addButton(actions, "Play", "Play or pause (P)", togglePlay);
   playButton.className = "mira-play";
-  addButton(actions, "Reset", "Go back to the opening", () => send({ type: "reset" }));
+  const resetButton = addButton(actions, "Reset", "Go back to the opening", () => send({ type: "reset" }));
   const compareButton = addButton(
     actions,
     "Simulator",
@@ -68,27 +54,10 @@ export function mount(el, send) {
 
   const stage = add(root, "div", "mira-stage");
   const boardRow = add(stage, "div", "mira-boards");
-  const banner = add(stage, "div", "mira-banner", "Waiting for the kernel…");
+  const banner = add(stage, "div", "mira-banner", "Waiting for the model…");
 
   const foot = add(root, "div", "mira-foot");
   const keyRow = add(foot, "div", "mira-keys");
-  const caps = KEYS.map((key) => {
-    const node = add(keyRow, "div", "mira-key");
-    node.dataset.key = key.name;
-    const cap = add(node, "kbd", "", key.cap);
-    add(node, "span", "", key.does);
-    return { key, node, cap };
-  });
-  // Where the browser tells, print each cap as the reader's keyboard has it: Z for W on AZERTY.
-  navigator.keyboard?.getLayoutMap().then(
-    (layout) => {
-      for (const { key, cap } of caps) {
-        const letter = key.cap.length === 1 && layout.get(key.codes[0]);
-        if (letter) cap.textContent = letter.toUpperCase();
-      }
-    },
-    () => {}, // refused inside an iframe
-  );
   const meters = add(foot, "div", "mira-meters");
   const rate = add(meters, "div", "mira-fps");
   const clock = add(meters, "div", "mira-clock");
@@ -99,6 +68,7 @@ export function mount(el, send) {
 
   function addBoard(title) {
     const node = add(boardRow, "div", "mira-board");
+    node.style.setProperty("--columns", state.columns);
     add(node, "div", "mira-title", title);
     const views = state.cars.map((car, number) => {
       const view = add(node, "div", "mira-view");
@@ -111,10 +81,32 @@ export function mount(el, send) {
     return { node, views };
   }
 
+  function addCaps() {
+    caps = state.keys.map((key) => {
+      const node = add(keyRow, "div", "mira-key");
+      node.dataset.key = key.name;
+      const cap = add(node, "kbd", "", key.cap);
+      add(node, "span", "", key.does);
+      return { key, node, cap };
+    });
+    // Where the browser tells, print each cap as the reader's keyboard has it: Z for W on AZERTY.
+    navigator.keyboard?.getLayoutMap().then(
+      (layout) => {
+        for (const { key, cap } of caps) {
+          const letter = key.cap.length === 1 && layout.get(key.codes[0]);
+          if (letter) cap.textContent = letter.toUpperCase();
+        }
+      },
+      () => {}, // refused inside an iframe
+    );
+  }
+
   function build() {
+    addCaps();
+    compareButton.hidden = saveButton.hidden = "taken" in state; // in a match that others share
     add(seatRow, "span", "", "Drive");
     seats = state.cars.map((car, number) => {
-      const title = `Drive this car, of team ${car.team + 1} (${number + 1})`;
+      const title = `Drive this car (${number + 1})`;
       const button = addButton(seatRow, car.name, title, () => choose(number));
       button.className = "mira-seat";
       paintAs(button, car);
@@ -140,10 +132,16 @@ export function mount(el, send) {
     root.classList.toggle("mira-watching", state.car === null);
     if (state.car === null) root.style.removeProperty("--car");
     else paintAs(root, state.cars[state.car]);
-    for (const [number, button] of seats) button.ariaPressed = number === state.car;
+    const others = (number) => number !== state.car && (state.taken ?? []).includes(number);
+    for (const [number, button] of seats) {
+      button.ariaPressed = number === state.car;
+      button.disabled = others(number);
+    }
+    resetButton.disabled = "taken" in state && state.car === null;
     for (const { view, driver, number } of boards.flatMap((board) => board.views)) {
       view.classList.toggle("mira-driven", number === state.car);
-      driver.textContent = number === state.car ? "you" : state.compare ? "bot" : "model";
+      const rest = others(number) ? "guest" : state.compare ? "bot" : "model";
+      driver.textContent = number === state.car ? "you" : rest;
     }
     playButton.textContent = state.playing ? "Pause" : "Play";
     compareButton.ariaPressed = state.compare;
@@ -159,10 +157,11 @@ export function mount(el, send) {
   // ---- Keys
 
   const down = new Set();
+  const bound = (code) => caps.some(({ key }) => key.codes.includes(code));
   const focused = () => document.hasFocus() && root.matches(":focus-within");
 
   function sendKeys() {
-    const held = KEYS.filter((key) => key.codes.some((code) => down.has(code)));
+    const held = (state?.keys ?? []).filter((key) => key.codes.some((code) => down.has(code)));
     for (const { key, node } of caps) node.classList.toggle("mira-down", held.includes(key));
     send({ type: "keys", down: held.map((key) => key.name) });
   }
@@ -183,7 +182,7 @@ export function mount(el, send) {
     event.stopPropagation();
     // The browser's own shortcuts stay. macOS sends no keyup while Cmd is down.
     if (event.ctrlKey || event.metaKey || event.altKey) return releaseKeys();
-    if (CODES.has(event.code)) {
+    if (bound(event.code)) {
       event.preventDefault();
       if (down.has(event.code)) return;
       down.add(event.code);
@@ -192,8 +191,9 @@ export function mount(el, send) {
       return;
     } else if (event.code === "KeyP") {
       togglePlay();
-    } else if (event.code in SEATS) {
-      choose(SEATS[event.code]);
+    } else if (/^Digit\d$/.test(event.code)) {
+      const number = Number(event.code.at(-1));
+      if (number < seats.length) choose(number === 0 ? null : number - 1);
     } else if (event.code === "Escape") {
       root.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
       root.blur();
@@ -201,7 +201,7 @@ export function mount(el, send) {
   });
   on(root, "keyup", (event) => {
     event.stopPropagation();
-    if (CODES.has(event.code)) event.preventDefault();
+    if (bound(event.code)) event.preventDefault();
     if (down.delete(event.code)) sendKeys();
   });
   on(root, "focusout", (event) => {
@@ -232,9 +232,11 @@ export function mount(el, send) {
 
   function draw(message, picture) {
     const [height, width] = state.size;
-    boards.slice(0, picture.width / (2 * width)).forEach((board, side) => {
+    const { columns } = state;
+    boards.slice(0, picture.width / (columns * width)).forEach((board, side) => {
       for (const { canvas, number } of board.views) {
-        const [x, y] = [(2 * side + (number % 2)) * width, Math.floor(number / 2) * height];
+        const x = (columns * side + (number % columns)) * width;
+        const y = Math.floor(number / columns) * height;
         canvas.getContext("2d", { alpha: false }).drawImage(picture, -x, -y);
       }
     });

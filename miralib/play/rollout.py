@@ -10,9 +10,8 @@ from tqdm.auto import tqdm
 
 import miralib
 from miralib.data.checks import positive, whole
-from miralib.data.video import read_video, tile
+from miralib.data.video import mosaic, read_video
 from miralib.errors import MiraError
-from miralib.keys import KEYS
 from miralib.play.saving import ZOOM, write_new
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def rollout(
     video: str | Path | None = None,
     zoom: int = ZOOM,
 ) -> Path:
-    """Write `seconds` of generated frames to the new file `out`, the views in a 2×2 grid.
+    """Write `seconds` of generated frames to the new file `out`, the views in a grid.
 
     The match starts from the bundled opening, or from the first second of `video`. Each pixel is
     written as a square `zoom` wide. Frames go to disk as they are made.
@@ -60,11 +59,11 @@ def _priming(model: "Model", video: str | Path) -> np.ndarray:
 
 
 def _pictures(model: "Model", seed: int, priming: np.ndarray | None) -> Iterator[np.ndarray]:
-    """Uint8 [2H, 2W, 3], without end."""
+    """The views in a grid, without end."""
     stream = model.start(seed=seed) if priming is None else model.stream(priming, seed=seed)
-    no_keys = np.zeros((model.players, len(KEYS)), bool)
+    no_keys = np.zeros((model.players, len(model.key_names)), bool)
     while True:
-        yield from tile(stream.step(no_keys, absent=tuple(range(model.players))))
+        yield from mosaic(stream.step(no_keys, absent=tuple(range(model.players))))
 
 
 def _counted(pictures: Iterator[np.ndarray], frames: int) -> Iterator[np.ndarray]:

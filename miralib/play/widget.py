@@ -20,7 +20,7 @@ _HERE = Path(__file__).parent
 
 
 class Player(anywidget.AnyWidget):
-    """Drive one car of a generated match while the model drives the other three.
+    """Drive one car of a generated match while the model drives the others.
 
     `model` is the shipped one by default. `car` is 0 to 3, or None to watch. `seed` fixes the
     model's noise: the same seed and keys give the same match.

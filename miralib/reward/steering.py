@@ -42,7 +42,11 @@ def steer(
     cfg, stride = cfg or Steering(), model.codec.cfg.time_stride
     frames = as_frames(frames, model.players, model.size)
     rows = as_future_keys(
-        np.asarray(keys)[None], model.world.cfg.key_streams, frames.shape[1], stride
+        np.asarray(keys)[None],
+        model.world.cfg.key_streams,
+        frames.shape[1],
+        stride,
+        len(model.key_names),
     )[0]
     if cfg.whole and model.world.cfg.previous:
         raise MiraError("A whole clip needs a model that does not read the previous clean latent.")

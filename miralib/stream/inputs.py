@@ -41,16 +41,16 @@ def as_keys(values: Any, *shapes: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(keys.astype(bool, order="C"))
 
 
-def as_future_keys(values: Any, players: int, context: int, stride: int) -> Tensor:
+def as_future_keys(
+    values: Any, players: int, context: int, stride: int, count: int = len(KEYS)
+) -> Tensor:
     """Bool [B, P, context + n, 9], where n frames make one or more whole latents."""
     keys = _array(values, "keys")
     ahead = keys.shape[2] - context if keys.ndim == 4 else 0
     if ahead <= 0 or ahead % stride:
-        wanted = (
-            f"[B, {players}, {context} + n, {len(KEYS)}], for an n of {stride}, {2 * stride}..."
-        )
+        wanted = f"[B, {players}, {context} + n, {count}], for an n of {stride}, {2 * stride}..."
         raise MiraError(f"keys must have shape {wanted}, not {list(keys.shape)}.")
-    return as_keys(keys, (len(keys), players, context + ahead, len(KEYS)))
+    return as_keys(keys, (len(keys), players, context + ahead, count))
 
 
 def as_state(values: Any) -> Tensor:

@@ -11,7 +11,6 @@ from torch import Tensor
 from miralib.codec import Codec
 from miralib.errors import MiraError
 from miralib.guide import Belief, Guide
-from miralib.keys import KEYS
 from miralib.stream.fast import Fast
 from miralib.stream.inputs import as_absent, as_keys, as_state
 from miralib.stream.reference import Reference
@@ -61,7 +60,7 @@ class Streams:
         )
         absent = torch.full((*z.shape[:2], world.cfg.key_streams), keys is None)
         if keys is None:
-            keys = torch.zeros(*absent.shape, codec.cfg.time_stride, len(KEYS), dtype=torch.bool)
+            keys = absent.new_zeros(*absent.shape, codec.cfg.time_stride, len(world.cfg.key_names))
         noise = self._noise(2 * z.shape[1])
         keys, absent = keys.to(z.device), absent.to(z.device)
         sketch = z.new_zeros(*z.shape[:2], 1, 1, 1, 1)
@@ -118,7 +117,7 @@ class Stream:
     ) -> None:
         rows, runtime = None if keys is None else keys[None], runtime or Runtime()
         self._batch = Streams(codec, world, sampling, z[None], rows, [seed], runtime, guide)
-        self._key_shape = (world.cfg.key_streams, codec.cfg.time_stride, len(KEYS))
+        self._key_shape = (world.cfg.key_streams, codec.cfg.time_stride, len(world.cfg.key_names))
         self.frames: np.ndarray = self._batch.frames[0]
 
     def step(self, keys: Any, absent: Iterable[int] = ()) -> np.ndarray:

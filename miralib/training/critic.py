@@ -40,12 +40,12 @@ class CriticConfig:
 class Critic(nn.Module):
     """Convolutions over one view's latent, the latent before it and the keys between them."""
 
-    def __init__(self, cfg: CriticConfig, codec: CodecConfig) -> None:
+    def __init__(self, cfg: CriticConfig, codec: CodecConfig, keys: int = 9) -> None:
         super().__init__()
         self.cfg = cfg
         self.embed = nn.Linear(2 * codec.channels, cfg.width)
         self.places = nn.Parameter(0.2 * torch.randn(*codec.grid, cfg.width))
-        self.keys = KeyEmbedding(cfg.width, 1, codec.time_stride, own_keys=True)
+        self.keys = KeyEmbedding(cfg.width, 1, codec.time_stride, True, keys)
         self.layers = nn.ModuleList(nn.Linear(9 * cfg.width, cfg.width) for _ in range(cfg.layers))
         self.head = nn.Linear(cfg.width, 1)
 

@@ -31,7 +31,7 @@ READ_SECONDS = 1  # reading the losses makes the CPU wait for a GPU, so it is no
 Watcher = Callable[[str, History, int], None]  # a stage's name, its history, its length
 
 _deadline = ContextVar("deadline", default=math.inf)
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_watcher: ContextVar[tuple[Watcher | None, bool]] = ContextVar("watcher", default=(None, True))
 
 
 class OutOfTime(Exception):
@@ -55,9 +55,9 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 @contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Inside this, `fit` reports to `watcher` about once a second, and shows no bar of its own."""
-    token = _watcher.set(watcher)
+def watching(watcher: Watcher, bar: bool = False) -> Iterator[None]:
+    """Inside this, `fit` reports to `watcher` about once a second. Its own `bar` is optional."""
+    token = _watcher.set((watcher, bar))
     try:
         yield
     finally:
@@ -103,8 +103,8 @@ def fit(
             raise MiraError(f"All processes must see the same checkpoint, {checkpoint}.")
 
         next_read, next_save = 0.0, time.monotonic() + SAVE_SECONDS
-        watcher = _watcher.get()
-        quiet = ranks.rank() > 0 or watcher is not None
+        watcher, shown = _watcher.get()
+        quiet = ranks.rank() > 0 or not shown
         with tqdm(desc=name, total=cfg.steps, initial=done, mininterval=1, disable=quiet) as bar:
             for step in range(done, cfg.steps):
                 began = time.monotonic()

@@ -1,9 +1,11 @@
 """A recipe is all that decides a trained model. Each scale has one, in `miralib/recipes`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from miralib.codec import CodecConfig
 from miralib.config import Count, Positive, Whole, changed, config, parse
+from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.store import read_json
@@ -66,12 +68,39 @@ class Recipe:
         return {"codec": self.codec_stage} | last
 
 
-def load_recipe(scale: str = "cpu", changes: str | Path | None = None) -> Recipe:
-    """The recipe of a scale, or "shipped", with the settings in the JSON file `changes` on top."""
+def load_recipe(
+    scale: str = "cpu", changes: str | Path | None = None, data: Dataset | None = None
+) -> Recipe:
+    """The recipe of a scale, or "shipped", with the settings in the JSON file `changes` on top.
+
+    Before those, it takes on the players, keys, rate and shape of any `data` that was imported.
+    """
     if scale not in NAMES:
         raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
     path = PACKAGE / "recipes" / f"{scale}.json"
     recipe = parse(Recipe, read_json(path), path)
+    if data is not None and data.imported:
+        recipe = _fitted(recipe, data)
     if changes is None:
         return recipe
     return changed(recipe, read_json(Path(changes).expanduser(), versioned=False), changes)
+
+
+def _fitted(recipe: Recipe, data: Dataset) -> Recipe:
+    """Views keep the recipe's height. A guide knows only the arena, and so is left out."""
+    first, codec = data.matches[0], recipe.codec
+    height, width = data.clip(0, 0, 1, players=[0]).frames.shape[2:4]
+    rows = codec.grid[0]
+    columns = max(1, round(rows * width / height))
+    shapes = {x: getattr(codec, x)[0] for x in ("size", "extractor_size")}
+    sizes = {name: (side, side // rows * columns) for name, side in shapes.items()}
+    stages = [asdict(stage) for stage in recipe.stages]
+    for stage in stages:
+        if stage["players"] > 1:  # as many views in a batch as before
+            views = stage["players"] * stage["fit"]["batch"]
+            stage["players"] = first.n_players
+            stage["fit"]["batch"] = max(1, round(views / first.n_players))
+        stage["objective"]["guided"] = 0
+    world = {"players": first.n_players, "key_names": data.key_names}
+    changes = {"codec": sizes | {"fps": round(first.fps)}, "world": world, "stages": stages}
+    return changed(recipe, changes | {"guide": None}, data.path)

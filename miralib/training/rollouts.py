@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from miralib import ranks
 from miralib.bodies import FIELDS
-from miralib.keys import KEYS
 from miralib.stream import Sampling
 from miralib.training.latents import Latents
 from miralib.training.recompute import keeping_activations
@@ -54,7 +53,7 @@ class Rollouts(nn.Module):
         shapes = {
             "latest": (1, players, *codec.grid, codec.channels),
             "primer": (self.primed, players, *codec.grid, codec.channels),
-            "keys": (clips.length, players, codec.time_stride, len(KEYS)),
+            "keys": (clips.length, players, codec.time_stride, len(model.cfg.key_names)),
             "absent": (1, players),
         }
         # Spread evenly over the ages.

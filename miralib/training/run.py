@@ -52,7 +52,7 @@ def train(
     recipe: Recipe,
     out: str | Path,
     part: Part = "all",
-    data: str | Path | None = None,
+    data: str | Path | Dataset | None = None,
     start: str | Path | None = None,
     device: str | torch.device = "auto",
     precision: str = "auto",
@@ -96,6 +96,8 @@ def train(
         if not codec.raw:
             codec.extractor  # noqa: B018  A failed download stops the run before any data is made.
         dataset = _dataset(recipe, data, codec.cfg.size)
+    if (known := (source.world.cfg if source else recipe.world).key_names) != dataset.key_names:
+        raise MiraError(f"The data has the keys {dataset.key_names}, and the model has {known}.")
     if recipe.guide and part != "codec":
         _check_replayable(dataset)
     try:
@@ -242,9 +244,9 @@ class _Run:
         return stage.run(world, steps)
 
 
-def _dataset(recipe: Recipe, path: str | Path | None, size: tuple[int, int]) -> Dataset:
+def _dataset(recipe: Recipe, path: str | Path | Dataset | None, size: tuple[int, int]) -> Dataset:
     if path is not None:
-        return open_dataset(path)
+        return path if isinstance(path, Dataset) else open_dataset(path)
     if (cfg := recipe.data) is None:
         raise MiraError("This recipe generates no matches. Give it a dataset with --data.")
     if cfg.render:

@@ -63,7 +63,7 @@ def train_world(
         return fit(model, loss, stage.fit, checkpoint, settings, dtype, None, parallel, recompute)
 
     torch.manual_seed(stage.fit.seed)
-    critic = Critic(cfg, model.codec_cfg).to(device)
+    critic = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
     lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
     guided = stage.objective.guided if model.sketch else 0
     rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, guided)

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from miralib.keys import KEYS
-
 
 def keys_by_latent(keys: Tensor, stride: int) -> Tensor:
     """Key rows [P, T, 9] to [T / stride, P, stride, 9]: the rows that cause each latent's frames.
@@ -18,9 +16,9 @@ def keys_by_latent(keys: Tensor, stride: int) -> Tensor:
 
 
 class KeyEmbedding(nn.Module):
-    def __init__(self, width: int, players: int, rows: int, own_keys: bool) -> None:
+    def __init__(self, width: int, players: int, rows: int, own_keys: bool, keys: int = 9) -> None:
         super().__init__()
-        self.pool = nn.Linear(rows * len(KEYS), width)  # embeds each row and pools them, in one
+        self.pool = nn.Linear(rows * keys, width)  # embeds each row and pools them, in one
         self.player = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
         self.absent = nn.Parameter(0.02 * torch.randn(width))
         self.mix = None if own_keys else nn.Linear(players * width, width)

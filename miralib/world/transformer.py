@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from miralib.codec import CodecConfig
 from miralib.config import Count, Whole, config
 from miralib.errors import MiraError
+from miralib.keys import KEYS
 from miralib.layers import Cache, Stack, StackConfig
 from miralib.world import flow
 from miralib.world.conditioning import KeyEmbedding, TimeEmbedding
@@ -28,6 +29,7 @@ class WorldConfig:
     previous: Whole = 0
     own_keys: bool = False  # a view is modulated by its own player's keys, not by everybody's
     place_embedding: bool = False  # a learned vector for each place in each view
+    key_names: tuple[str, ...] = KEYS  # those of its game
     sketch: SketchConfig | None = None  # it can also be told where the bodies are, by a guide
 
     # The rest are the arms of the paper's ablations.
@@ -38,6 +40,8 @@ class WorldConfig:
     def __post_init__(self) -> None:
         if self.previous and self.previous % 2 == 0:
             raise ValueError("previous must be 0 or odd")
+        if not self.key_names or len({*self.key_names}) < len(self.key_names):
+            raise ValueError("key_names must name one or more keys, each once")
         if self.other_keys and (self.players > 1 or self.own_keys):
             raise ValueError("other_keys is for a model of one view, without own_keys")
 
@@ -71,7 +75,9 @@ class WorldModel(nn.Module):
             self.start = nn.Parameter(torch.zeros(channels))  # stands before the first latent
         places = torch.zeros(cfg.players, *codec.grid, width)
         self.places = nn.Parameter(places.normal_(std=0.2)) if cfg.place_embedding else 0
-        self.keys = KeyEmbedding(width, cfg.key_streams, codec.time_stride, cfg.own_keys)
+        self.keys = KeyEmbedding(
+            width, cfg.key_streams, codec.time_stride, cfg.own_keys, len(cfg.key_names)
+        )
         self.time = TimeEmbedding(width)
         self.stack = Stack(cfg.stack, cfg.players, codec.grid, codec.fps / codec.time_stride, True)
         self.head = nn.Linear(width, channels)

@@ -1,0 +1,1 @@
+"""The subcommands. Each imports what it needs, so that `--help` is quick."""

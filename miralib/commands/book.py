@@ -1,0 +1,66 @@
+"""Commands for readers and teachers."""
+
+from pathlib import Path
+
+from tyro.conf import Positional
+
+
+def lab(directory: Positional[Path | None] = None, port: int = 8888, browser: bool = True) -> None:
+    """Copy the book to a folder, never over a changed file, and open it in JupyterLab.
+
+    Args:
+        directory: Where the chapters go.
+        port: JupyterLab's port, on this machine only.
+        browser: Open a browser window.
+    """
+    from miralib.lab import lab
+
+    lab(directory, port=port, browser=browser)
+
+
+def serve(
+    model: Positional[Path | None] = None,
+    host: str = "127.0.0.1",
+    port: int = 8800,
+    guests: int = 40,
+    seed: int = 0,
+    device: str = "auto",
+    guide: bool = True,
+) -> None:
+    """Share one generated match: each guest takes a car in a browser, or watches.
+
+    Args:
+        model: A model's folder or Hugging Face name. The default is the shipped model.
+        host: The address to listen on. 0.0.0.0 lets other machines in.
+        port: 0 takes any that is free.
+        guests: How many may be there at once.
+        seed: Of the sampling noise.
+        device: auto, cpu, cuda, cuda:N or mps.
+        guide: Without the model's guide, the transformer works alone, as in the paper.
+    """
+    from miralib.model import load
+    from miralib.play.server import serve
+
+    serve(load(model, device, guide=guide), host, port, seed, guests)
+
+
+def handout(directory: Positional[Path]) -> None:
+    """Write a copy of the chapters for students, without the exercises' solutions.
+
+    Args:
+        directory: A folder that has no chapters yet.
+    """
+    from miralib.classroom import handout
+
+    print(f"Wrote {len(handout(directory))} chapters to {directory}")
+
+
+def fetch(reruns: bool = False) -> None:
+    """Download every pretrained network that the chapters need, for a room with no network.
+
+    Args:
+        reruns: Also those of the experiments' reruns, which are 2.5 GB more.
+    """
+    from miralib.classroom import fetch
+
+    print(f"The networks are in {fetch(reruns)}. Set HF_HUB_OFFLINE=1 where there is no network.")

@@ -1,0 +1,44 @@
+"""Models and datasets by their Hugging Face names, such as `owner/name`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from miralib.errors import MiraError
+
+
+def is_name(path: Path) -> bool:
+    """A folder here comes first, so `runs/typo` is never asked for if there is a folder `runs`."""
+    shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*){1,2}", path.as_posix(), re.ASCII)
+    return bool(shaped) and not Path(path.parts[0]).exists()
+
+
+def download(name: Path, files: list[str], kind: str) -> Path:
+    """The folder that has those `files` of a "model" or "dataset". They may be patterns.
+
+    A third part of the `name` is a folder in the repository.
+    """
+    from huggingface_hub import snapshot_download
+
+    repository, inside = "/".join(name.parts[:2]), Path(*name.parts[2:])
+    wanted = [(inside / file).as_posix() for file in files]
+    with _blame(f"There is no folder {name}, and Hugging Face gave no {kind} {repository}"):
+        return Path(snapshot_download(repository, repo_type=kind, allow_patterns=wanted)) / inside
+
+
+def upload(folder: Path, name: str, private: bool) -> None:
+    from huggingface_hub import HfApi
+
+    with _blame(f"Cannot push to {name}"):
+        api = HfApi()
+        api.create_repo(name, private=private, exist_ok=True)
+        api.upload_folder(repo_id=name, folder_path=folder)
+
+
+@contextmanager
+def _blame(words: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its faults share no class: some are those of its HTTP library
+        raise MiraError(f"{words}: {error}") from error

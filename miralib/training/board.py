@@ -1,0 +1,34 @@
+"""Write the losses for TensorBoard as they come."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from miralib import ranks
+from miralib.errors import MiraError
+from miralib.training.loop import History, watching
+
+
+@contextmanager
+def logged(folder: str | Path) -> Iterator[None]:
+    """Inside this, each stage is a run in `folder`. One that is resumed replaces its old curves."""
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise MiraError("This needs TensorBoard: pip install tensorboard") from error
+    runs: dict[str, tuple[Any, int]] = {}
+
+    def write(name: str, history: History, steps: int) -> None:
+        if ranks.rank():
+            return
+        if name not in runs:
+            runs[name] = stack.enter_context(SummaryWriter(Path(folder) / name, purge_step=0)), 0
+        writer, written = runs[name]
+        for row in history[written:]:
+            for key in row.keys() - {"step"}:
+                writer.add_scalar(key, row[key], row["step"])
+        runs[name] = writer, len(history)
+
+    with ExitStack() as stack, watching(write, bar=True):
+        yield
