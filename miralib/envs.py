@@ -25,7 +25,7 @@ Reward = Callable[[Stream, int], float]  # of that player, after a step
 class ParallelWorldEnv(ParallelEnv):
     """Every player is an agent. The model drives one that is given no action."""
 
-    metadata = {"name": "mira_v0", "render_modes": ["rgb_array"]}
+    metadata: dict[str, Any] = {"name": "mira_v0", "render_modes": ["rgb_array"]}
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from itertools import compress
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def encode_chunk(clip: Clip, meta: Row, names: Sequence[str] = KEYS) -> Iterator
         video = BytesIO()
         encode_h264(video, frames, clip.fps, PIXEL_FORMAT, X264)
         yield VIDEO.format(player), video.getvalue()
-        held = [{"keys": [names[key] for key in np.flatnonzero(row)]} for row in keys]
+        held = [{"keys": [*compress(names, row)]} for row in keys]
         yield KEY_ROWS.format(player), _jsonl(held)
         if clip.physics is not None:
             yield PHYSICS.format(player), _jsonl([_seen_by(row, player) for row in clip.physics])

@@ -27,7 +27,7 @@ from miralib.device import at_most_threads
 from miralib.errors import MiraError
 from miralib.play.game import ROWS, Frame, Game
 from miralib.play.keyboard import Keyboard, Script, key_row, script_rows
-from miralib.play.page import check_car, describe
+from miralib.play.page import announce, check_car, describe
 from miralib.play.pump import Pump
 from miralib.play.saving import free_name, write_new
 from miralib.play.wire import encode
@@ -241,10 +241,7 @@ class Controller:
         self._shown = frame
         if not self._watched:
             return
-        down = [] if self.car is None else np.flatnonzero(frame.keys[self.car])
-        keys = [self._names[k] for k in down]
-        message = {"type": "frame", "number": number, "index": frame.index, "keys": keys}
-        self._send(message, encode(frame.picture))
+        self._send(announce(frame, number, self.car, self._names), encode(frame.picture))
 
     def _send_state(self) -> None:
         if not self._watched:

@@ -1,6 +1,7 @@
 """What a page must know of a model's game: its cars, its keys, and the shape of its picture."""
 
 from colorsys import hsv_to_rgb
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from miralib.arena import CAR_COLOURS, CAR_NAMES, TEAMS
 from miralib.data.video import layout
 from miralib.errors import MiraError
 from miralib.keys import KEYS
+from miralib.play.game import Frame
 
 if TYPE_CHECKING:
     from miralib.model import Model
@@ -65,6 +67,12 @@ def describe(model: "Model") -> dict[str, Any]:
         "columns": layout(model.players)[1],
         "fps": model.fps,
     }
+
+
+def announce(frame: Frame, number: int | None, car: int | None, names: tuple[str, ...]) -> Any:
+    """The `frame` message, with the keys of `car` that caused it."""
+    keys = [] if car is None else [*compress(names, frame.keys[car])]
+    return {"type": "frame", "number": number, "index": frame.index, "keys": keys}
 
 
 def check_car(car: object, players: int) -> int | None:

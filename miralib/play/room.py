@@ -15,7 +15,7 @@ from miralib.errors import MiraError
 from miralib.play.controller import Send
 from miralib.play.game import ROWS, Frame, Game
 from miralib.play.keyboard import Keyboard, key_row
-from miralib.play.page import check_car, describe
+from miralib.play.page import announce, check_car, describe
 from miralib.play.pump import Pump
 from miralib.play.wire import encode
 
@@ -125,13 +125,7 @@ class Room:
         for guest in self._guests:
             if guest.playing and guest.sent - guest.shown < WINDOW:
                 guest.sent += 1
-                down = [] if guest.car is None else np.flatnonzero(frame.keys[guest.car])
-                about = {
-                    "number": guest.sent,
-                    "index": frame.index,
-                    "keys": [names[k] for k in down],
-                }
-                guest.send({"type": "frame"} | about, jpeg)
+                guest.send(announce(frame, guest.sent, guest.car, names), jpeg)
 
     def _halted(self, error: Exception | None) -> None:
         logging.getLogger(__name__).error("The match stopped.", exc_info=error)
