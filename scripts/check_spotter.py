@@ -1,4 +1,4 @@
-"""Print the tables of docs/objects.md: how the spotter and its scores do on known pictures."""
+"""Print the tables of docs/instruments.md: how the spotter and its scores do on known pictures."""
 
 import sys
 from typing import Any

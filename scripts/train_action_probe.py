@@ -1,4 +1,4 @@
-"""Train the action probe. docs/probes.md has the command that made the shipped one."""
+"""Train the action probe. docs/instruments.md has the command that made the shipped one."""
 
 import sys
 

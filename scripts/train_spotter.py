@@ -1,4 +1,4 @@
-"""Train the spotter. docs/objects.md has the command that made the shipped one."""
+"""Train the spotter. docs/instruments.md has the command that made the shipped one."""
 
 import sys
 

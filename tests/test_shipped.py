@@ -1,4 +1,4 @@
-"""The weights in the package are trained. docs/results.md has the full measurement."""
+"""The weights in the package are trained. docs/figures.md has the full measurement."""
 
 from dataclasses import replace
 

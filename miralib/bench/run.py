@@ -1,4 +1,4 @@
-"""The whole benchmark. docs/speed.md says what each figure means."""
+"""The whole benchmark. docs/figures.md says what each figure means."""
 
 import time
 from dataclasses import replace

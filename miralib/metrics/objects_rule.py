@@ -1,4 +1,4 @@
-"""What "an object that should be in view is there" means. docs/objects.md gives the reasons.
+"""What "an object that should be in view is there" means. docs/instruments.md gives the reasons.
 
 These numbers were fixed on true masks, before any model was scored. Changing one makes every
 earlier score incomparable.
