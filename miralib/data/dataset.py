@@ -18,7 +18,7 @@ from miralib.data import chunk
 from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.index import INDEX, Entry, read_index
-from miralib.data.shard import Shard
+from miralib.data.shard import Shard, status
 from miralib.errors import MiraError
 from miralib.keys import KEYS
 
@@ -59,7 +59,7 @@ class Dataset:
 
     def fingerprint(self) -> object:
         """What tells this data from other data, and stays the same when it is moved or copied."""
-        sizes = [(m.match_id, m.frames, (self.path / m.shard).stat().st_size) for m in self.matches]
+        sizes = [(m.match_id, m.frames, status(self.path / m.shard).st_size) for m in self.matches]
         return self.world_version, sizes
 
     def chunks(self, match: Which) -> list[range]:

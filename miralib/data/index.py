@@ -1,7 +1,6 @@
 """index.json: which matches a dataset holds, and how their frames fall into chunks."""
 
 import json
-import math
 import sys
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -15,6 +14,8 @@ from miralib.errors import MiraError
 FORMAT_VERSION = 1
 INDEX = "index.json"
 MAX_BYTES, MAX_PLAYERS, MAX_KEYS = 4 << 30, 16, 64
+MAX_SECONDS = 1e12  # room for a clock that counts from 1970
+Seconds = Annotated[float, Field(gt=-MAX_SECONDS, lt=MAX_SECONDS)]
 
 
 class Event(NamedTuple):
@@ -31,16 +32,16 @@ class Anchor:
     """Not a `_Record`, since the released data has millions."""
 
     event_name: str
-    master_sec: float
+    master_sec: Seconds
     event_type: Any = None
 
 
 class Perspective(_Record):
     player_id: int
     team: int
-    frames: PositiveInt
-    duration: Annotated[float, Field(gt=0)]
-    recording_offset_sec: float | None = None
+    frames: Annotated[int, Field(gt=0, lt=1 << 31)]
+    duration: Annotated[float, Field(gt=1e-6, lt=1e9)]
+    recording_offset_sec: Seconds | None = None
     anchors: list[Anchor] | None = Field(default=None, repr=False)
 
 
@@ -62,6 +63,8 @@ class Entry(_Record):
         shard = PureWindowsPath(self.shard)  # understands both kinds of slash
         if shard.anchor or ".." in shard.parts:
             raise ValueError(f"shard {self.shard!r} is outside the dataset's folder")
+        if "\0" in self.shard:
+            raise ValueError(f"shard {self.shard!r} is not a file's name")
         if len(self.perspectives) != self.n_players:
             raise ValueError("n_players is not the number of perspectives")
         if any(view.frames != self.frames for view in self.perspectives):
@@ -124,7 +127,7 @@ def read_index(path: Path, shards: int | None = None) -> Index:
     def shrink(row: dict[str, Any]) -> Any:
         """As each object is read, so that a large index is never in memory as dictionaries."""
         match row:
-            case {"event_name": str(name), "master_sec": float(time)} if math.isfinite(time):
+            case {"event_name": str(name), "master_sec": float(time)} if abs(time) < MAX_SECONDS:
                 return Anchor(sys.intern(name), time, row.get("event_type"))
             case {"shard": str(shard), "match_id": _} if shards and shard not in kept:
                 if len(kept) == shards:

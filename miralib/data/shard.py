@@ -1,5 +1,6 @@
 """A shard is a plain tar. Knowing where each member lies makes any of them one seek away."""
 
+import os
 import tarfile
 from collections.abc import Iterable
 from functools import lru_cache
@@ -19,16 +20,22 @@ def write_shard(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
             tar.addfile(header, BytesIO(data))
 
 
+def status(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise MiraError(f"the shard {path} is in the index but not on disk") from None
+    except OSError as error:
+        raise MiraError(f"the shard {path} cannot be opened: {error.strerror}") from error
+
+
 class Shard:
     """Holds no open file, so threads and forked processes can share it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, stat = path, status(path)
         try:
-            stat = path.stat()
             self.members = _members(path, stat.st_size, stat.st_mtime_ns)
-        except FileNotFoundError:
-            raise MiraError(f"the shard {path} is in the index but not on disk") from None
         except (OSError, tarfile.TarError) as error:
             raise MiraError(f"{path} is truncated or is not a plain tar: {error}") from error
 
