@@ -115,6 +115,14 @@ def test_a_gradient_lowers_the_surprise_and_each_option_tells(dino, whole):
     assert cost(scale=2) < cost(scale=2, every=4) < cost(scale=0) != cost(scale=0, context=2)
 
 
+def test_steering_needs_only_the_frames_that_it_reads(dino):
+    model, frames, keys = tiny.model(dino), tiny.frames(4, 18).numpy(), tiny.keys(4, 20).numpy()
+    long = Steering(windows=Windows(window=18, context=16))
+    assert steer(model, frames, keys, darkness, long).shape[:2] == (4, 2)
+    with pytest.raises(MiraError, match="16 frames are too few: this needs 18"):
+        steer(model, frames[:, 2:], keys[:, 2:], darkness, long)
+
+
 def test_steering_gives_each_latent_the_keys_that_a_stream_does(dino):
     model, frames, keys = tiny.model(dino), tiny.frames(4, 10).numpy(), tiny.keys(4, 14).numpy()
     plain = Steering(scale=0, windows=SHORT)
@@ -129,6 +137,7 @@ def test_steering_gives_each_latent_the_keys_that_a_stream_does(dino):
 
 
 def test_the_shipped_jepa_is_surprised_by_a_cut():
-    real, other = stage(0)["real"], stage(1)["real"]
-    costs = rate(reward(), np.stack([real, np.concatenate([real[:12], other[12:]])]))
-    assert 0 < costs[0] < costs[1]
+    """On average: a cut between two scenes that look alike can go unnoticed."""
+    real = np.stack([stage(seed)["real"] for seed in range(4)])
+    cut = np.concatenate([real[:, :12], np.roll(real, -1, 0)[:, 12:]], 1)
+    assert 0 < 1.3 * rate(reward(), real).mean() < rate(reward(), cut).mean()

@@ -142,7 +142,6 @@ class SelfPlay:
         return self.rounds * self.fit.steps
 
     def identity(self) -> Any:
-
         return VERSION, self.critic == "motion" and file_hash(critics.PATH)
 
     def __call__(self, before: Pilot, out: Path) -> Pilot:

@@ -10,7 +10,7 @@ from torch import Tensor
 from miralib.codec import to_uint8
 from miralib.config import Amount, Count, config
 from miralib.errors import MiraError
-from miralib.model import Model
+from miralib.model import Model, encode_clip
 from miralib.reward.surprise import Predictor, Windows, surprise
 from miralib.stream.inputs import as_frames, as_future_keys
 from miralib.world import flow
@@ -52,10 +52,10 @@ def steer(
         raise MiraError("A whole clip needs a model that does not read the previous clean latent.")
     if view not in range(model.players):
         raise MiraError(f"view must be from 0 to {model.players - 1}, not {view!r}.")
-    z, causes = model._encode(frames, rows[:, : frames.shape[1]])
+    z, causes = encode_clip(model.codec, frames, rows[:, : frames.shape[1]], frames.shape[1])
     lead, ahead = cfg.windows.context // stride, (rows.shape[1] - frames.shape[1]) // stride
-    if len(z) <= max(lead, model.world.cfg.stack.window):
-        raise MiraError(f"{frames.shape[1]} frames are too few for a context of {lead * stride}.")
+    if len(z) < (fewest := max(lead + 1, model.world.cfg.stack.window)):
+        raise MiraError(f"{frames.shape[1]} frames are too few: this needs {fewest * stride}.")
     assert causes is not None
     causes = torch.cat([causes, keys_by_latent(rows[:, -ahead * stride - stride :], stride)[1:]])
     z, rng = z[None], torch.Generator().manual_seed(seed)

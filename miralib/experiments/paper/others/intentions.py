@@ -171,7 +171,7 @@ def intentions(scale: str) -> Experiment:
         baseline=load_recipe(scale),
         arms=arms,
         measure=Alignment(flights=1) if scale == "smoke" else Alignment(),
-        clips={"smoke": 2, "cpu": 32, "gpu": 128}[scale],
+        clips={"smoke": 3, "cpu": 32, "gpu": 128}[scale],
         claims=claims,
         notes=(
             "Self-play uses the motion critic. 'longer' has as many more updates, on real flights. "
