@@ -236,6 +236,9 @@ verdict(
 # | [8. Kernels](08_kernels.ipynb) | How is that made fast? | |
 # | [9](09_distances.ipynb) to [14](14_preference.ipynb) | What does it understand? | |
 # | [15. The guide](15_guide.ipynb) | What keeps the ball in play? | state $s_k$ |
+# | [16](16_pixels.ipynb) to [24](24_scoreboard.ipynb) | Which parts does it need? | |
+# | [25](25_memory.ipynb) to [28](28_reward.ipynb) | What can other papers add? | |
+# | [29. Your own game](29_own_game.ipynb) | Can it learn something else? | |
 #
 # Each chapter runs on its own. Its `scale` sets the number of trials and training steps: `"smoke"`
 # only proves that the code runs, `"cpu"` suits a laptop, and `"gpu"` and `"paper"` both run more.

@@ -217,8 +217,8 @@ finding(
 # figure beside those of chapter 5 to see how small a part they play here.
 #
 # Attention to the ball does not show that the views *agree* on where it is. In a long rollout of
-# the shipped model, expect each view to go its own way. Watch for that in
-# [the next chapter](07_streaming.ipynb).
+# the transformer alone, each view goes its own way. In play it is [the guide](15_guide.ipynb) that
+# holds them together. [The next chapter](07_streaming.ipynb) makes such rollouts.
 #
 # ## Exercises
 #

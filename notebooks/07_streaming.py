@@ -257,9 +257,9 @@ scores(
 # paper's. And motion and detail only rule out two deaths. Flickering nonsense would pass both, so
 # watch the video.
 #
-# You have now seen every part of the model. To train them all yourself, run
-# `miralib train --out my-model`, and set `weights` to that folder in any chapter. Chapter 8 looks
-# inside the fast path.
+# You have now seen every part of the paper's model. To train them yourself, run
+# `miralib train --out my-model`, and set `weights` to that folder in a chapter's first cell.
+# Chapter 8 looks inside the fast path.
 #
 # ## Exercises
 #

@@ -170,13 +170,13 @@ check(lambda: launch(turn_kernel, q, gain, cos, sin), wanted)
 # %% [markdown]
 # ## Step 3: a softmax that never looks back
 #
-# Attention is a mean of the values $v_j$, with weights $e^{s_j}$ for scores $s_j$. Lest they
+# Attention is a mean of the values $u_j$, with weights $e^{s_j}$ for scores $s_j$. Lest they
 # overflow, a softmax first subtracts the top score $m$. That seems to need all scores at once. The
 # **online softmax** keeps just the top score so far, the total weight $\ell$ and the weighted sum
 # $y$. When a higher score turns up, what came before fades:
 #
 # $$m' = \max(m, s), \qquad \ell' = \ell\, e^{m - m'} + e^{s - m'}, \qquad
-# y' = y\, e^{m - m'} + v\, e^{s - m'}.$$
+# y' = y\, e^{m - m'} + u\, e^{s - m'}.$$
 #
 # At the end, the answer is $y / \ell$.
 

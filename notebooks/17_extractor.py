@@ -50,8 +50,8 @@ gallery(
 )
 
 # %% [markdown]
-# There is a middle way. In **distillation** the extractor is trained, but a linear map $W$ of the
-# latent $z$ must also predict DINO's features $f$, which adds $\lVert Wz - f \rVert^2$ to the loss.
+# There is a middle way. In **distillation** the extractor is trained, but a linear map $M$ of the
+# latent $z$ must also predict DINO's features $f$, which adds $\lVert Mz - f \rVert^2$ to the loss.
 
 # %%
 source(CodecLoss.distillation)

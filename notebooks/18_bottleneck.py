@@ -33,8 +33,8 @@ placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 # %% [markdown]
 # ## The idea
 #
-# The features $f$ of a patch in two frames are put side by side, and become one token, $z = Wf$.
-# The matrix $W$ can be **learnt** with the decoder, or left as it was drawn at **random**. It can
+# The features $f$ of a patch in two frames are put side by side, and become one token, $z = Bf$.
+# The matrix $B$ can be **learnt** with the decoder, or left as it was drawn at **random**. It can
 # keep the directions in which the features vary most, which is **PCA**. Or it can only **pool**:
 # average the frames, and keep every channel.
 

@@ -58,7 +58,8 @@ gallery(
 # Their gradients have sizes of their own, which change as it learns. So each weight is
 # **adaptive**. It is set at every step, from the gradients at the decoder's last layer:
 #
-# $$\lambda_k = \frac{\lVert \nabla L_\text{pixels} \rVert}{\lVert \nabla L_k \rVert}.$$
+# $$\lambda_i = \frac{\lVert \nabla \mathcal L_\text{pixels} \rVert}
+#   {\lVert \nabla \mathcal L_i \rVert}.$$
 
 # %%
 source(feature_distance, CodecLoss.__call__)

@@ -35,10 +35,10 @@ noise = Ablation(chapter, "context-noise", rerun, seed, model)
 # In **teacher forcing** the past is clean, and the newest latent alone is noised and scored. The
 # model learns to trust its past completely, and so in play it builds on each of its own mistakes.
 #
-# In **diffusion forcing** each latent $t$ of a clip has a flow time $\tau_t$ of its own, and all of
+# In **diffusion forcing** each latent $k$ of a clip has a flow time $\tau_k$ of its own, and all of
 # them are scored. The model has then often seen a spoilt past:
 #
-# $$L = \sum_t \lVert v(z_{\le t}, \tau_{\le t}) - (z_{1,t} - z_{0,t}) \rVert^2.$$
+# $$\mathcal L = \sum_k \lVert v(z_{\le k}, \tau_{\le k}) - (z_{1,k} - z_{0,k}) \rVert^2.$$
 
 # %%
 torch.manual_seed(seed)

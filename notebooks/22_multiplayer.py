@@ -35,9 +35,9 @@ budget = Ablation(chapter, "multiplayer-budget", rerun, seed, model)
 #
 # Most of what there is to learn shows in one view: the arena, and how a car answers its keys. So
 # the paper first trains on single views, and then copies the weights into a model of four. That is
-# a **warm start**. With a budget of $B$ single-view updates, of which the share $s$ is spent alone,
+# a **warm start**. With a budget of $n$ single-view updates, of which the share $s$ is spent alone,
 #
-# $$n_\text{single} = sB, \qquad n_\text{multi} = (1 - s)\,B / 4.$$
+# $$n_\text{single} = s\,n, \qquad n_\text{multi} = (1 - s)\,n / 4.$$
 
 # %%
 chain(
