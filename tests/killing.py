@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
 import traceback
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from random import Random
 
 import test_experiments as toy
 import tiny
+import tqdm.auto
 
 from miralib.config import changed
 from miralib.data import generate
@@ -30,7 +32,7 @@ def generation(folder, dino):
 
 
 def training(folder, dino):
-    train(changed(load_recipe("smoke"), tiny.recipe(dino)), folder / "run")
+    train(changed(load_recipe("smoke"), tiny.recipe(dino)), folder / "run", precision="fp32")
     return {x.name: x.read_bytes() for x in (folder / "run").glob("*.safetensors")}
 
 
@@ -38,7 +40,7 @@ def experiment(folder, dino):
     arms = {"base": Arm(recipe={"stages": {"multi": {"objective": {"distil": 0}}}})}
     claims = (toy.brighter("base", "real"),)
     result = run(toy.toy(arms, claims, dino, scale="smoke"), tiny.model())
-    return asdict(result.findings[0]), asdict(result.arms["base"].scores["light"])
+    return asdict(result.findings[0]) | {"light": asdict(result.arms["base"].scores["light"])}
 
 
 def survives(task, root, dino):
@@ -64,11 +66,14 @@ def survives(task, root, dino):
             os.kill(child, signal.SIGKILL)
             assert (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) <= 0
             kills += code < 0
-        assert go() == expected
+        found = go()
+        assert found == expected, [name for name in found if found[name] != expected.get(name)]
     print(f"{task.__name__} was killed {kills} times")
 
 
 if __name__ == "__main__":
     loop.SAVE_SECONDS = 0
+    for bar in tqdm.tqdm, tqdm.auto.tqdm:  # forks would share their lock, and die holding it
+        bar.set_lock(threading.RLock())
     for each in generation, training, experiment:
         survives(each, Path(sys.argv[1]), sys.argv[2])

@@ -132,7 +132,7 @@ def test_trained_arms_share_what_they_can_resume_and_equal_a_plain_run(
     assert result.arms["fast"].budget["world_steps"] == 6 and "share one codec" in result.notes[0]
     assert 0 < result.arms["fast"].seconds < sum(row.seconds for row in result.arms.values())
 
-    train(experiment.baseline, home / "plain")
+    train(experiment.baseline, home / "plain", precision=model.runtime.precision)
     first, second, plain = CALLS[0][0], CALLS[1][0], load(home / "plain")
     assert tiny.same_weights(first.world, plain.world) and tiny.same_weights(
         first.codec, plain.codec

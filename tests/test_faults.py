@@ -20,7 +20,7 @@ def test_generation_training_and_an_experiment_end_alike_however_they_are_killed
     alone = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
     alone["NUMBA_THREADING_LAYER"] = "workqueue"  # the one that survives a fork
     command = [sys.executable, Path(__file__).with_name("killing.py"), tmp_path, dino]
-    done = subprocess.run(command, env=alone, capture_output=True, text=True)
+    done = subprocess.run(command, env=alone, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0 and done.stdout.count("was killed") == 3, done.stderr[-3000:]
 
 

@@ -42,7 +42,7 @@ def edit(folder, change):
 
 def test_a_loaded_model_is_the_saved_one_at_16_bits(model, folder):
     assert sorted(path.name for path in folder.iterdir()) == sorted([*TENSORS, "model.json"])
-    loaded = miralib.load(str(folder), "cpu")
+    loaded = miralib.load(str(folder), "cpu", model.runtime.precision)
     for old, new in [(model.codec, loaded.codec), (model.world, loaded.world)]:
         old.load_state_dict({name: x.half() for name, x in old.state_dict().items()})
         assert old.cfg == new.cfg and tiny.same_weights(old, new)

@@ -58,11 +58,13 @@ def train(
     out = home() / "runs" / scale if out is None else out
     if shards is not None and data is None:
         raise MiraError("--shards needs --data.")
+    if render and data:
+        raise MiraError("--render needs a recipe that generates matches, and no --data.")
     dataset = None if data is None else open_dataset(data, shards)
     settings = load_recipe(scale, recipe, dataset)
     if render:
-        if data or not settings.data:
-            raise MiraError("--render needs a recipe that generates matches, and no --data.")
+        if not settings.data:
+            raise MiraError("--render needs a recipe that generates matches.")
         settings = changed(settings, {"data": {"render": True}})
     try:
         how = device, precision, compile, parallel, recompute, minutes

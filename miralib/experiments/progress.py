@@ -104,7 +104,7 @@ class Progress:
                 seconds += size * float(np.median([timed[k] / self._tasks[k].size for k in alike]))
             else:
                 untimed[kind] += 1
-        words = duration(seconds / self._workers)
+        words = duration(max(0.0, seconds) / self._workers)
         if not untimed:
             return f"About {words} left."
         rest = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in untimed.items())
