@@ -65,7 +65,8 @@ def record(path, seconds, seed):
         if rng.random() < 0.08:
             before, held = held, MOVES[rng.integers(len(MOVES))]
             changes = [(k, b) for k, a, b in zip(BUTTONS, before, held, strict=True) if a != b]
-            log += [(len(frames) / 35, key, "down" if down else "up") for key, down in changes]
+            now = round(len(frames) / 35, 3)
+            log += [(now, key, "down" if down else "up") for key, down in changes]
         frames.append(game.get_state().screen_buffer.copy())
         game.make_action(held)
     game.close()
@@ -144,11 +145,12 @@ drawn = {
     "left for right": model.rollouts(frames[:, :, :8], swapped, range(len(clips))),
     "frozen frame": frames[:, :, [7] * 8],
 }
+near = {name: psnr(x, frames[:, :, 8:]).mean((1, 2)) for name, x in drawn.items()}
 scores(
     chapter,
-    {name: psnr(video, frames[:, :, 8:]).mean((1, 2)) for name, video in drawn.items()},
-    "PSNR against the game (dB)",
-    "A model that heeds the keys does better with the true ones.",
+    {f"over {name}": near["true keys"] - near[name] for name in list(drawn)[1:]},
+    "gain in PSNR with the true keys (dB)",
+    "Each dot is a clip. A model that heeds the keys is above zero in both rows.",
 )
 reels = {name: np.concatenate(x[:6, 0]) for name, x in ({"game": frames[:, :, 8:]} | drawn).items()}
 times = [f"clip {n // 8 + 1}" for n in range(len(reels["game"]))]
