@@ -19,7 +19,8 @@ MEASURES = {
     "bots": "PSNR on human play",
     "walker": "PSNR on its walker",
     "repeats": "PSNR on its repeats",
-    **dict.fromkeys(("aligned", "translation", "rotation", "compound"), "IAR"),
+    "aligned": "IAR",
+    **{family: f"{family} IAR" for family in ("translation", "rotation", "compound")},
 }
 
 
