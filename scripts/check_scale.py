@@ -6,8 +6,6 @@ Every row runs in a fresh process. Seconds are the processor's, without imports.
 import json
 import multiprocessing
 import os
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,6 +15,7 @@ from pathlib import Path
 import torch
 
 import miralib
+from miralib.bench.machine import peak_memory
 from miralib.data import generate, open_dataset
 from miralib.training import load_recipe
 from miralib.training.latents import Latents, cache_latents
@@ -65,8 +64,7 @@ def draw_batches(folder: Path, matches: int) -> None:
 def measure(part: Callable[[Path, int], None], folder: Path, matches: int) -> tuple[float, float]:
     start = time.process_time()
     part(folder, matches)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    return time.process_time() - start, peak_memory(torch.device("cpu")) / 1e9
 
 
 def main() -> None:
