@@ -218,7 +218,7 @@ finding(
 #
 # Attention to the ball does not show that the views *agree* on where it is. In a long rollout of
 # the transformer alone, each view goes its own way. In play it is [the guide](15_guide.ipynb) that
-# holds them together. [The next chapter](07_streaming.ipynb) makes such rollouts.
+# holds them together. [The next chapter](07_streaming.ipynb) makes long rollouts.
 #
 # ## Exercises
 #
