@@ -38,7 +38,7 @@ chapter = begin("28_reward", scale, device, minutes={} if rerun else {"smoke": 0
 model = miralib.load(device=chapter.device, guide=False)
 search = Ablation(chapter, "reward", rerun, seed, model)
 arms = search.experiment.arms
-cost = reward(judge, side=96, device=chapter.device)
+cost = reward(judge, side=128, device=chapter.device)
 
 # %% [markdown]
 # ## The idea
@@ -144,7 +144,7 @@ def steered(strength):
     return beside(true, steer(model, past, clip.keys, predict, cfg, seed=seed)[0])
 
 
-remote("steering", beside(past[0, -1], past[0, -1]), {"Steer": steered}, "0.3")
+remote("steering", beside(past[0, -1], past[0, -1]), {"Steer": steered}, "0.1")
 
 # %%
 steering = [name for name, arm in arms.items() if "steering" in arm.prompt]

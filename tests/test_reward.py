@@ -1,5 +1,6 @@
 """Surprise, the staged faults, best-of-N and gradient guidance."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -28,7 +29,9 @@ def small_vjepa(tmp_path_factory):
     sizes = {"hidden_size": 24, "num_attention_heads": 2, "num_hidden_layers": 2, "crop_size": 48}
     sizes |= {"pred_hidden_size": 24, "pred_num_attention_heads": 2, "pred_num_hidden_layers": 1}
     folder = tmp_path_factory.mktemp("vjepa")
-    VJEPA2Model(VJEPA2Config(**sizes, initializer_range=0.3)).save_pretrained(folder)
+    net = VJEPA2Model(VJEPA2Config(**sizes, initializer_range=0.3))
+    net.predictor.embeddings.mask_tokens.data.zero_()[0].normal_()  # as in the released weights
+    net.save_pretrained(folder)
     return str(folder)
 
 
@@ -50,13 +53,14 @@ def test_surprise_is_one_minus_the_cosine_in_each_window():
 
 
 @pytest.mark.parametrize("side", [32, 48])
-def test_vjepa_is_the_librarys_own_at_any_side(small_vjepa, side):
+def test_vjepa_is_the_librarys_own_with_the_trained_mask_token_at_any_side(small_vjepa, side):
     from transformers import VJEPA2Model
 
     pixels, net = (
         torch.rand(1, 6, side, side, 3),
         VJEPA2Model.from_pretrained(small_vjepa, crop_size=side),
     )
+    net.predictor.embeddings.forward = partial(net.predictor.embeddings.forward, mask_index=0)
     video, cut = for_imagenet(pixels[0])[None], (side // 16) ** 2
     numbers = torch.arange(3 * cut)[None]
     past = net.encoder(video[:, :2]).last_hidden_state
@@ -64,6 +68,15 @@ def test_vjepa_is_the_librarys_own_at_any_side(small_vjepa, side):
     future = F.layer_norm(net.get_vision_features(video)[:, cut:], (24,))
     assert all(map(tiny.close, vjepa2(side, CPU, small_vjepa)(pixels, 2), (guess, future)))
     assert not any(p.requires_grad for p in load(_build, small_vjepa, CPU).parameters())
+
+
+def test_vjepa_in_bf16_is_as_surprised_as_in_fp32(small_vjepa):
+    pixels = torch.rand(2, 4, 32, 32, 3)
+    full, half = (
+        surprise(vjepa2(32, CPU, small_vjepa, dtype), pixels, SHORT)
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert half.dtype == torch.float32 and 0 < (full - half).abs().max() < 0.02
 
 
 def test_no_prediction_sees_the_future(small_vjepa):

@@ -20,7 +20,7 @@ from miralib.world.conditioning import keys_by_latent
 @config
 class Steering:
     whole: bool = False  # denoise all the future together, and not latent by latent
-    scale: Amount = 0.3  # the size of the gradient that is taken off the velocity
+    scale: Amount = 0.1  # the size of the gradient that is taken off the velocity
     every: Count = 1  # sampling steps from one gradient to the next
     context: Amount = 1.0  # above 1, go further from what would be drawn with no past
     windows: Windows = Windows()  # latent by latent, only their context counts
@@ -52,9 +52,10 @@ def steer(
         raise MiraError("A whole clip needs a model that does not read the previous clean latent.")
     if view not in range(model.players):
         raise MiraError(f"view must be from 0 to {model.players - 1}, not {view!r}.")
-    z, causes = encode_clip(model.codec, frames, rows[:, : frames.shape[1]], frames.shape[1])
     lead, ahead = cfg.windows.context // stride, (rows.shape[1] - frames.shape[1]) // stride
-    if len(z) < (fewest := max(lead + 1, model.world.cfg.stack.window)):
+    fewest = max(lead + 1, model.world.cfg.stack.window)
+    z, causes = encode_clip(model.codec, frames, rows[:, : frames.shape[1]], fewest)
+    if len(z) < fewest:
         raise MiraError(f"{frames.shape[1]} frames are too few: this needs {fewest * stride}.")
     assert causes is not None
     causes = torch.cat([causes, keys_by_latent(rows[:, -ahead * stride - stride :], stride)[1:]])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from miralib.codec.pixels import for_imagenet
 from miralib.config import Count, config
+from miralib.device import autocast
 from miralib.errors import MiraError
 from miralib.metrics.networks import JUDGES, load
 
@@ -41,7 +42,9 @@ def surprise(predictor: Predictor, pixels: Tensor, cfg: Windows) -> Tensor:
     return torch.stack([1 - F.cosine_similarity(a, b, dim=-1).mean(1) for a, b in pairs], 1)
 
 
-def vjepa2(side: int, device: torch.device, source: str = VJEPA2) -> Predictor:
+def vjepa2(
+    side: int, device: torch.device, source: str = VJEPA2, dtype: torch.dtype = torch.float32
+) -> Predictor:
     """It sees each frame stretched to a square of that `side`. It was trained at 256."""
     net = load(_build, source, device)
     if side % net.config.patch_size or not 0 < side <= net.config.crop_size:
@@ -65,12 +68,14 @@ def vjepa2(side: int, device: torch.device, source: str = VJEPA2) -> Predictor:
         )
         places = numbers[:, :grid, :grid].flatten().expand(len(video), -1)
         # The library's own forward pass would let the context's tokens see the future.
-        past = encode(video[:, :context], places)
+        with autocast(device, dtype):
+            past, whole = encode(video[:, :context], places), encode(video, places)
         known, unknown = places[:, : past.shape[1]], places[:, past.shape[1] :]
         spread = past.new_zeros(len(past), numbers.numel(), past.shape[2])
         spread = spread.index_copy(1, known[0], past)
-        guess = net.predictor(spread, [known], [unknown]).last_hidden_state
-        future = encode(video, places)[:, past.shape[1] :]
+        with autocast(device, dtype):
+            guess = net.predictor(spread, [known], [unknown]).last_hidden_state
+        guess, future = guess.float(), whole[:, past.shape[1] :].float()
         return guess, F.layer_norm(future, future.shape[-1:])  # as its training's targets were
 
     return predict
@@ -80,4 +85,7 @@ def _build(source: str, device: torch.device) -> Any:
     from transformers import AutoModel  # slow to import
 
     net = AutoModel.from_pretrained(source, use_safetensors=True, dtype=torch.float32)
-    return net.requires_grad_(False).to(device)
+    # The library predicts from the second mask token. Only the first was trained: the rest are 0.
+    masks = net.requires_grad_(False).predictor.embeddings.mask_tokens
+    masks[1:] = masks[0]
+    return net.to(device)

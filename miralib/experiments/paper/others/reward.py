@@ -21,7 +21,7 @@ from miralib.labels import BALL_LABEL
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.metrics.pixels import psnr
 from miralib.model import Model
-from miralib.reward import Steering, Windows, jepa, rate, reward, steer
+from miralib.reward import Reward, Steering, Windows, jepa, rate, reward, steer
 from miralib.reward.rewards import predictor
 from miralib.reward.search import candidates, expected_best, with_lead
 from miralib.reward.staged import FAULTS, stage
@@ -43,7 +43,7 @@ def _played(clips: range) -> list[tuple[Clip, int]]:
 class Selection:
     reward: str = "small-jepa"  # or "oracle", which is told each candidate's true error
     windows: Windows = Windows()
-    side: Count = 96  # of the square at which V-JEPA 2 sees a frame
+    side: Count = 128  # of the square at which V-JEPA 2 sees a frame
     count: Count = COUNTS[-1]
     steering: Steering | None = None  # draw one future with this guidance, and select nothing
 
@@ -61,7 +61,7 @@ class Selection:
     }
 
     def identity(self) -> Any:
-        return 1, self.reward == "small-jepa" and file_hash(jepa.PATH)
+        return 2, self.reward == "small-jepa" and file_hash(jepa.PATH)
 
     def __call__(self, subject: Subject, clips: range, seed: int) -> dict[str, np.ndarray]:
         played = _played(clips)
@@ -76,7 +76,7 @@ class Selection:
         quality = np.stack([psnr(*pair).mean(1) for pair in zip(drawn, true, strict=True)])
         found, costs = {"psnr": quality.mean(1)}, -quality
         if self.reward != "oracle":
-            cost = reward(self.reward, self.windows, self.side, subject.codec.latent_std.device)
+            cost = self._cost(subject)
             scenes = [stage(each) for each in clips]
             rated = {x: rate(cost, np.stack([s[x] for s in scenes])) for x in scenes[0]}
             found |= {x: (1 + np.sign(rated[x] - rated["real"])) / 2 for x in FAULTS}
@@ -92,6 +92,10 @@ class Selection:
             found[f"best_of_{n}"] = np.array([expected_best(*pair, n) for pair in pairs])
         best = drawn[np.arange(len(clips)), costs.argmin(1)]
         return found | {SAMPLE: np.concatenate(best[:4])}
+
+    def _cost(self, model: Model) -> Reward:
+        device = model.codec.latent_std.device
+        return reward(self.reward, self.windows, self.side, device, model.runtime.precision)
 
     def _candidates(self, model: Model, clips: range, seed: int) -> np.ndarray:
         """[M, count, AHEAD, H, W, 3]."""
@@ -116,13 +120,13 @@ class Selection:
         seed: int,
     ) -> dict[str, np.ndarray]:
         device, videos, times = model.codec.latent_std.device, [], [time.monotonic()]
-        predict = predictor(self.reward, self.side, device)
+        predict = predictor(self.reward, self.side, device, model.runtime.precision)
         for number, (clip, view) in enumerate(played):
             some, place = (slice(None), view) if model.players > 1 else ([view], 0)
             asked = clip.frames[some, :CONTEXT], clip.keys[some], predict, self.steering
             videos.append(steer(model, *asked, place, (seed << 32) + number)[place])
             times.append(time.monotonic())
-        cost, drawn = reward(self.reward, self.windows, self.side, device), np.stack(videos)
+        cost, drawn = self._cost(model), np.stack(videos)
         leading = [
             with_lead(past, video[None])[0] for past, video in zip(pasts, drawn, strict=True)
         ]
@@ -188,7 +192,7 @@ def rewards(scale: str) -> Experiment:
         notes=(
             "Futures of 0.8 s come from the plain transformer, and one view of each is rated. "
             "Gradients are the small JEPA's. The whole-clip arms are the baseline of `forcing`, "
-            "which reads no previous latent. At cpu scale V-JEPA 2 sees 96 pixels a side, not 256.",
+            "which reads no previous latent. At cpu scale V-JEPA 2 sees 128 pixels, not 256.",
         ),
     )
     if scale != "smoke":
