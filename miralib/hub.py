@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from miralib.errors import MiraError
 
@@ -25,6 +26,20 @@ def download(name: Path, files: list[str], kind: str) -> Path:
     wanted = [(inside / file).as_posix() for file in files]
     with _blame(f"There is no folder {name}, and Hugging Face gave no {kind} {repository}"):
         return Path(snapshot_download(repository, repo_type=kind, allow_patterns=wanted)) / inside
+
+
+def pretrained(source: str, kind: str = "AutoModel") -> Any:
+    """That class of `transformers`, in float32, from a name or a folder."""
+    import transformers  # slow to import, and playing does not need it
+
+    # Reading the weights takes an instant, but leaves a bar behind. A download keeps its own.
+    hook = transformers.logging.set_tqdm_hook
+    before = hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        loader = getattr(transformers, kind)
+        return loader.from_pretrained(source, use_safetensors=True, dtype="float32")
+    finally:
+        hook(before)
 
 
 def upload(folder: Path, name: str, private: bool) -> None:

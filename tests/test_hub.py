@@ -13,11 +13,13 @@ import numpy as np
 import pytest
 import test_data_reader as released
 import tiny
+import torch
 from test_data_reader import members  # noqa: F401
 
 from miralib import MiraError, load, open_dataset
 from miralib.data import index
 from miralib.data.video import encode_h264
+from miralib.hub import pretrained
 
 COMMIT = "a" * 40
 
@@ -116,3 +118,10 @@ def test_an_index_over_the_limit_is_refused_unread(tmp_path):
         file.truncate(index.MAX_BYTES + 1)  # it takes no room on most disks
     with pytest.raises(MiraError, match="limit of 4 GiB"):
         open_dataset(tmp_path)
+
+
+def test_a_pretrained_network_is_float32_and_leaves_no_bar(dino, tmp_path, capsys):
+    pretrained(dino).half().save_pretrained(tmp_path)
+    capsys.readouterr()
+    assert pretrained(str(tmp_path)).dtype == torch.float32
+    assert not capsys.readouterr().err

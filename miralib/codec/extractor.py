@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from miralib import hub
 from miralib.codec.pixels import for_imagenet
 from miralib.errors import MiraError
 
@@ -27,7 +28,7 @@ class Extractor(nn.Module):
         super().__init__()
         try:
             self.net = (
-                AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32)
+                hub.pretrained(name)
                 if pretrained
                 else AutoModel.from_config(AutoConfig.from_pretrained(name), dtype=torch.float32)
             )

@@ -27,4 +27,5 @@ class Clip:
 
     def __repr__(self) -> str:
         players, frames, height, width, _ = self.frames.shape
-        return f"Clip({players} views, {frames} frames of {height}x{width} at {self.fps:.4g} fps)"
+        views = f"{players} view{'s' * (players != 1)}"
+        return f"Clip({views}, {frames} frames of {height}x{width} at {self.fps:.4g} fps)"

@@ -16,6 +16,7 @@ from miralib.config import Count, config
 from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
 from miralib.extras import WEIGHTS, encode, load_network, save_network
+from miralib.hub import pretrained
 from miralib.metrics import networks
 from miralib.model import Model
 from miralib.model import load as load_model
@@ -39,10 +40,10 @@ class PilotConfig:
 
 
 def _encoder(source: str, device: torch.device) -> tuple[Any, Any]:
-    from transformers import AutoModel, AutoTokenizer  # slow to import
+    from transformers import AutoTokenizer  # slow to import
 
     with torch.inference_mode(False):
-        net = AutoModel.from_pretrained(source, use_safetensors=True, dtype=torch.float32)
+        net = pretrained(source)
     return AutoTokenizer.from_pretrained(source), net.to(device)
 
 

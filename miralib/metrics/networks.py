@@ -14,6 +14,7 @@ from miralib.codec.pixels import for_imagenet, to_pixels, to_uint8
 from miralib.data.checks import whole
 from miralib.errors import MiraError
 from miralib.files import home
+from miralib.hub import pretrained
 
 Network = Callable[[Tensor], Tensor]  # from pixels [N, H, W, 3], or [N, T, H, W, 3] of clips
 RESNET, I3D_FILE = "microsoft/resnet-50", "i3d_torchscript.pt"
@@ -26,9 +27,7 @@ BATCH = 64  # frames
 
 
 def _pretrained(source: str, device: torch.device) -> Any:
-    from transformers import AutoModel  # slow to import
-
-    return AutoModel.from_pretrained(source, use_safetensors=True, dtype=torch.float32).to(device)
+    return pretrained(source).to(device)
 
 
 def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:

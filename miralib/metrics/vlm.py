@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from miralib.data.video import tile
+from miralib.hub import pretrained
 from miralib.metrics.networks import load
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -15,11 +16,9 @@ LAYOUT = "These are four frames of one video, in reading order. "
 
 
 def _build(source: str, device: torch.device) -> tuple[Any, Any]:
-    from transformers import AutoModelForImageTextToText, AutoProcessor  # slow to import
+    from transformers import AutoProcessor  # slow to import
 
-    net = AutoModelForImageTextToText.from_pretrained(
-        source, use_safetensors=True, dtype=torch.float32
-    )
+    net = pretrained(source, "AutoModelForImageTextToText")
     return AutoProcessor.from_pretrained(source, do_image_splitting=False), net.to(device)
 
 

@@ -11,6 +11,7 @@ from miralib.codec.pixels import for_imagenet
 from miralib.config import Count, config
 from miralib.device import autocast
 from miralib.errors import MiraError
+from miralib.hub import pretrained
 from miralib.metrics.networks import JUDGES, load
 
 VJEPA2 = JUDGES["vjepa2"].source
@@ -82,9 +83,7 @@ def vjepa2(
 
 
 def _build(source: str, device: torch.device) -> Any:
-    from transformers import AutoModel  # slow to import
-
-    net = AutoModel.from_pretrained(source, use_safetensors=True, dtype=torch.float32)
+    net = pretrained(source)
     # The library predicts from the second mask token. Only the first was trained: the rest are 0.
     masks = net.requires_grad_(False).predictor.embeddings.mask_tokens
     masks[1:] = masks[0]
