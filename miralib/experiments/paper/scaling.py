@@ -16,13 +16,18 @@ from miralib.experiments.paper.ablation import (
 )
 
 
-def split(scale: str, single: float, budget: int = 1) -> dict[str, Any]:
-    """A recipe that spends the share `single` of its views alone, and the rest four at a time."""
+def split(scale: str, single: float, budget: int = 1, small: bool = False) -> dict[str, Any]:
+    """A recipe that spends the share `single` of its views alone, and the rest four at a time.
+
+    Those come in a quarter as many updates, or with `small` in batches of a quarter as many clips.
+    """
     (stage,), steps = baseline(scale).stages, budget * STEPS[scale]
-    alone, together = round(single * steps), round((1 - single) * steps / 4)
+    batch = max(1, stage.fit.batch // 4) if small else stage.fit.batch
+    alone = round(single * steps)
+    together = round((1 - single) * steps * stage.fit.batch / (4 * batch))
     stages = [changed(stage, {"fit": {"steps": alone}})] if alone else []
     if together:
-        fit = {"steps": together, "seed": 1}
+        fit = {"steps": together, "batch": batch, "seed": 1}
         stages.append(changed(stage, {"name": "multi", "players": 4, "fit": fit}))
     return {"world": {"players": stages[-1].players}, "stages": [asdict(s) for s in stages]}
 
@@ -66,7 +71,7 @@ def data_scaling(scale: str) -> Experiment:
 
 
 def model_scaling(scale: str) -> Experiment:
-    stack, recipe = baseline(scale).world.stack, split(scale, 0.25)
+    stack, recipe = baseline(scale).world.stack, split(scale, 0.25, small=True)
     arms = {
         name: Arm(recipe=recipe | {"world": recipe["world"] | {"stack": resized(stack, factor)}})
         for name, factor in {"tiny": 0.5, "small": 0.75, "medium": 1, "large": 1.5}.items()
@@ -75,6 +80,9 @@ def model_scaling(scale: str) -> Experiment:
         *generates_better("A larger model generates better.", "large", "tiny"),
         better("Its features hold the ball's position better.", "large", "tiny", "ball_error"),
     ]
-    note = "The models have four views, after a warm start. The probe reads real clips."
+    note = (
+        "The models have four views, after a warm start, and see as many views in each update as "
+        "the baseline. The probe reads real clips."
+    )
     probe = 2 if scale == "smoke" else 48
     return ablation("model-scaling", "Figure 16", scale, arms, claims, note, probe=probe)
