@@ -187,7 +187,7 @@ def rewards(scale: str) -> Experiment:
         baseline=changed(baseline(scale), NO_PREVIOUS),
         arms=arms,
         measure=Selection(side=256) if scale == "gpu" else Selection(),
-        clips={"smoke": 2, "cpu": 24, "gpu": 128}[scale],
+        clips={"smoke": 2, "cpu": 16, "gpu": 128}[scale],
         claims=claims,
         notes=(
             "Futures of 0.8 s come from the plain transformer, and one view of each is rated. "
