@@ -111,6 +111,14 @@ pixels.tables(["frames", "clips", "arr"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run the latent wins in frames and obeys the keys, where neither pixel arm does
+# better than a frozen frame. Plain pixels stay noise, as the argument above says that they must.
+#
+# **One claim disagrees with the paper:** in `clips`, JiT is nearer to real play than the latent.
+# That judge asks how much a picture changes, and not whether the change makes sense. By 4 s our
+# small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
+# shows that this flicker has nothing to do with the keys. The paper's latent model never fades.
+#
 # The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO
 # for nothing. Chapter 17 takes that away. Our arena is flat colour at 64×112, which is kinder to
 # pixels than Rocket League is. And all arms share a learning rate and a noise schedule that were
