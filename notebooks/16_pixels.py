@@ -117,7 +117,9 @@ pixels.tables(["frames", "clips", "arr"])
 # **One claim disagrees with the paper:** in `clips`, JiT is nearer to real play than the latent.
 # That judge asks how much a picture changes, and not whether the change makes sense. By 4 s our
 # small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
-# shows that this flicker has nothing to do with the keys. The paper's latent model never fades.
+# shows that this flicker has nothing to do with the keys. The fading comes with an option: all
+# three arms read the clean previous latent, as the authors' code does, and a small model learns to
+# copy it. Chapter 20's latent model lacks it, and is about as near in `clips` as JiT is here.
 #
 # The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO
 # for nothing. Chapter 17 takes that away. Our arena is flat colour at 64×112, which is kinder to

@@ -41,9 +41,9 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
         return [job.links for job in jobs(define(name), shipped, 0)[arm]]
 
     assert links("latent-vs-pixels", "latent") == links("few-step", "plain, 2")
-    assert links("few-step", "plain, 2") == links("multiplayer-budget", "100%")
+    assert links("forcing", "diffusion") == links("multiplayer-budget", "100%")
     own, noisy = links("extractor-pretraining", "scratch"), links("context-noise", "scratch, 0.2")
-    assert [a[0] for a in own] == [b[0] for b in noisy] and len({a[0] for a in own}) == 3
+    assert own == noisy and len({a[0] for a in own}) == 3
     half, whole = links("controllability", "1/2"), links("controllability", "all")
     assert [each[:-1] for each in whole] == half
 

@@ -18,6 +18,7 @@ STEPS = {"smoke": 16, "cpu": 1120, "gpu": 4800}  # multiples of 16, so that budg
 BRIEF: dict[str, Any] = {"seconds": 1, "every": 20}  # the measure at smoke scale
 FIVE_MINUTES = {"smoke": 2, "cpu": 300, "gpu": 300}  # in seconds
 SLACK = 0.25  # a distance is "about as good" if it is at most this much further above the floor
+PREVIOUS = {"world": {"previous": 1}}  # the clean previous latent, as the authors' code reads it
 LOWER_IS_BETTER = ("codec_frames", "codec_clips", "frames", "clips", "early", "late", "ball_error")
 
 
@@ -33,7 +34,7 @@ def baseline(scale: str) -> Recipe:
     changes = {
         "codec_stage": {"loss": loss, "fit": {"batch": recipe.codec_stage.fit.batch // 2}},
         "decoder_stage": None,
-        "world": {"players": 1, "previous": 1, "own_keys": False},
+        "world": {"players": 1, "previous": 0, "own_keys": False},
         "stages": [stage | {"skip_replays": True, "objective": {"ball_weight": 3}}],
         "sampling": {"steps": steps, "knee": 0.5, "previous_noise": 0, "guided_noise": 0},
         "guide": None,

@@ -7,6 +7,7 @@ from miralib.experiments.definition import Arm, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
     FIVE_MINUTES,
+    PREVIOUS,
     STEPS,
     ablation,
     about_as_good,
@@ -42,7 +43,7 @@ def latent_vs_pixels(scale: str) -> Experiment:
     ]
     note = "The pixel arms get the codec's updates as well as the world model's."
     narrow = NARROW.format(arms="plain pixels") + "The paper's do too."
-    return ablation("latent-vs-pixels", "Table 2", scale, arms, claims, note, narrow)
+    return ablation("latent-vs-pixels", "Table 2", scale, arms, claims, note, narrow, base=PREVIOUS)
 
 
 def extractor_pretraining(scale: str) -> Experiment:

@@ -7,6 +7,7 @@ from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
     FIVE_MINUTES,
+    PREVIOUS,
     SLACK,
     STEPS,
     ablation,
@@ -19,7 +20,6 @@ from miralib.experiments.paper.ablation import (
 )
 from miralib.experiments.paper.latent import FEATURES
 
-NO_PREVIOUS = {"world": {"previous": 0}}
 BYPASS = "No arm reads the clean previous latent, which would bypass the noise on its context."
 
 
@@ -34,7 +34,7 @@ def forcing(scale: str) -> Experiment:
     ]
     notes = BYPASS, "Teacher forcing is sampled on a clean context, the only kind that it has seen."
     paper, late = "Table 8, Figure 9", FIVE_MINUTES[scale]
-    return ablation("forcing", paper, scale, arms, claims, *notes, base=NO_PREVIOUS, late=late)
+    return ablation("forcing", paper, scale, arms, claims, *notes, late=late)
 
 
 def context_noise(scale: str) -> Experiment:
@@ -55,7 +55,7 @@ def context_noise(scale: str) -> Experiment:
     ]
     late = {"late": 2} if scale == "smoke" else {"late": 12, "late_matches": 24}
     paper = "Figures 10 and 24 to 26"
-    return ablation("context-noise", paper, scale, arms, claims, BYPASS, base=NO_PREVIOUS, **late)
+    return ablation("context-noise", paper, scale, arms, claims, BYPASS, **late)
 
 
 def few_step(scale: str) -> Experiment:
@@ -73,7 +73,7 @@ def few_step(scale: str) -> Experiment:
     ]
     note = "A tenth of the distilled model's updates are self-distillation, from the start. "
     note += "The steps are even, where the paper's begin short."
-    return ablation("few-step", "Figure 11", scale, arms, claims, note)
+    return ablation("few-step", "Figure 11", scale, arms, claims, note, base=PREVIOUS)
 
 
 def controllability(scale: str) -> Experiment:

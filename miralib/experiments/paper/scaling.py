@@ -6,6 +6,7 @@ from typing import Any
 from miralib.config import changed
 from miralib.experiments.definition import Arm, Experiment
 from miralib.experiments.paper.ablation import (
+    PREVIOUS,
     STEPS,
     ablation,
     about_as_good,
@@ -85,4 +86,5 @@ def model_scaling(scale: str) -> Experiment:
         "the baseline. The probe reads real clips."
     )
     probe = 2 if scale == "smoke" else 48
-    return ablation("model-scaling", "Figure 16", scale, arms, claims, note, probe=probe)
+    name, paper = "model-scaling", "Figure 16"
+    return ablation(name, paper, scale, arms, claims, note, base=PREVIOUS, probe=probe)

@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from miralib.arena import VIEW_SIZE
-from miralib.config import Count, changed, config
+from miralib.config import Count, config
 from miralib.data import Clip
 from miralib.experiments.definition import SAMPLE, Arm, Claim, Experiment, Score, Subject
 from miralib.experiments.hashing import model_hash
 from miralib.experiments.paper.ablation import baseline
-from miralib.experiments.paper.objectives import NO_PREVIOUS
 from miralib.experiments.paper.others.common import decibels
 from miralib.files import file_hash
 from miralib.labels import BALL_LABEL
@@ -184,7 +183,7 @@ def rewards(scale: str) -> Experiment:
         name="reward",
         paper="Appendices A and B (WMReward)",
         scale=scale,
-        baseline=changed(baseline(scale), NO_PREVIOUS),
+        baseline=baseline(scale),
         arms=arms,
         measure=Selection(side=256) if scale == "gpu" else Selection(),
         clips={"smoke": 2, "cpu": 16, "gpu": 128}[scale],
