@@ -115,6 +115,10 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run the largest model draws better frames than the smallest: look at the car. Size
+# makes no difference that we can see to motion or to the probe. Every size fades to a blur, loses
+# the ball and barely obeys its keys, so there is little left for size to improve.
+#
 # Our largest model is far smaller than the paper's smallest, and our longest run far shorter than
 # its shortest. A curve from here does not reach there. All sizes share one learning rate, which
 # suits the middle ones best. And one codec, trained on all the matches, serves every amount of
