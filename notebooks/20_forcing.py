@@ -59,7 +59,7 @@ source(world_loss)
 # [Chapter 16](16_pixels.ipynb) explains the scores.
 
 # %%
-forcing.rollouts("After 4 s it jumps to single seconds of a long rollout.")
+forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
 forcing.figure(["frames", "clips", "arr"], "At 4 s.")
 forcing.drift("The paper's Figure 9, in which teacher forcing ends about ten times as far off.")
 forcing.tables(["frames", "clips", "early", "late"])
@@ -93,6 +93,9 @@ noise.tables(["early", "late"])
 # for. The distance at 4 s has both, and its rise after that is nearer to the second alone.
 #
 # A flat line is not a good one. A model that has fallen apart by 4 s has nowhere left to drift.
+# That is what the recorded run shows. Diffusion forcing is clearly better at 4 s, as in the paper.
+# But teacher forcing has lost the arena by then, and diffusion forcing loses it within a minute, so
+# after five minutes the two cannot be told apart.
 #
 # ## Train it yourself
 
