@@ -69,12 +69,12 @@ pretraining.rollouts(
     ["pretrained", "scratch", "distilled"],
 )
 pretraining.figure(["codec_psnr", "frames", "clips"], "Is the best copier the best generator?")
-pretraining.drift("The paper's Figure 7. A line that rises is a model that drifts.")
+pretraining.drift("Our take on the paper's Figure 7. A line that rises is a model that drifts.")
 pretraining.curves(
     "frames",
     lambda arm: (arm.split(",")[0], 0.25 if "brief" in arm else 1),
     "share of the world model's updates",
-    "The paper's Figure 8, in which the pretrained latent is learnt far sooner.",
+    "Our take on the paper's Figure 8. There, the pretrained latent is learnt far sooner.",
 )
 pretraining.tables(["codec_psnr", "frames", "clips"])
 

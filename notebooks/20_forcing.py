@@ -61,7 +61,7 @@ source(world_loss)
 # %%
 forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
 forcing.figure(["frames", "clips", "arr"], "At 4 s.")
-forcing.drift("The paper's Figure 9, in which teacher forcing ends about ten times as far off.")
+forcing.drift("Our take on the paper's Figure 9. There, teacher forcing ends ten times as far off.")
 forcing.tables(["frames", "clips", "early", "late"])
 
 # %% [markdown]
@@ -80,7 +80,7 @@ noise.curves(
     "late",
     lambda arm: (arm.split(", ")[0], float(arm.split(", ")[1])),
     "context noise",
-    "The end of the paper's Figure 10. There, noise matters only to the distilled codec.",
+    "Our take on the paper's Figure 10. There, noise matters only to the distilled codec.",
 )
 noise.drift("The same through time. Double-click a name to see its line alone.")
 noise.tables(["early", "late"])

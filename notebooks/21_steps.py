@@ -75,7 +75,7 @@ def place(arm):
 
 steps.rollouts("Each name ends in its number of steps.", columns=3)
 for score in ("frames", "clips"):
-    caption = "The paper's Figure 11. There, distillation wins everywhere, and most at few steps."
+    caption = "Our take on the paper's Figure 11. There, distillation wins, most at few steps."
     steps.curves(score, place, "sampling steps", caption, log=True)
 steps.tables(["frames", "clips", "arr", "psnr"])
 

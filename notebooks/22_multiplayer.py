@@ -62,7 +62,7 @@ def place(arm):
 
 budget.rollouts("At one budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
 x = "share of the budget on single views (%)"
-budget.curves("frames", place, x, "The paper's Figures 14 and 22. Its 0% collapses at one budget.")
+budget.curves("frames", place, x, "Our take on the paper's Figures 14 and 22. Its 0% can collapse.")
 budget.curves("arr", place, x, "Four views must also learn whose keys are whose.")
 budget.tables(["frames", "clips", "arr"])
 

@@ -45,7 +45,7 @@ control = Ablation(chapter, "controllability", rerun, seed, model)
 # %%
 chain(
     ["matches\n(data-scaling)", "updates\n(controllability)", "weights\n(model-scaling)", "scores"],
-    "The matches are drawn from for some updates, which train the weights.",
+    "Each update draws clips from the matches, and moves the weights.",
 )
 source(budget, resized)
 
@@ -62,8 +62,8 @@ def matches(arm):
 
 
 data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
-data.curves("frames", matches, "matches", "The paper's Figure 15a, which soon flattens.", log=True)
-data.curves("arr", matches, "matches", "Its Figure 15b, which goes on rising.", log=True)
+data.curves("frames", matches, "matches", "In the paper's Figure 15a it flattens.", log=True)
+data.curves("arr", matches, "matches", "In its Figure 15b this goes on rising.", log=True)
 data.tables(["frames", "clips", "arr"])
 
 
@@ -83,8 +83,8 @@ def work(score):
 
 
 sizes.rollouts("The first of four views.", columns=3)
-for score, panel_name in {"ball_error": "16a", "clips": "16b, at its end"}.items():
-    caption = f"The paper's Figure {panel_name}. There it falls with every step up in size."
+for score, panel_name in {"ball_error": "16a", "clips": "16b"}.items():
+    caption = f"In the paper's Figure {panel_name} this falls with every step up in size."
     sizes.lines(work(score), score, "training (TFLOP, with the codec's)", caption, log=True)
 sizes.tables(["frames", "clips", "ball_error"])
 
@@ -107,8 +107,8 @@ def by_key(result):
 
 control.rollouts("Compare each turn with the simulator's.", columns=3)
 control.curves("frames", share, "share of the run", "The pictures, along the run.", log=True)
-control.curves("arr", share, "share of the run", "The paper's Figure 13a.", log=True)
-caption = "Its Figure 13b. Point at a dot for its key."
+control.curves("arr", share, "share of the run", "Our take on the paper's Figure 13a.", log=True)
+caption = "Our take on its Figure 13b. Point at a dot for its key."
 control.lines(by_key, "arr", "time that the bots hold the key (%)", caption, log=True)
 control.tables(["frames", "arr", "arr_common", "arr_rare"])
 

@@ -105,11 +105,13 @@ def lines(
         if not number:
             unit = result.scores[like][1]
             reach = "normal" if unit == "dB" else "tozero"
-            figure.update_yaxes(title=f"{like} ({unit})", rangemode=reach)
+            mixed = len({point.score for point in points}) > 1
+            figure.update_yaxes(title=unit if mixed else f"{like} ({unit})", rangemode=reach)
             if "real" in result.arms and (floor := result.arms["real"].scores.get(like)):
                 grey = {"color": GREY, "width": 1}
                 figure.add_hline(floor.mean, line=grey, opacity=1, annotation_text="real")
-    figure.update_xaxes(title=x, type="log" if log else "linear", tickvals=sorted(ticks))
+    kind = "log" if log else "linear"
+    figure.update_xaxes(title=x, type=kind, tickvals=sorted(ticks), tickformat=".3~r")
     margin = {"l": 60, "r": 20, "t": 20, "b": 50}
     figure.update_layout(template="simple_white", height=380, margin=margin, showlegend=True)
     figure.show("plotly_mimetype")

@@ -25,7 +25,7 @@ def figure(found: Estimate | None) -> str:
 def condition(finding: Finding) -> str:
     """Such as "arr (latent) − arr (pixels) is above 0"."""
     text = ""
-    for arm, score, weight in finding.terms:
+    for arm, score, weight in sorted(finding.terms, key=lambda term: term[2] < 0):
         times = "" if abs(weight) == 1 else f"{abs(weight):g} × "
         text += f" {'−' if weight < 0 else '+'} {times}{score} ({arm})"
     bounds = {"above": finding.above, "below": finding.below}
