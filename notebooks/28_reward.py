@@ -154,6 +154,10 @@ search.only(*steering).tables(["psnr", "surprise", "seconds"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run both JEPAs notice most staged faults, and both nearly always prefer the frozen
+# picture. The small one, which knows the arena, picks truer futures, and its gradient helps. We
+# can't tell V-JEPA 2's pick from a random one, but it sees half the size that it was trained at.
+#
 # Surprise measures how predictable a video is, which is not the same as how right it is. A still or
 # blurred future is predictable, and PSNR is kind to blur too. So read a gain in PSNR beside the
 # frozen control, and with your eyes.
