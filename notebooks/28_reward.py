@@ -112,7 +112,7 @@ def points(result):
 
 
 pickers = search.only("oracle", *rewards)
-pickers.lines(points, "psnr", "candidates", "The bars are mostly the clips' own spread.", log=True)
+pickers.lines(points, "psnr", "candidates", "The pick's PSNR. Clips differ a great deal.", log=True)
 pickers.tables(["psnr", "best_of_4", "best_of_16", "faults", "seconds"])
 
 # %% [markdown]
