@@ -118,7 +118,7 @@ pixels.tables(["frames", "clips", "arr"])
 # That judge asks how much a picture changes, and not whether the change makes sense. By 4 s our
 # small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
 # shows that this flicker has nothing to do with the keys. The fading comes with an option: all
-# three arms read the clean previous latent, as the authors' code does, and a small model learns to
+# three arms read the clean previous latent, as the authors' code does, and a small model may just
 # copy it. Chapter 20's latent model lacks it, and is about as near in `clips` as JiT is here.
 #
 # The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO

@@ -1,6 +1,7 @@
 """The ablations of how the world model is trained and sampled."""
 
 from dataclasses import asdict
+from typing import Any
 
 from miralib.config import changed
 from miralib.experiments.definition import Arm, Claim, Experiment
@@ -53,7 +54,7 @@ def context_noise(scale: str) -> Experiment:
         about_as_good("One from scratch needs none.", "scratch, 0", "scratch, 0.2", "late"),
         better("Noise rescues the distilled one.", "distilled, 0.2", "distilled, 0", "late"),
     ]
-    late = {"late": 2} if scale == "smoke" else {"late": 12, "late_matches": 24}
+    late: dict[str, Any] = {"late": 2} if scale == "smoke" else {"late": 12, "late_matches": 24}
     paper = "Figures 10 and 24 to 26"
     return ablation("context-noise", paper, scale, arms, claims, BYPASS, **late)
 
