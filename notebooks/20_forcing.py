@@ -61,7 +61,7 @@ source(world_loss)
 # %%
 forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
 forcing.figure(["frames", "clips", "arr"], "At 4 s.")
-forcing.drift("Our take on the paper's Figure 9. There, teacher forcing ends ten times as far off.")
+forcing.drift("In the paper's Figure 9, teacher forcing ends about ten times as far off.")
 forcing.tables(["frames", "clips", "early", "late"])
 
 # %% [markdown]
