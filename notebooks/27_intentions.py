@@ -56,9 +56,11 @@ source(clips.usable)
 #
 # ## Phase 1: words in the place of keys
 #
-# A frozen text encoder reads the sentence, and its tokens go to AdaLN where the keys did. In a
-# tenth of the clips the sentence is withheld. So the model knows two velocities, with the words and
-# without, and **classifier-free guidance** goes $w$ times as far from one to the other:
+# A frozen text encoder reads the sentence one clause at a time, and the sum goes to AdaLN where the
+# keys did. The network is the game's, but it learns only how a latent differs from the last.
+#
+# In a tenth of the clips the sentence is withheld. So the model knows two velocities, with the
+# words and without, and **classifier-free guidance** goes $w$ times as far from one to the other:
 #
 # $$v = v_\varnothing + w\,(v_\text{words} - v_\varnothing).$$
 
@@ -66,7 +68,8 @@ source(clips.usable)
 source(Guided)
 pilot = intentions.load(model=model)
 first = drone.view(drone.under_way(seed), np.array([-600, -2200, 700, 1.2, -0.3, 0]))
-tries = {f"w = {w}": pilot.imagine(first, intention, seed=seed, guidance=w) for w in (0, 1, 2, 4)}
+strengths = 0, 1, 1.5, 3
+tries = {f"w = {w}": pilot.imagine(first, intention, seed=seed, guidance=w) for w in strengths}
 video(
     labelled_grid(tries, [f"{frame / 20:.1f} s" for frame in range(drone.FRAMES)], 4),
     "One intention, at four strengths. At 0 the model does not read it.",

@@ -14,6 +14,7 @@ from miralib.config import changed
 from miralib.data.video import write_video
 from miralib.intentions import Pilot, clips, critics, drone, judge, training, words
 from miralib.intentions.pilot import PilotConfig, PilotWorld
+from miralib.stream import Sampling
 from miralib.training.optimiser import FitConfig
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
@@ -50,8 +51,11 @@ def test_a_paths_motion_is_read_back_from_its_poses():
 
 def test_every_wording_has_one_meaning_and_the_unseen_ones_are_never_taught():
     each = [w for pair in words.WORDINGS for w in pair]
-    phrases = [phrase for w in each for part in (w.taught, w.unseen) for phrase in part.split(", ")]
-    assert len(set(phrases)) == len(phrases) == 12 * 14
+    phrases = [phrase for w in each for phrase in w.taught + w.unseen]
+    assert len(set(phrases)) == len(phrases) and min(len(w.taught) for w in each) >= 25
+    known = {word for w in each for phrase in (*w.taught, w.outcome) for word in phrase.split()}
+    strange = [bool({*phrase.split()} - known) for w in each for phrase in w.unseen]
+    assert (sum(strange), len(strange)) == (12, 48)
     asked = words.intend(np.array([0.1, 0, 0.8, -1, 0, 0]), np.random.default_rng(0))
     assert asked.motion.tolist() == [0, 0, 1, -1, 0, 0] and "left" in asked.text
     assert "falls away" in words.expand(asked, np.random.default_rng(0))
@@ -74,6 +78,30 @@ def test_the_judge_passes_the_true_flight_and_no_still_or_other_one():
         assert trial.aligned(trial.video) and not trial.aligned(trial.video[[0] * drone.FRAMES])
         assert not trial._replace(options=np.roll(trial.options, 1, 0)).aligned(trial.video)
         assert len({tuple(x + 0) for x in judge.rivals(trial.intention.motion)}) == 12
+
+
+def test_a_sentence_is_read_clause_by_clause_in_any_order():
+    net = PilotWorld(CONFIG, tiny.CODEC)
+    texts = "Rise, and turn left.", "turn left while rise", "rise left and turn", "..."
+    read = net.read(texts, 1)
+    assert read[:, 0, 0].any(-1).sum(-1).tolist() == [2, 2, 2, 1]
+    a, b, c, _ = net.world.keys(read, torch.zeros(4, 1, 1, dtype=torch.bool))
+    assert tiny.close(a, b) and not tiny.close(a, c)
+
+
+def test_before_any_training_the_pilot_draws_the_last_latent_give_or_take_its_change():
+    net = PilotWorld(CONFIG, tiny.CODEC)
+    torch.nn.init.zeros_(net.world.head.weight), torch.nn.init.zeros_(net.world.head.bias)
+    still = tiny.latents(8, 1)
+
+    def changes(steps):
+        pilot = Pilot(tiny.codec(), net, Sampling(steps=steps, knee=0.5))
+        return pilot.draw(still, ["rise"] * 8, 1, 0, 1).diff(dim=1)
+
+    assert changes(1).abs().max() < 1e-5
+    assert changes(40).std() == pytest.approx(CONFIG.change, rel=0.15)
+    with pytest.raises(ValueError, match="previous latent"):
+        PilotConfig(world=replace(CONFIG.world, previous=0))
 
 
 def test_guidance_of_zero_ignores_the_words_and_more_does_not(dino):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from miralib.codec import Codec, CodecConfig, to_uint8
-from miralib.config import Count, config
+from miralib.config import Count, Positive, Whole, config
 from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
 from miralib.extras import WEIGHTS, encode, load_network, save_network
-from miralib.hub import pretrained
-from miralib.metrics import networks
+from miralib.intentions.text import TextEmbedding, clauses
 from miralib.model import Model
 from miralib.model import load as load_model
 from miralib.stream import Sampling
@@ -27,9 +26,9 @@ from miralib.stream.sampling import Given
 from miralib.world import WorldConfig, WorldModel, flow
 
 PATH = WEIGHTS / "intentions.safetensors"
-SAMPLING = Sampling(steps=4, knee=0.5, context_noise=0.2)
-GUIDANCE = 2.0
-LONGEST, MOST_SECONDS = 128, 60  # tokens of a sentence; of a video
+SAMPLING = Sampling(steps=2, knee=0.5)
+GUIDANCE = 1.5
+MOST_SECONDS = 60
 
 
 @config
@@ -37,51 +36,43 @@ class PilotConfig:
     world: WorldConfig
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # frozen
     encoder_width: Count = 384
+    encoder_layer: Whole = 1  # the last layers blur the difference between left and right
+    change: Positive = 0.45  # the usual deviation of a latent from the one before
+
+    def __post_init__(self) -> None:
+        if not self.world.previous or self.world.predict != "velocity":
+            raise ValueError("world must read the previous latent, and predict a velocity")
 
 
-def _encoder(source: str, device: torch.device) -> tuple[Any, Any]:
-    from transformers import AutoTokenizer  # slow to import
+class Onward(WorldModel):
+    """It expects each latent to be the last, give or take `change`, and learns only the rest.
 
-    with torch.inference_mode(False):
-        net = pretrained(source)
-    return AutoTokenizer.from_pretrained(source), net.to(device)
+    For that Gaussian guess the best velocity is known in closed form. The network corrects it, with
+    an input and a target of about unit size at every flow time (Karras et al., 2022).
+    """
 
+    START_SHARE = 0  # a flight begins at a given frame
+    change: float
 
-@lru_cache(maxsize=2**14)
-@torch.no_grad()
-def _read(text: str, source: str, device: torch.device) -> Tensor:
-    tokenizer, net = networks.load(_encoder, source, device)
-    tokens = tokenizer(text, return_tensors="pt").to(device)
-    if (count := tokens["input_ids"].shape[1]) > LONGEST:
-        raise MiraError(f"An intention may have {LONGEST} tokens, and this one has {count}.")
-    return net(**tokens).last_hidden_state[0].half()
-
-
-class TextEmbedding(nn.Module):
-    """It reads each token before it pools them, so that "left" stays with its verb."""
-
-    def __init__(self, features: int, width: int) -> None:
-        super().__init__()
-        self.token = nn.Sequential(nn.Linear(features, width), nn.SiLU(), nn.Linear(width, width))
-        self.pooled = nn.Sequential(nn.LayerNorm(width), nn.SiLU(), nn.Linear(width, width))
-        self.absent = nn.Parameter(0.02 * torch.randn(width))
-
-    def forward(self, text: Tensor, absent: Tensor) -> Tensor:
-        """`text` [B, T, 1, L, D], alike at all times, and `absent` [B, T, 1] to [B, T, 1, W]."""
-        tokens = text[:, :1].float()
-        summed = (self.token(tokens) * tokens.any(-1, keepdim=True)).sum(-2)  # padding is zero
-        return torch.where(absent[..., None], self.absent, self.pooled(summed))
+    def forward(self, z: Tensor, tau: Tensor, delta: Tensor, **given: Any) -> Tensor:
+        t, previous = flow.spread(tau, z), given["previous"]
+        deviation = torch.hypot(t * self.change, 1 - t)
+        news = (z - t * previous) / deviation
+        learned = super().forward(news, tau, delta, **given)
+        return previous + ((t * self.change**2 - 1 + t) * news + self.change * learned) / deviation
 
 
 class PilotWorld(nn.Module):
     def __init__(self, cfg: PilotConfig, codec: CodecConfig) -> None:
         super().__init__()
-        self.cfg, self.world = cfg, WorldModel(cfg.world, codec)
+        self.cfg, self.world = cfg, Onward(cfg.world, codec)
+        self.world.change = cfg.change
         self.world.add_module("keys", TextEmbedding(cfg.encoder_width, cfg.world.stack.width))
 
     def read(self, texts: Sequence[str], times: int) -> Tensor:
-        """The frozen encoder's tokens, in the place of keys: [B, times, 1, L, D]."""
-        each = [_read(text, self.cfg.encoder, self.world.head.weight.device) for text in texts]
+        """The frozen encoder's clauses, in the place of keys: [B, times, 1, L, D]."""
+        cfg, device = self.cfg, self.world.head.weight.device
+        each = [clauses(text, cfg.encoder, cfg.encoder_layer, device) for text in texts]
         return pad_sequence(each, batch_first=True)[:, None, None].expand(-1, times, -1, -1, -1)
 
 

@@ -19,7 +19,7 @@ from miralib.extras import dtype_of, encode, kept, train_stage
 from miralib.files import file_hash
 from miralib.intentions import critics, drone
 from miralib.intentions.clips import Example, flown
-from miralib.intentions.pilot import GUIDANCE, SAMPLING, Pilot, PilotConfig, PilotWorld
+from miralib.intentions.pilot import SAMPLING, Pilot, PilotConfig, PilotWorld
 from miralib.intentions.words import expand, intend
 from miralib.model import Model
 from miralib.store import read_tensors
@@ -28,10 +28,12 @@ from miralib.training.loop import Loss, Report
 from miralib.training.optimiser import FitConfig
 from miralib.world.objective import Batch, ObjectiveConfig, world_loss
 
-VERSION, DATA_SEED = 1, 22
-# The sentence is withheld from some clips, for guidance. Noise on the past makes it worth reading.
-OBJECTIVE = ObjectiveConfig(absent_steps=0, absent_clips=0.1, noise_shift=2, previous_noise=0.5)
-FROM_REST = 0.5  # the share of clips that begin at the held frame, where only words tell the motion
+VERSION, DATA_SEED = 2, 22
+# The sentence is withheld from some clips, for guidance. Most flow times are near pure noise, where
+# the motion is decided.
+OBJECTIVE = ObjectiveConfig(absent_steps=0, absent_clips=0.1, noise_shift=20, previous_noise=0.1)
+BLUR = 0.5  # noise on each clause's features, so that words near the taught ones work too
+FROM_REST = 0.1  # the share of clips that begin at the held frame, where only words tell the motion
 
 
 class Lessons(NamedTuple):
@@ -76,14 +78,14 @@ def text_loss(
         chosen, luck = torch.randint(len(data.z), (clips,)), torch.randint(2**16, (clips,))
         options = (data.captions[number] for number in chosen)
         texts = [each[n % len(each)] for each, n in zip(options, luck, strict=True)]
-        z = data.z[chosen, :, None].to(world.head.weight)
-        start = torch.randint(z.shape[1] - length + 1, (clips, 1)) * (
-            torch.rand(clips, 1) > FROM_REST
-        )
-        rows = torch.arange(clips)[:, None]
-        z, before = z[rows, start + torch.arange(length)], world.shifted(z)[rows, start]
+        start = torch.randint(data.z.shape[1] - length, (clips, 1))
+        start *= torch.rand(clips, 1) > FROM_REST
+        z = data.z[chosen[:, None], start + torch.arange(1 + length), None].to(world.head.weight)
+        before, z = z[:, :1], z[:, 1:]
+        text = net.read(texts, length)
+        text = text + BLUR * torch.randn_like(text[:, :1]) * text.any(-1, keepdim=True)
         no_ball = torch.zeros_like(z[..., 0], dtype=torch.bool)
-        return world_loss(world, Batch(z, before, net.read(texts, length), no_ball), objective)
+        return world_loss(world, Batch(z, before, text, no_ball), objective)
 
     return loss
 
@@ -133,7 +135,7 @@ class SelfPlay:
     wordings: Count = 2  # the basic one, and expansions of it
     seeds: Count = 3  # for each wording
     critic: str = "motion"
-    guidance: Amount = GUIDANCE
+    guidance: Amount = 1.0  # of the tries: more would be learned, and then applied again
     real_share: Share = 0.5  # the paper trains on the winners alone
     objective: ObjectiveConfig = OBJECTIVE
 

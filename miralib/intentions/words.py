@@ -1,5 +1,6 @@
 """Motions in words. Some wordings are kept from training, to test on."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,31 +11,48 @@ NOTICED = 0.3  # a slower rate is not mentioned
 
 
 class Wording(NamedTuple):
-    taught: str  # phrases, between commas
-    unseen: str
+    taught: list[str]
+    unseen: list[str]
     outcome: str  # what the picture will do
+
+
+def _wording(verbs: str, ways: str, others: str, unseen: str, outcome: str) -> Wording:
+    """Each verb is taught with each way, and so are the `others`, unless the test has the phrase.
+
+    All of those are lists, between commas.
+    """
+    pairs = map(" ".join, product(verbs.split(", "), ways.split(", ")))
+    kept = unseen.split(", ")
+    return Wording([x for x in (*pairs, *others.split(", ")) if x not in kept], kept, outcome)
+
+
+_GO = "move, fly, go, glide, travel, drift, head"
 
 
 def _sideways(side: str, other: str) -> tuple[Wording, Wording, Wording]:
     hand = "clockwise" if side == "right" else "counterclockwise"
+    ways = f"{side}, to the {side}, {side}ward"
     return (
-        Wording(
-            f"move {side}, fly {side}, go {side}, slide to the {side}, strafe {side}, "
-            f"drift {side}, move sideways to the {side}, shift {side}ward, glide {side}, "
-            f"travel to the {side}",
+        _wording(
+            f"{_GO}, slide, strafe, shift, slip, move sideways, step sideways",
+            ways,
+            f"dodge {side}",
             f"fly to the {side}, slide {side}, move {side}ward, edge sideways to the {side}",
             f"near things slip away to the {other}",
         ),
-        Wording(
-            f"turn {side}, rotate {side}, yaw {side}, pan to the {side}, look {side}, spin {side}, "
-            f"turn to face {side}, swivel {side}ward, turn the camera {side}, pivot to the {side}",
+        _wording(
+            "turn, rotate, yaw, pan, look, spin, swivel, pivot, whirl, turn the camera, "
+            "sweep the camera, point the camera",
+            ways,
+            f"turn to face {side}",
             f"rotate to the {side}, pan {side}, turn {side}ward, swing the camera to the {side}",
             f"the whole view sweeps to the {other}",
         ),
-        Wording(
-            f"roll {side}, bank {side}, lean to the {side}, roll {hand}, tilt {side}, tip {side}, "
-            f"dip the {side} wing, bank {side}ward, roll the camera {side}, "
-            f"tilt over to the {side}",
+        _wording(
+            "roll, bank, lean, tilt, tip, heel, tilt over, roll the camera, tilt the camera, "
+            "incline the camera",
+            ways,
+            f"roll {hand}, dip the {side} wing",
             f"bank to the {side}, lean {side}, roll {side}ward, cant the camera to the {side}",
             "the horizon tips over",
         ),
@@ -42,35 +60,40 @@ def _sideways(side: str, other: str) -> tuple[Wording, Wording, Wording]:
 
 
 def _looking(way: str, at: str) -> Wording:
-    return Wording(
-        f"look {way}, tilt {way}, pitch {way}, point the camera {way}, tilt the gimbal {way}ward, "
-        f"look at the {at}, aim {way}ward, angle the camera {way}, pan {way}, face the {at}",
+    return _wording(
+        "look, tilt, pitch, aim, pan, peer, point the camera, angle the camera, tilt the gimbal",
+        f"{way}, {way}ward, toward the {at}",
+        f"look at the {at}, aim at the {at}, face the {at}",
         f"tilt the camera {way}, look {way}ward, pitch the gimbal {way}, gaze at the {at}",
         f"more of the {at} comes into view",
     )
 
 
-_BACK = Wording(
-    "move backward, fly back, go back, reverse, back away, retreat, pull back, glide backwards, "
-    "travel in reverse, move away",
+_BACK = _wording(
+    _GO,
+    "back, backward, backwards",
+    "reverse, back away, retreat, pull back, pull out, travel in reverse, move away, retire",
     "fly backward, move back, go backwards, withdraw",
     "everything grows smaller",
 )
-_FORWARD = Wording(
-    "move forward, fly ahead, go straight, advance, push in, head onward, get closer, "
-    "glide forwards, travel straight ahead, approach",
+_FORWARD = _wording(
+    _GO,
+    "forward, forwards, ahead",
+    "go straight, advance, push in, head onward, get closer, travel straight ahead, approach",
     "fly forward, move ahead, go forwards, proceed straight on",
     "everything grows larger",
 )
-_DOWN = Wording(
-    "descend, sink, go down, fly down, move downward, lose height, drop, get lower, "
-    "reduce altitude, come down",
+_DOWN = _wording(
+    _GO,
+    "down, downward, lower",
+    "descend, sink, drop, fall, plummet, lose height, reduce altitude, get lower, come down",
     "move down, fly lower, lose altitude, dive",
     "the ground comes nearer",
 )
-_UP = Wording(
-    "rise, climb, go up, fly up, move upward, gain height, lift, get higher, "
-    "increase altitude, come up",
+_UP = _wording(
+    _GO,
+    "up, upward, higher",
+    "rise, climb, lift, soar, elevate, gain height, increase altitude, get higher, come up",
     "move up, fly higher, gain altitude, ascend",
     "the ground falls away",
 )
@@ -90,7 +113,7 @@ class Intention(NamedTuple):
 def intend(motion: np.ndarray, rng: np.random.Generator, unseen: bool = False) -> Intention:
     """One of the ways to ask for `motion` [6], such as "rise and turn left"."""
     signs = np.sign(motion) * (abs(motion) > NOTICED)
-    phrases = [rng.choice((w.unseen if unseen else w.taught).split(", ")) for w in _of(signs)]
+    phrases = [rng.choice(w.unseen if unseen else w.taught) for w in _of(signs)]
     text = rng.choice(JOINS).join(rng.permutation(phrases)) or "hover"
     return Intention(rng.choice(FRAMES).format(text), signs)
 

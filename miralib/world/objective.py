@@ -34,9 +34,6 @@ class Batch(NamedTuple):
     state: Tensor | None = None  # [B, T, P, 6, FIELDS], as `sketch.seen` gives it
 
 
-START_SHARE = 0.05  # of clips begin with the start token, as a stream does
-
-
 def flow_times(z: Tensor, shift: float, logit_normal: bool = False) -> Tensor:
     """[B, T]. Diffusion forcing: every latent of a clip has a flow time of its own."""
     u = ranks.rand(*z.shape[:2], device=z.device)
@@ -56,7 +53,7 @@ def world_loss(
     draw = partial(ranks.rand, device=z.device)
     absent = draw(clips, steps, players) < cfg.absent_steps
     absent |= draw(clips, 1, players) < cfg.absent_clips
-    fresh = flow.spread(draw(clips) < START_SHARE, z)
+    fresh = flow.spread(draw(clips) < model.START_SHARE, z)
     previous = torch.where(fresh, model.shifted(z), model.shifted(z, batch.before))
     if cfg.previous_noise:
         level = cfg.previous_noise * draw(clips, steps) ** 2

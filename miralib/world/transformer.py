@@ -65,6 +65,8 @@ def _embedding(values: int, width: int, rank: int | None, bias: bool = False) ->
 class WorldModel(nn.Module):
     """v(z_tau, tau, delta | past, keys). Latents are [B, T, P, rows, columns, channels]."""
 
+    START_SHARE = 0.05  # of its training clips begin with the start token, as a stream does
+
     def __init__(self, cfg: WorldConfig, codec: CodecConfig) -> None:
         super().__init__()
         self.cfg, self.codec_cfg = cfg, codec

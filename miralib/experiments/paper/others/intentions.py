@@ -118,15 +118,18 @@ def _tested(critic: critics.Critic, every: list[list[Trial]], seed: int) -> dict
 
 
 def stages(scale: str) -> tuple[Supervised, SelfPlay]:
-    matches = {"smoke": 1, "cpu": 128, "gpu": 1024}[scale]
+    matches = {"smoke": 1, "cpu": 384, "gpu": 2048}[scale]
+    stack = one_view(scale).stack
+    # Many single steps teach a steady motion sooner than a few whole clips do.
+    stack = replace(stack, window=1, time_every=stack.layers)
     first = Supervised(
-        net=PilotConfig(world=one_view(scale)),
-        fit=schedule(scale, 2000, 16, 0.004, muon=True),
+        net=PilotConfig(world=one_view(scale, stack=stack, previous=3)),
+        fit=schedule(scale, 4000, 64, 0.004, muon=True),
         matches=matches,
     )
     brief: dict[str, Any] = {"intentions": 1, "seeds": 1} if scale == "smoke" else {}
     return first, SelfPlay(
-        fit=schedule(scale, 100, 16, 0.0005, muon=True), matches=matches, **brief
+        fit=schedule(scale, 100, 64, 0.0005, muon=True), matches=matches, **brief
     )
 
 
