@@ -15,7 +15,7 @@ from miralib.book.text import say
 from miralib.data.video import write_video
 from miralib.errors import MiraError
 
-WIDEST = 900  # pixels
+WIDEST = 920  # pixels: two matches side by side, with a gap, at twice their size
 _shown: dict[str, list[ipywidgets.Widget]] = {}
 
 

@@ -20,7 +20,7 @@ def open_results(
     found = {}
     if book := recorded(name, chapter.scale) or recorded(name, "cpu"):
         found["recorded"] = book
-        say(f"**Recorded:** {report.headline(book)} {' '.join(book.notes)} {report.origin(book)}")
+        _introduce("Recorded", book)
         if stale(book, define(name, book.scale)):
             say("**That result is stale:** the experiment or the shipped model has changed since.")
     else:
@@ -31,8 +31,13 @@ def open_results(
             say(WITHHELD)
         else:
             found["yours"] = own
-            say(f"**Yours:** {report.headline(own)} {' '.join(own.notes)} {report.origin(own)}")
+            _introduce("Yours", own)
     return found
+
+
+def _introduce(whose: str, result: Result) -> None:
+    points = "".join(f"\n- {point}" for point in (*result.notes, report.origin(result)))
+    say(f"**{whose}:** {report.headline(result)}\n{points}")
 
 
 def show_part(results: Mapping[str, Result], scores: list[str], caption: str) -> None:
