@@ -11,6 +11,7 @@ from miralib.book.canvas import GREY, PALETTE, array, panels, show
 from miralib.book.chapter import Chapter
 from miralib.book.evidence import estimate
 from miralib.book.text import say, table
+from miralib.experiments import report
 
 WITHHELD = '*Smoke scale only proves that the code runs. Set `scale` to `"cpu"` for this result.*'
 
@@ -91,7 +92,7 @@ def verdict(
         rows += [("Verdict", WITHHELD)]
     else:
         where = f"95% interval over {found.n} {over}; {chapter.device.type}, fp32"
-        rows += [("Our result", f"{found} {unit} ({where})")]
+        rows += [("Our result", f"{report.figure(found)} {unit} ({where})")]
         rows += [("Verdict", f"**{found.judge(above, below)}**")]
     table(["Source", "Statement"], [("The paper's finding", paper), *rows])
 
