@@ -135,6 +135,11 @@ pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run the drone does as it is told in about seven flights of ten, which is short of
+# our target of eight. New wordings cost most in rotations. Its frames are soft, so a frozen real
+# frame beats them on `frames`, and only `clips` rewards their motion. Self-play changes nothing
+# that we can measure.
+#
 # Our drone has twelve simple motions and their pairs, and our sentences come from templates. The
 # paper's has real cities, and intentions such as "follow the white car". A word that the captions
 # never used works only as far as the text encoder puts it near one that they did.

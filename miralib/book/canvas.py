@@ -37,7 +37,7 @@ def panels(
 
 def png(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png")
+    figure.savefig(file, format="png", bbox_inches="tight")  # or a fixed aspect may cut a label
     return file.getvalue()
 
 
