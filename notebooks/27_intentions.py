@@ -80,7 +80,7 @@ video(
 # ## Fly it yourself
 #
 # Type what the drone should do. It knows forward and back, left and right, up and down, turning,
-# looking up and down, and rolling.
+# looking up and down, and rolling. Fly on, and the picture melts as the first view leaves it.
 
 # %%
 seen = [first]

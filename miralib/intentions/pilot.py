@@ -36,7 +36,7 @@ class PilotConfig:
     world: WorldConfig
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # frozen
     encoder_width: Count = 384
-    encoder_layer: Whole = 1  # the last layers blur the difference between left and right
+    encoder_layer: Whole = 1  # the later ones do worse on new wordings
     change: Positive = 0.45  # the usual deviation of a latent from the one before
 
     def __post_init__(self) -> None:
