@@ -59,7 +59,7 @@ class Ablation:
             times = [f"{(frame + 1) / FPS:.1f} s" for frame in frames]
             video(
                 labelled_grid({arm: videos[arm] for arm in chosen}, times, columns),
-                f"{source.title()}: the start of the test set, from each arm's first seed, with "
+                f"{source.title()}: a clip of the test set, from each arm's first seed, with "
                 f"the same inputs. Drag the bar to compare a moment. {caption}",
             )
 

@@ -30,6 +30,7 @@ from miralib.training.played import play
 COMMON, RARE = [W, A, D, BOOST], [JUMP, Q, E]  # in the bots' play
 DRIFT = ("early", "drift_1", "drift_2", "drift_3", "late")  # `frames` along a long rollout
 VIEWS = 32  # drawn at once
+SHOWN = 1, 0  # the sample's match and view: in daylight, with the ball and a goal in sight
 FRAMES, CLIPS = (f"Fréchet, {name}" for name in NETWORKS.values())
 
 
@@ -64,6 +65,8 @@ class Generation:
     def __post_init__(self) -> None:
         if 0 < self.late <= self.seconds:
             raise ValueError("a late rollout must be longer than the usual one")
+        if self.late_matches < 2:
+            raise ValueError("late rollouts need 2 or more matches")
 
     @property
     def marks(self) -> dict[str, int]:
@@ -92,7 +95,7 @@ class Generation:
             drawn = np.stack([c.frames[:, [CONTEXT - 1] * drawn.shape[2]] for c in real.played])
 
         masks = [c.masks[:, CONTEXT + FPS - 1] for c in real.played if c.masks is not None]
-        found = copies.scores | {SAMPLE: drawn[0, 0]}
+        found = copies.scores | {SAMPLE: drawn[SHOWN]}
         found["psnr"] = psnr(drawn[:, :, HORIZON - 1], real.video[:, :, HORIZON - 1]).mean(1)
         found["ball"] = each_clip(
             object_trials(drawn[:, :, FPS - 1], np.stack(masks))["ball_there"]
@@ -107,7 +110,7 @@ class Generation:
                 keys = self._long_keys(real.keys[some], clips)
                 video = draw(model, real.played[some], keys, seed, seconds)
                 ends |= zip(seconds, np.split(video, len(seconds), 2), strict=True)
-                found[SAMPLE] = np.concatenate([drawn[0, 0], video[0, 0]])
+                found[SAMPLE] = np.concatenate([drawn[SHOWN], video[SHOWN]])
             found |= {name: real.distance("frames", ends[t]) for name, t in self.marks.items()}
         if self.probe and model:
             found["ball_error"] = _ball_errors(model, real.played, self.probe)
