@@ -1,6 +1,9 @@
 """Budgets, news and samples, and runs in other processes: workers, and the panel's."""
 
 import os
+import subprocess
+import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +103,30 @@ def test_local_workers_fill_the_cache_that_a_plain_run_reads(weights, home):
     news = []
     again = [run(each, load(weights, "cpu"), 0, news.append) for each in experiments]
     assert not news and {r.hash: r.arms for r in made} == {r.hash: r.arms for r in again}
+
+
+@config
+class Fatal(Brightness):
+    """It kills the run's caller, and would then go on for long."""
+
+    caller: int = 0
+
+    def __call__(self, subject, clips, seed):
+        Path("worker").write_text(str(os.getpid()))
+        psutil.Process(self.caller).kill()
+        time.sleep(120)
+
+
+@posix
+def test_a_local_worker_ends_when_its_caller_is_killed(weights, tmp_path):
+    script = (
+        "from test_experiments_running import *\n"
+        "experiment = replace(toy(), measure=Fatal(caller=os.getpid()))\n"
+        "list(spread([experiment], 1, sys.argv[1], device='cpu'))"
+    )
+    assert subprocess.run([sys.executable, "-c", script, weights], cwd=tmp_path).returncode == -9
+    pid = int((tmp_path / "worker").read_text())
+    assert not psutil.wait_procs([p for p in psutil.process_iter() if p.pid == pid], 60)[1]
 
 
 @posix

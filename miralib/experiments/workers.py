@@ -7,10 +7,11 @@ cache, so they must all see the same `$MIRALIB_HOME`.
 import os
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
+from threading import Thread
 from typing import Any
 
 import psutil
@@ -46,9 +47,12 @@ class Worker:
     environment: Mapping[str, str]
     team: int
     folder: Path  # for its news, and a note of where each result is
+    caller: int | None  # the process that it must not outlive, if that is on the same machine
 
     def __call__(self, number: int) -> str | None:
         """Work until every experiment has its result. Returns what was wrong, if anything."""
+        if self.caller:
+            Thread(target=_end_with, args=(self.caller,), daemon=True).start()
         os.environ.update(self.environment)
         if self.threads:
             torch.set_num_threads(self.threads)
@@ -88,6 +92,15 @@ class Worker:
             else:
                 _write(news_file, "waiting for the others")
                 time.sleep(POLL_SECONDS)
+
+
+def _end_with(caller: int) -> None:
+    """A caller that is killed cancels nobody, and submitit's jobs ignore SIGTERM themselves."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(caller)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(POLL_SECONDS)
+    os._exit(1)
 
 
 def _made(progress: Progress, arm: str, job: Job) -> bool:
@@ -151,7 +164,7 @@ def spread(
         running, lines = [], []
         for number, where in enumerate(devices):
             how = weights, seed, where, precision, threads, environment, workers, folder
-            worker = Worker(tuple(experiments), *how)
+            worker = Worker(tuple(experiments), *how, None if partition else os.getpid())
             try:
                 running.append(executor.submit(worker, number))
             except FailedJobError as error:
