@@ -73,8 +73,8 @@ source(feature_distance, CodecLoss.__call__)
 # %%
 shown = ["codec_psnr", "codec_frames", "frames"]
 losses.rollouts("Look at the texture of the floor and the stands.", columns=3)
-losses.figure(shown, "In the paper, the arm with the best PSNR is the worst generator.")
-losses.tables(shown)
+losses.figure([*shown, "clips"], "In the paper, the arm with the best PSNR is the worst generator.")
+losses.tables([*shown, "codec_clips", "clips"])
 
 # %% [markdown]
 # ## Must their weights adapt?
@@ -108,6 +108,15 @@ upsampling.tables(shown)
 
 # %% [markdown]
 # ## What this means, and what it does not show
+#
+# In the recorded run the losses do to the copies what the paper says. With both, the copies are
+# nearest to the true frames. With neither they are furthest, and have the best PSNR. But that does
+# not carry over to generation, where `frames` cannot tell the arms apart. Every arm's rollout soon
+# loses the lines and the goal, so no fine detail is left for a better decoder to draw.
+#
+# In motion we disagree: the arm with neither loss is a little better, as its copies already are.
+# Both losses see single frames, and so neither asks that detail moves well. The gap is small, and
+# each arm has only one codec, so it may also be that codec's luck.
 #
 # `frames` is itself read from a convolutional network that learnt from ImageNet. No arm trains
 # against that network, but our ResNet-18 loss is its near relative, as the paper's LPIPS is of its
