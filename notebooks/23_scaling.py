@@ -64,7 +64,7 @@ def matches(arm):
 data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
 data.curves("frames", matches, "matches", "In the paper's Figure 15a it flattens.", log=True)
 data.curves("arr", matches, "matches", "In its Figure 15b this goes on rising.", log=True)
-data.tables(["frames", "clips", "arr"])
+data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
 
 
 # %% [markdown]
@@ -115,7 +115,13 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the largest model draws better frames than the smallest: look at the car. Size
+# In the recorded run nothing collapses, even on one match. That arm predicts half a second ahead no
+# better than a frozen frame, and its motion is the least real. Yet its ARR is, if anything, the
+# highest. The gap lies in the rare keys, whose few examples it has seen many times over. From 16
+# matches on, no score moves: a run this short is held back by its updates, and not by its data. All
+# seeds of an arm see the same matches, so the luck of that one match is in no interval.
+#
+# Of the four sizes, the largest model draws better frames than the smallest: look at the car. Size
 # makes no difference that we can see to motion or to the probe. Every size fades to a blur, loses
 # the ball and barely obeys its keys, so there is little left for size to improve.
 #
