@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from miralib.config import changed
@@ -66,6 +66,29 @@ def ablation(
         claims=tuple(claims),
         notes=notes,
     )
+
+
+def short_ablation(
+    name: str,
+    paper: str,
+    scale: str,
+    arms: Mapping[str, Arm],
+    claims: Iterable[Claim],
+    *notes: str,
+    base: Mapping[str, Any] | None = None,
+) -> Experiment:
+    """For the codec's details. At `cpu` scale it trains half as long, on half the matches."""
+    whole = ablation(name, paper, scale, arms, claims, *notes, base=base)
+    if scale != "cpu":
+        return whole
+    recipe = whole.baseline
+    half = {
+        "data": {"matches": recipe.data.matches // 2},
+        "codec_stage": {"fit": {"steps": recipe.codec_stage.fit.steps // 2}},
+        "stages": [asdict(changed(s, {"fit": {"steps": s.fit.steps // 2}})) for s in recipe.stages],
+    }
+    note = "A short run: the codec and the world model get half the usual updates and matches."
+    return replace(whole, baseline=changed(recipe, half), notes=(*notes, note))
 
 
 def training(**fields: Any) -> dict[str, Any]:
