@@ -42,10 +42,23 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
 
     assert links("latent-vs-pixels", "latent") == links("few-step", "plain, 2")
     assert links("forcing", "diffusion") == links("multiplayer-budget", "100%")
+    assert links("bottleneck", "learned") == links("decoder-size", "medium")
     own, noisy = links("extractor-pretraining", "scratch"), links("context-noise", "scratch, 0.2")
     assert own == noisy and len({a[0] for a in own}) == 3
     half, whole = links("controllability", "1/2"), links("controllability", "all")
     assert [each[:-1] for each in whole] == half
+
+
+def test_a_short_run_halves_training_at_cpu_scale_alone_and_keeps_the_clips():
+    def sizes(name, scale):
+        experiment = define(name, scale)
+        base = experiment.baseline
+        fits = base.codec_stage.fit, base.stages[0].fit
+        return [base.data.matches, *(fit.steps for fit in fits)], experiment.clips
+
+    (short, clips), (whole, same) = sizes("bottleneck", "cpu"), sizes("forcing", "cpu")
+    assert [2 * n for n in short] == whole and clips == same
+    assert sizes("bottleneck", "gpu") == sizes("forcing", "gpu")
 
 
 def holds(claim, **scores):
