@@ -79,7 +79,8 @@ losses.tables([*shown, "codec_clips", "clips"])
 # %% [markdown]
 # ## Must their weights adapt?
 #
-# The other arm fixes both weights at 1.
+# The other arm fixes both weights at 1. This ablation and the next two are short runs, with half
+# the training, so their scores are worse than those above.
 
 # %%
 balancing.rollouts("The paper's difference is small.")
@@ -103,13 +104,13 @@ size.tables(shown)
 
 # %%
 upsampling.rollouts("Look for the seams between tokens.")
-upsampling.figure(shown, "Upsampling last is the worst codec in the paper.")
-upsampling.tables(shown)
+upsampling.figure([*shown, "clips"], "Upsampling last is the worst codec in the paper.")
+upsampling.tables([*shown, "clips"])
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the losses do to the copies what the paper says. With both, the copies are
+# In the recorded runs the losses do to the copies what the paper says. With both, the copies are
 # nearest to the true frames. With neither they are furthest, and have the best PSNR. But that does
 # not carry over to generation, where `frames` cannot tell the arms apart. Every arm's rollout soon
 # loses the lines and the goal, so no fine detail is left for a better decoder to draw.
@@ -123,7 +124,13 @@ upsampling.tables(shown)
 # Inception. So part of a perceptual loss's win may be that it pleases the judge. Trust your eyes
 # too.
 #
-# Our decoders are far from finished. With equal updates a small one may simply learn sooner.
+# The three short runs point the paper's way. Adaptive weights copy and generate better. Upsampling
+# first copies better, but by a third of a decibel where the paper has two, and in rollouts the gain
+# shows only in motion.
+#
+# A larger decoder copies better, and the second step up gains less than the first. That meets the
+# claim, but does not show that the gains run out. The first step doubles the transformer's weights
+# three times, and the second once. Each doubling is worth about a quarter of a decibel in both.
 #
 # ## Train it yourself
 
