@@ -90,10 +90,17 @@ placement.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The paper's transformer is wider than any of its tokens. Ours is narrower than the pooled and the
-# twice-folded ones, so they meet the problem of chapter 16: noise that cannot get through. If those
-# arms fail here, that is about our width, and says little about the paper's reason. The paper's
-# margins in this chapter are about a tenth, which three seeds can seldom resolve.
+# In the recorded runs, a learnt bottleneck copies and generates better than a random one. PCA
+# copies worse too, but generates about as well. Half the rate costs the copies one and a half
+# decibels, and the rollouts' frames nothing that we can see. For their motion we cannot tell.
+#
+# The pooled latent copies best of all, and its rollouts are full of noise. The paper's transformer
+# is wider than any of its tokens. Ours is narrower than the pooled and the twice-folded ones, so
+# they meet the problem of chapter 16: noise that cannot get through. So that verdict agrees with
+# the paper for a reason of our own.
+#
+# These are short runs, with half the usual training and one codec for each arm. The paper's margins
+# in this chapter are about a tenth, which three seeds can seldom resolve.
 #
 # ## Train it yourself
 
