@@ -108,11 +108,11 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # Each is read no deeper than its first block, and the margin is wide, because all are far from the
 # floor.
 #
-# On layers we disagree. Several blocks copy better, but block 3 alone generates better frames. Its
-# rollouts tend to keep a goal and a horizon, where the others' fade to a plain field. Our arms are
-# not the paper's: its last block ends the network, and ours is the third of twelve. So the mix only
-# adds shallower features, which may give a small world model more detail to get wrong. Both
-# ablations are short runs, with half the usual training and one codec for each arm.
+# On layers we disagree. Several blocks copy better, but block 3 alone generates better frames. In
+# the clip above it keeps a goal in sight for longer. Our arms are not the paper's: its last block
+# ends the network, and ours is the third of twelve. So the mix only adds shallower features, which
+# may give a small world model more detail to get wrong. Both ablations are short runs, with half
+# the usual training and one codec for each arm.
 #
 # Our codec reads only DINO's first blocks, because the deep ones lose a ball of a few pixels. Those
 # blocks hold little of the meaning to which the paper credits its result. And an extractor that

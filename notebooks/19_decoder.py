@@ -80,7 +80,7 @@ losses.tables([*shown, "codec_clips", "clips"])
 # ## Must their weights adapt?
 #
 # The other arm fixes both weights at 1. This ablation and the next two are short runs, with half
-# the training, so their scores are worse than those above.
+# the training, so their copies are worse than those above.
 
 # %%
 balancing.rollouts("The paper's difference is small.")
