@@ -94,10 +94,13 @@ placement.tables(["codec_psnr", "frames", "clips"])
 # copies worse too, but generates about as well. Half the rate costs the copies one and a half
 # decibels, and the rollouts' frames nothing that we can see. For their motion we cannot tell.
 #
-# The pooled latent copies best of all, and its rollouts are full of noise. The paper's transformer
-# is wider than any of its tokens. Ours is narrower than the pooled and the twice-folded ones, so
-# they meet the problem of chapter 16: noise that cannot get through. So that verdict agrees with
-# the paper for a reason of our own.
+# Time can be compressed in either place for the same frames, though the keys are obeyed less when
+# the world model does it: ARR is 0.37, against 0.46.
+#
+# The pooled latent and the one with both folds in the world model copy best, and their rollouts are
+# full of noise. The paper's transformer is wider than any of its tokens. Ours is narrower than
+# these two, so they meet the problem of chapter 16: noise that cannot get through. Those verdicts
+# agree with the paper for a reason of our own.
 #
 # These are short runs, with half the usual training and one codec for each arm. The paper's margins
 # in this chapter are about a tenth, which three seeds can seldom resolve.
