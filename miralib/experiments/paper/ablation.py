@@ -82,6 +82,7 @@ def short_ablation(
     if scale != "cpu":
         return whole
     recipe = whole.baseline
+    assert recipe.data is not None
     half = {
         "data": {"matches": recipe.data.matches // 2},
         "codec_stage": {"fit": {"steps": recipe.codec_stage.fit.steps // 2}},
