@@ -55,7 +55,7 @@ def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]
             else:
                 sampling = changed(model.sampling, arm.sampling, source)
                 subject = model_hash(sampled(model, arm, sampling))
-            further = tuple(_seeded(_scaled(x, experiment.budget), own) for x in arm.further)
+            further = tuple(_seeded(scaled(x, experiment.budget), own) for x in arm.further)
             for stage in further:
                 kind = type(stage).__name__, stage.identity()
                 subject = digest(arena.WORLD_VERSION, subject, kind, stage)
@@ -97,7 +97,7 @@ def _recipe(experiment: Experiment, arm: Arm, model: Model, seed: int, source: s
         ]
     if arm.codec == "given" and changes.keys() & {"codec", *CODEC_FIELDS}:
         raise MiraError(f"With the given model's codec, {source} cannot change the codec.")
-    recipe = _scaled(changed(baseline, changes, source), experiment.budget)
+    recipe = scaled(changed(baseline, changes, source), experiment.budget)
     seeded = asdict(_seeded(recipe, seed))
     if arm.codec != "own":
         seeded = {key: x for key, x in seeded.items() if key not in CODEC_FIELDS}
@@ -106,7 +106,7 @@ def _recipe(experiment: Experiment, arm: Arm, model: Model, seed: int, source: s
     return changed(recipe, seeded, source)
 
 
-def _scaled(plan: Any, budget: float) -> Any:
+def scaled(plan: Any, budget: float) -> Any:
     return changed(plan, _each_fit(asdict(plan), "steps", lambda n: max(1, round(budget * n))))
 
 

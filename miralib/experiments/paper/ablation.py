@@ -8,6 +8,7 @@ from typing import Any, Literal
 from miralib.config import changed
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.generation import Generation
+from miralib.experiments.plan import scaled
 from miralib.layers import StackConfig
 from miralib.training import Recipe, load_recipe
 
@@ -68,28 +69,14 @@ def ablation(
     )
 
 
-def short_ablation(
-    name: str,
-    paper: str,
-    scale: str,
-    arms: Mapping[str, Arm],
-    claims: Iterable[Claim],
-    *notes: str,
-    base: Mapping[str, Any] | None = None,
-) -> Experiment:
+def shortened(experiment: Experiment) -> Experiment:
     """For the codec's details. At `cpu` scale it trains half as long, on half the matches."""
-    whole = ablation(name, paper, scale, arms, claims, *notes, base=base)
-    if scale != "cpu":
-        return whole
-    recipe = whole.baseline
-    assert recipe.data is not None
-    half = {
-        "data": {"matches": recipe.data.matches // 2},
-        "codec_stage": {"fit": {"steps": recipe.codec_stage.fit.steps // 2}},
-        "stages": [asdict(changed(s, {"fit": {"steps": s.fit.steps // 2}})) for s in recipe.stages],
-    }
+    if experiment.scale != "cpu":
+        return experiment
+    recipe = scaled(experiment.baseline, 0.5)
+    recipe = changed(recipe, {"data": {"matches": recipe.data.matches // 2}})
     note = "A short run: the codec and the world model get half the usual updates and matches."
-    return replace(whole, baseline=changed(recipe, half), notes=(*notes, note))
+    return replace(experiment, baseline=recipe, notes=(*experiment.notes, note))
 
 
 def training(**fields: Any) -> dict[str, Any]:

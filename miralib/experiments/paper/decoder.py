@@ -10,7 +10,7 @@ from miralib.experiments.paper.ablation import (
     better,
     generates_better,
     resized,
-    short_ablation,
+    shortened,
 )
 
 STAND_IN = "The perceptual loss is that of ResNet-18, where the paper has LPIPS."
@@ -42,7 +42,7 @@ def loss_balancing(scale: str) -> Experiment:
         better("Adaptive weights reconstruct better.", "adaptive", "fixed", "codec_frames"),
         better("They generate better.", "adaptive", "fixed", "frames"),
     ]
-    return short_ablation("loss-balancing", "Table 24", scale, arms, claims, STAND_IN)
+    return shortened(ablation("loss-balancing", "Table 24", scale, arms, claims, STAND_IN))
 
 
 def decoder_size(scale: str) -> Experiment:
@@ -55,7 +55,7 @@ def decoder_size(scale: str) -> Experiment:
     ]
     arms = {"small": small, "medium": BASELINE, "large": large}
     note = "As in the paper, the first step up is the larger one."
-    return short_ablation("decoder-size", "Table 7", scale, arms, claims, note)
+    return shortened(ablation("decoder-size", "Table 7", scale, arms, claims, note))
 
 
 def upsample_placement(scale: str) -> Experiment:
@@ -65,4 +65,4 @@ def upsample_placement(scale: str) -> Experiment:
         *generates_better("It generates better.", "before", "after"),
     ]
     note = "With equal updates, as in the paper. 'after' attends to a quarter of the tokens."
-    return short_ablation("upsample-placement", "Table 25", scale, arms, claims, note)
+    return shortened(ablation("upsample-placement", "Table 25", scale, arms, claims, note))

@@ -15,7 +15,7 @@ from miralib.experiments.paper.ablation import (
     better,
     drifts_less,
     generates_better,
-    short_ablation,
+    shortened,
     training,
 )
 
@@ -79,7 +79,7 @@ def extractor_choice(scale: str) -> Experiment:
     note = (
         "Each arm's P-DINO loss uses its own extractor. The ViT was trained on ImageNet's labels."
     )
-    return short_ablation("extractor-choice", "Table 21", scale, arms, claims, note)
+    return shortened(ablation("extractor-choice", "Table 21", scale, arms, claims, note))
 
 
 def extractor_layers(scale: str) -> Experiment:
@@ -89,7 +89,7 @@ def extractor_layers(scale: str) -> Experiment:
         *generates_better("They generate better.", "several", "last"),
     ]
     note = "The arms read blocks 0 to 3, or 3 alone. The paper's deep blocks lose our ball."
-    return short_ablation("extractor-layers", "Table 22", scale, arms, claims, note)
+    return shortened(ablation("extractor-layers", "Table 22", scale, arms, claims, note))
 
 
 def bottleneck(scale: str) -> Experiment:
@@ -110,7 +110,7 @@ def bottleneck(scale: str) -> Experiment:
     ]
     narrow = NARROW.format(arms="the pooled latents") + "The paper's fit within its width."
     note = "The noise is shifted by the root of the ratio of channels."
-    return short_ablation("bottleneck", "Table 4", scale, arms, claims, narrow, note)
+    return shortened(ablation("bottleneck", "Table 4", scale, arms, claims, narrow, note))
 
 
 def latent_rate(scale: str) -> Experiment:
@@ -128,7 +128,7 @@ def latent_rate(scale: str) -> Experiment:
     ]
     arms = {"10 Hz": BASELINE, "20 Hz": Arm(recipe=full)}
     note = "Both see as many seconds."
-    return short_ablation("latent-rate", "Table 5", scale, arms, claims, note)
+    return shortened(ablation("latent-rate", "Table 5", scale, arms, claims, note))
 
 
 def compression_placement(scale: str) -> Experiment:
@@ -150,4 +150,4 @@ def compression_placement(scale: str) -> Experiment:
     )
     narrow = NARROW.format(arms="the tokens of 'both in world' may") + "The paper's fit."
     name, base = "compression-placement", {"codec": finer}
-    return short_ablation(name, "Table 23", scale, arms, claims, note, narrow, base=base)
+    return shortened(ablation(name, "Table 23", scale, arms, claims, note, narrow, base=base))
