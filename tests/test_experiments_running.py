@@ -11,12 +11,12 @@ import numpy as np
 import psutil
 import pytest
 import tiny
-from test_experiments import Brightness, brighter, toy, trained
+from test_experiments import CALLS, Brightness, brighter, toy, trained
 
 from miralib.book.panel import panel
 from miralib.config import config
 from miralib.errors import MiraError
-from miralib.experiments import Arm, Claim, results, rules, run
+from miralib.experiments import Arm, Claim, handover, results, rules, run
 from miralib.experiments.cache import Busy, Cache, _locked
 from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
@@ -93,6 +93,36 @@ def test_each_arms_sample_is_kept_beside_the_result():
     assert list(videos) == list(result.arms) and videos["lit"].shape == (3, 16, 32, 3)
     assert videos["lit"].mean((1, 2, 3)) == pytest.approx([150] * 3, abs=3)
     assert videos["base"].mean((1, 2, 3)) == pytest.approx([50, 50, 0], abs=3)
+
+
+def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch):
+    whole, model, folder = replace(toy(), measure=Filmed()), tiny.model(), tmp_path / "unfinished"
+    cache = Cache(model)
+    run(whole.only(["base", "lit"]), model)
+    assert handover.pack([whole], cache, folder) == 4  # with the two controls
+    assert handover.unpack([whole], cache, folder) == 0
+    here = run(whole, model)
+
+    monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "other machine"))
+    CALLS.clear()
+    assert handover.unpack([whole], cache, folder) == 4
+    there = run(whole, model)
+    assert len(CALLS) == 1 and there.findings == here.findings
+    assert there.arms["lit"] == here.arms["lit"] and there.notes[:-1] == here.notes
+    assert "precision fp32" in there.notes[-1] and "lit (seed 0); real" in there.notes[-1]
+    assert "one (seed" not in there.notes[-1]
+    videos = results.read_samples(results.own_path(there))
+    assert videos["lit"].mean((1, 2, 3)) == pytest.approx([150] * 3, abs=3)
+    assert handover.pack([], cache, folder) == 0 and not list(folder.iterdir())
+
+
+def test_the_time_left_has_no_model_whose_scores_were_handed_over():
+    cache = Cache(tiny.model())
+    planned = jobs(trained(), cache.model, 0)["base"]
+    entry = {"made_on": "another", "seconds": {planned[0].hash: 30}}
+    write_json(cache.entry(planned[0]) / "done.json", entry)
+    left = Progress(planned, cache, print).left()
+    assert left == "Left: 60 s, and 1 codec and 4 world models not yet timed."
 
 
 @posix

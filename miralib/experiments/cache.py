@@ -69,8 +69,16 @@ class Cache:
 
     def sample(self, job: Job) -> np.ndarray | None:
         """The video [T, H, W, 3] that came with a finished job's scores, if one did."""
-        path = self.root / "scores" / job.hash / FILM
+        path = self.entry(job) / FILM
         return read_tensors(path)[0][SAMPLE].numpy() if path.exists() else None
+
+    def entry(self, job: Job) -> Path:
+        return self.root / "scores" / job.hash
+
+    def made_on(self, job: Job) -> str | None:
+        """The other machine, if the job's scores were handed over from one."""
+        path = self.entry(job) / DONE
+        return read_json(path).get("made_on") if path.exists() else None
 
     def spent(self, key: str) -> float | None:
         """The seconds that a job's link or its hash took, or None if that is not finished."""

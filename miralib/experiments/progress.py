@@ -57,7 +57,10 @@ class Progress:
         self, planned: Iterable[Job], cache: Cache, watch: Watch, workers: int = 1
     ) -> None:
         self._cache, self._watch, self._workers = cache, watch, workers
+        planned = list(planned)
         self._tasks = {key: task for job in planned for key, task in tasks(job).items()}
+        # Scores that were handed over came without their models, which need not be trained again.
+        self._needed = {key for job in planned if not cache.made_on(job) for key in tasks(job)}
         self._spent: dict[str, float] = {}  # seconds, of the tasks that are finished
 
     def scores(self, arm: str, job: Job) -> tuple[dict[str, np.ndarray], dict[str, float]]:
@@ -94,7 +97,7 @@ class Progress:
                 self._spent[key] = spent
         timed, seconds, untimed = {**self._spent, **(running or {})}, -gone, Counter[str]()
         for key, (kind, size) in self._tasks.items():
-            if key in self._spent or not size:
+            if key in self._spent or key not in self._needed or not size:
                 continue
             alike = [k for k in timed if self._tasks[k].kind == kind and self._tasks[k].size]
             if key in timed:

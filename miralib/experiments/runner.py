@@ -19,7 +19,7 @@ from miralib.experiments.cache import Cache
 from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.evidence import over_seeds_and_clips
 from miralib.experiments.hashing import essentials, model_hash
-from miralib.experiments.plan import experiment_hash, jobs
+from miralib.experiments.plan import Job, experiment_hash, jobs
 from miralib.experiments.progress import Progress, Watch
 from miralib.experiments.results import Finding, Result, Row, own_path, recorded_path, save_samples
 from miralib.files import PACKAGE, atomic
@@ -72,6 +72,7 @@ def run(
         notes.append(f"One trained model, with intervals over clips alone, in: {', '.join(given)}.")
     if not model.guide and (asking := [name for name in given if experiment.arms[name].guide]):
         notes.append(f"The model has no guide, so it is the plain one in: {', '.join(asking)}.")
+    notes += _handed_over(planned, cache)
     result = Result(
         name=experiment.name,
         paper=experiment.paper,
@@ -98,6 +99,19 @@ def run(
         save_samples(own_path(result), videos)
     result.save(own_path(result))
     return result
+
+
+def _handed_over(planned: Mapping[str, list[Job]], cache: Cache) -> list[str]:
+    """A note for each other machine that did some of the jobs."""
+    machines: dict[str, list[str]] = {}
+    for arm, seeds in planned.items():
+        for job in seeds:
+            if machine := cache.made_on(job):
+                machines.setdefault(machine, []).append(f"{arm} (seed {job.seed})")
+    return [
+        f"Run apart, with its own copy of any shared codec ({machine}): {'; '.join(done)}."
+        for machine, done in machines.items()
+    ]
 
 
 @contextmanager
