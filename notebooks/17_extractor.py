@@ -104,7 +104,17 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded runs the three extractors are alike, as the paper's are. That is a weak test here.
+# The recorded run does not settle whether pretraining matters. The frozen latent is ahead after a
+# quarter of the updates, as in the paper, but only just. After all of them we cannot tell it from
+# the one from scratch, and the two copy equally well. The paper's model from scratch is twice as
+# far from real play as its frozen one. A gap of that size would have shown here.
+#
+# Most of our distance comes from the codec: compare `codec_frames` with `frames`. And all three
+# models lose the goal within a second and the arena within a minute, so none has a scene left to
+# hold steady. Do not read the brief arms' low `clips` as better motion. Every arm moves too little,
+# and flicker makes up for some of that.
+#
+# DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
 # Each is read no deeper than its first block, and the margin is wide, because all are far from the
 # floor.
 #
@@ -116,7 +126,7 @@ layers.tables(["codec_psnr", "frames", "clips"])
 #
 # Our codec reads only DINO's first blocks, because the deep ones lose a ball of a few pixels. Those
 # blocks hold little of the meaning to which the paper credits its result. And an extractor that
-# starts from nothing gets minutes here, so it may copy worse only because it is unfinished.
+# starts from nothing gets minutes here, so with hours it might copy better, as the paper's does.
 #
 # ## Train it yourself
 

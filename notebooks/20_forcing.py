@@ -97,6 +97,12 @@ noise.tables(["early", "late"])
 # But teacher forcing has lost the arena by then, and diffusion forcing loses it within a minute, so
 # after five minutes the two cannot be told apart.
 #
+# On context noise all four claims hold, and yet the paper's picture is not ours. There, the
+# distilled codec collapses on a clean past, and the others do not care. Here a noise of 0.2 helps
+# each codec by a few percent, the frozen one no less than the distilled one. That is inside the
+# margin of "needs no noise", and enough for "rescues". None of our codecs is the fragile one: on a
+# clean past the distilled one has the lowest distance of the three.
+#
 # ## Train it yourself
 
 # %%
