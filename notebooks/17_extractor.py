@@ -76,7 +76,7 @@ pretraining.curves(
     "share of the world model's updates",
     "Our take on the paper's Figure 8. There, the pretrained latent is learnt far sooner.",
 )
-pretraining.tables(["codec_psnr", "frames", "clips"])
+pretraining.tables(["codec_psnr", "codec_frames", "frames", "clips"])
 
 # %% [markdown]
 # ## Which one?
@@ -104,15 +104,15 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The recorded run does not settle whether pretraining matters. The frozen latent is ahead after a
-# quarter of the updates, as in the paper, but only just. After all of them we cannot tell it from
-# the one from scratch, and the two copy equally well. The paper's model from scratch is twice as
-# far from real play as its frozen one. A gap of that size would have shown here.
+# The recorded run does not settle whether pretraining matters. The pretrained latent is ahead after
+# a quarter of the updates, as in the paper, but only just. After all of them we cannot tell it from
+# the one from scratch, and the two have the same PSNR. The paper's model from scratch is twice as
+# far from real play as its pretrained one. A gap of that size would have shown here.
 #
-# Most of our distance comes from the codec: compare `codec_frames` with `frames`. And all three
-# models lose the goal within a second and the arena within a minute, so none has a scene left to
-# hold steady. Do not read the brief arms' low `clips` as better motion. Every arm moves too little,
-# and flicker makes up for some of that.
+# Much of our distance comes from the codec: compare `codec_frames` with `frames`. And in the clip
+# above, all three models miss the goal and lose the arena within a minute, so none has a scene left
+# to hold steady. Do not read the brief arms' low `clips` as better motion. Their pictures flicker,
+# and that score counts flicker as motion.
 #
 # DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
 # Each is read no deeper than its first block, and the margin is wide, because all are far from the

@@ -60,6 +60,14 @@ def test_the_scoreboard_has_each_claim_beside_the_papers(made_up):
     )
 
 
+def test_more_lines_than_colours_all_look_different(made_up, monkeypatch):
+    shown = []
+    monkeypatch.setattr(comparisons.go.Figure, "show", lambda self, how: shown.extend(self.data))
+    points = [comparisons.Point(f"line {n}", 1, "teacher", "frames") for n in range(16)]
+    comparisons.lines({"recorded": (made_up, points)}, "frames", "x", "", log=False)
+    assert len({(line.line.color, line.marker.symbol) for line in shown}) == 16
+
+
 def test_a_rerun_is_drawn_beside_the_recorded_result_and_the_papers(made_up, tmp_path, monkeypatch):
     shown = []
     monkeypatch.setattr(text, "display", lambda data, raw: shown.append(data["text/markdown"]))

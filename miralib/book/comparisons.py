@@ -83,7 +83,7 @@ def lines(
     placed: Mapping[str, tuple[Result, Sequence[Point]]], like: str, x: str, caption: str, log: bool
 ) -> None:
     """It names the point under the pointer, and hides a line that is clicked in its key."""
-    figure, colours, ticks = go.Figure(), dict[str, str](), set()
+    figure, order, ticks = go.Figure(), dict[str, int](), set()
     for number, (source, (result, points)) in enumerate(placed.items()):
         for line in dict.fromkeys(point.line for point in points):
             own = sorted(point for point in points if point.line == line)
@@ -91,7 +91,7 @@ def lines(
             if not found:
                 continue
             ticks |= {p.x for p, _ in found}
-            colour = colours.setdefault(line, PALETTE[len(colours) % len(PALETTE)])
+            symbol, colour = divmod(order.setdefault(line, len(order)), len(PALETTE))
             figure.add_scatter(
                 x=[p.x for p, _ in found],
                 y=[e.mean for _, e in found],
@@ -100,7 +100,8 @@ def lines(
                 hoverinfo="text",
                 mode="lines+markers",
                 name=f"{line}, {source}" if len(placed) > 1 else line,
-                line={"color": colour, "dash": "dash" if number else "solid"},
+                line={"color": PALETTE[colour], "dash": "dash" if number else "solid"},
+                marker={"symbol": symbol, "size": 10 if symbol else 6},  # once the colours run out
             )
         if not number:
             unit = result.scores[like][1]
