@@ -20,7 +20,7 @@ def main(
     device: str = "auto",
     precision: Literal["auto", "bf16", "fp32"] = "auto",
 ) -> None:
-    """Move the finished scores of all that is not recorded yet. The options are the recording's."""
+    """Move the finished seeds of all that is not recorded yet. The options are the recording's."""
     folder = bundled("notebooks") / "results" / scale / "unfinished"
     experiments = [define(name, scale) for name in unrecorded(scale)]
     count = getattr(handover, action)(experiments, Cache(load(None, device, precision)), folder)

@@ -99,21 +99,37 @@ def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch
     whole, model, folder = replace(toy(), measure=Filmed()), tiny.model(), tmp_path / "unfinished"
     cache = Cache(model)
     run(whole.only(["base", "lit"]), model)
-    assert handover.pack([whole], cache, folder) == 4  # with the two controls
-    assert handover.unpack([whole], cache, folder) == 0
+    assert handover.pack([whole], cache, folder) == 0  # the last arm might meet other matches
     here = run(whole, model)
+    assert handover.pack([whole], cache, folder) == 5  # with the two controls
+    assert handover.unpack([whole], cache, folder) == 0
+
+    monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "busy machine"))
+    cache.scores(jobs(whole, model, 0)["real"][0])
+    with pytest.raises(MiraError, match=r"Part of seed 0 of .* was scored here"):
+        handover.unpack([whole], cache, folder)
 
     monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "other machine"))
     CALLS.clear()
-    assert handover.unpack([whole], cache, folder) == 4
+    assert handover.unpack([whole], cache, folder) == 5
     there = run(whole, model)
-    assert len(CALLS) == 1 and there.findings == here.findings
-    assert there.arms["lit"] == here.arms["lit"] and there.notes[:-1] == here.notes
-    assert "precision fp32" in there.notes[-1] and "lit (seed 0); real" in there.notes[-1]
-    assert "one (seed" not in there.notes[-1]
+    assert not CALLS and there.findings == here.findings
+    assert there.arms == here.arms and there.notes[:-1] == here.notes
+    assert "precision fp32" in there.notes[-1] and "lit (seed 0)" in there.notes[-1]
     videos = results.read_samples(results.own_path(there))
     assert videos["lit"].mean((1, 2, 3)) == pytest.approx([150] * 3, abs=3)
     assert handover.pack([], cache, folder) == 0 and not list(folder.iterdir())
+
+
+def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
+    experiment, cache = define("forcing"), Cache(tiny.model())
+    planned = jobs(experiment, cache.model, 0)
+    finished = [planned[arm][1] for arm in ("diffusion", "teacher")]
+    begun = [planned["real"][0], planned["frozen"][0], planned["teacher"][2]]
+    for job in finished + begun:
+        write_json(cache.entry(job) / "done.json", {"scores": {}, "seconds": {job.hash: 1}})
+    handover.pack([experiment], cache, tmp_path / "packed")
+    assert {path.stem for path in (tmp_path / "packed").iterdir()} == {j.hash for j in finished}
 
 
 def test_the_time_left_has_no_model_whose_scores_were_handed_over():

@@ -1,6 +1,8 @@
 """Carry a recording that is half done to another machine, as small files that git can hold.
 
 Only finished scores and their samples travel. The models behind them stay where they were trained.
+Another processor may play other matches from the same numbers. So a seed travels with all its arms
+or not at all, and they are still compared on the same clips. The controls belong to the first.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,6 +13,7 @@ import torch
 from miralib.arena import FPS
 from miralib.data.video import encode_h264, read_video
 from miralib.device import describe
+from miralib.errors import MiraError
 from miralib.experiments.cache import DONE, FILM, Cache
 from miralib.experiments.definition import SAMPLE, Experiment
 from miralib.experiments.plan import Job, jobs
@@ -20,19 +23,20 @@ from miralib.store import read_json, write_json, write_tensors
 
 
 def pack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
-    """Make `folder` hold the finished jobs of these experiments and no others. Counts them."""
+    """Make `folder` hold the finished seeds of these experiments and no others. Counts jobs."""
     machine = describe(cache.device, cache.model.runtime.precision) | {"commit": _commit()}
     made_on = ", ".join(f"{name} {value}" for name, value in machine.items())
     wanted = set()
-    for job, shown in _jobs(experiments, cache):
-        wanted.add(job.hash)
-        path = folder / f"{job.hash}.json"
-        if path.exists() or cache.spent(job.hash) is None:
+    for _, seed, group in _seeds(experiments, cache):
+        wanted |= {job.hash for job in group}
+        if _packed(group, folder) or any(cache.spent(job.hash) is None for job in group):
             continue
-        if shown and (video := cache.sample(job)) is not None:
-            with atomic(path.with_suffix(".mp4")) as partial:
-                encode_h264(partial, video, FPS, "yuv444p", {"crf": "16"})
-        write_json(path, {"made_on": made_on} | read_json(cache.entry(job) / DONE))
+        for job in group:
+            path = folder / f"{job.hash}.json"
+            if seed == 0 and (video := cache.sample(job)) is not None:
+                with atomic(path.with_suffix(".mp4")) as partial:
+                    encode_h264(partial, video, FPS, "yuv444p", {"crf": "16"})
+            write_json(path, {"made_on": made_on} | read_json(cache.entry(job) / DONE))
     for path in [*folder.glob("*.json"), *folder.glob("*.mp4")]:
         if path.stem not in wanted:
             path.unlink()
@@ -40,21 +44,34 @@ def pack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
 
 
 def unpack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
-    """Give the cache those jobs in `folder` that it lacks. Counts them."""
+    """Give the cache those seeds in `folder` that it lacks. Counts jobs."""
     count = 0
-    for job, _ in _jobs(experiments, cache):
-        path = folder / f"{job.hash}.json"
-        if not path.exists() or cache.spent(job.hash) is not None:
+    for name, seed, group in _seeds(experiments, cache):
+        lacking = [job for job in group if cache.spent(job.hash) is None]
+        if not lacking or not _packed(group, folder):
             continue
-        if (sample := path.with_suffix(".mp4")).exists():
-            write_tensors(cache.entry(job) / FILM, {SAMPLE: torch.from_numpy(read_video(sample))})
-        write_json(cache.entry(job) / DONE, read_json(path))
-        count += 1
+        if not all(job in lacking or cache.made_on(job) for job in group):
+            raise MiraError(
+                f"Part of seed {seed} of {name} was scored here, perhaps on other matches than "
+                "the rest. Unpack with an empty MIRALIB_HOME."
+            )
+        for job in lacking:
+            path = folder / f"{job.hash}.json"
+            if (sample := path.with_suffix(".mp4")).exists():
+                video = torch.from_numpy(read_video(sample))
+                write_tensors(cache.entry(job) / FILM, {SAMPLE: video})
+            write_json(cache.entry(job) / DONE, read_json(path))
+        count += len({job.hash for job in lacking})
     return count
 
 
-def _jobs(experiments: Iterable[Experiment], cache: Cache) -> Iterator[tuple[Job, bool]]:
-    """Those of a recorded result, each with whether the result shows its sample."""
+def _packed(group: list[Job], folder: Path) -> bool:
+    return all((folder / f"{job.hash}.json").exists() for job in group)
+
+
+def _seeds(experiments: Iterable[Experiment], cache: Cache) -> Iterator[tuple[str, int, list[Job]]]:
+    """Each seed of a recorded result, with the experiment's name and the jobs of all its arms."""
     for experiment in experiments:
-        for seeds in jobs(experiment, cache.model, 0).values():
-            yield from ((job, job is seeds[0]) for job in seeds)
+        planned = [job for seeds in jobs(experiment, cache.model, 0).values() for job in seeds]
+        for seed in sorted({job.seed for job in planned}):
+            yield experiment.name, seed, [job for job in planned if job.seed == seed]

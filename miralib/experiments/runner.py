@@ -109,7 +109,8 @@ def _handed_over(planned: Mapping[str, list[Job]], cache: Cache) -> list[str]:
             if machine := cache.made_on(job):
                 machines.setdefault(machine, []).append(f"{arm} (seed {job.seed})")
     return [
-        f"Run apart, with its own copy of any shared codec ({machine}): {'; '.join(done)}."
+        f"Run apart, where the matches and any shared codec may differ ({machine}): "
+        f"{'; '.join(done)}."
         for machine, done in machines.items()
     ]
 
