@@ -125,6 +125,12 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 # makes no difference that we can see to motion or to the probe. Every size fades to a blur, loses
 # the ball and barely obeys its keys, so there is little left for size to improve.
 #
+# Along the longer run, the frames' distance soon stops falling, and ARR rises at each of the four
+# points, as in the paper. Its last step is smaller than the interval, so that claim stays open.
+# Rare keys lag, but look at `frozen`, which obeys nothing and has most of the same gap. A blind
+# guess at a key is right as often as the key is down, so read each ARR against that row. The common
+# keys gain about twice as much over it as the rare ones.
+#
 # Our largest model is far smaller than the paper's smallest, and our longest run far shorter than
 # its shortest. A curve from here does not reach there. All sizes share one learning rate, which
 # suits the middle ones best. And one codec, trained on all the matches, serves every amount of
