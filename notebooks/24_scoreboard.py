@@ -84,6 +84,9 @@ for name in NAMES:
 # You can study it on a laptop. **Disagrees** does not make the paper wrong. It says that the effect
 # depends on something that we changed, and each chapter names the suspects.
 #
+# A verdict is on a claim's direction or margin, and not on its size. So read the chapter too. All
+# the claims on context noise hold, though no codec of ours collapses as one of the paper's does.
+#
 # The intervals are for one claim each. Among this many, a few will miss by chance. The preference
 # study is not on the board, because it needs people: see chapter 14.
 
