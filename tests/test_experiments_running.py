@@ -121,6 +121,17 @@ def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch
     assert handover.pack([], cache, folder) == 0 and not list(folder.iterdir())
 
 
+def test_the_note_names_only_the_jobs_that_ran_elsewhere(tmp_path, monkeypatch):
+    whole, model, folder = toy(), tiny.model(), tmp_path / "unfinished"
+    part, cache = whole.only(["base", "lit"]), Cache(model)
+    run(part, model)
+    handover.pack([part], cache, folder)
+    monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "other machine"))
+    handover.unpack([part], cache, folder)
+    note = run(whole, model).notes[-1]
+    assert "lit (seed 0); real" in note and "one (seed" not in note
+
+
 def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
     experiment, cache = define("forcing"), Cache(tiny.model())
     planned = jobs(experiment, cache.model, 0)
