@@ -69,11 +69,21 @@ budget.tables(["frames", "clips", "arr"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run the curve of `frames` is flat. Four views from scratch do not collapse, as the
+# paper's do, and a warm start shows no lead. Every arm fades to the same blur, and twice the budget
+# does not change that. So scratch "catches up" only in that it was never seen to be behind.
+#
+# What does differ is ARR. Every model of four views is close to `frozen`, which obeys nothing, even
+# after 75% of the budget alone. A warm start gives each view the mean of four players' keys, and a
+# few hundred updates do not teach it which are its own. Reading four streams is not the trouble:
+# **all keys** obeys about as well as 100%, since its own keys always come first. The shipped model
+# avoids the puzzle with `own_keys`, which [chapter 6](06_players.ipynb) explains.
+#
 # These scores look at one view at a time. None of them can reward what four views are for, which is
 # to show the same match. Chapters 6 and 13 measure that.
 #
-# At equal arithmetic, a model of four views gets a quarter of the updates. Much of a warm start's
-# lead may be just that: early on, many small updates teach more than a few large ones.
+# At equal arithmetic, a model of four views gets a quarter of the updates. Where a warm start does
+# lead, that may be why: early on, many small updates teach more than a few large ones.
 #
 # ## Train it yourself
 
