@@ -1,12 +1,13 @@
 """The ablations of budgets: between one view and four, of data, and of the model's size."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
 from miralib.config import changed
 from miralib.experiments.definition import Arm, Experiment
 from miralib.experiments.paper.ablation import (
-    PREVIOUS,
+    GIVEN,
     STEPS,
     ablation,
     about_as_good,
@@ -57,8 +58,11 @@ def multiplayer_budget(scale: str) -> Experiment:
 
 
 def data_scaling(scale: str) -> Experiment:
-    counts = {"smoke": (1, 2, 3, 4), "cpu": (1, 4, 16, 64), "gpu": (1, 8, 64, 512)}[scale]
-    arms = {f"{n} of {counts[-1]}": Arm(recipe={"stages": {"*": {"matches": n}}}) for n in counts}
+    amounts = {"smoke": (1, 2, 3, 4), "cpu": (10, 30, 120, 1800), "gpu": (540, 1560, 6120, 92_160)}
+    arms = {}
+    for seconds in amounts[scale]:
+        data = {"matches": math.ceil(seconds / 60), "seconds": min(seconds, 60), "render": True}
+        arms[f"{seconds} s"] = Arm(recipe={"data": data}, codec="given")
     least, _, ample, most = arms
     claims = [
         better("With too little data, generation collapses.", most, least, "frames"),
@@ -66,17 +70,20 @@ def data_scaling(scale: str) -> Experiment:
         about_as_good("With enough, more leaves the pictures as they were.", ample, most),
         better("But ARR still climbs.", most, ample, "arr"),
     ]
-    note = "An arm is named for the matches that its world model sees. The codec sees them all."
-    base = {"data": {"matches": counts[-1]}}
-    return ablation("data-scaling", "Figure 15", scale, arms, claims, note, base=base)
+    note = (
+        "An arm is named for the play that its world model sees, in four views. The amounts are "
+        "set by how often a run repeats them: the paper collapses beyond about 36 times, which "
+        "lies between the second arm and the third, and the last is seen about once."
+    )
+    return ablation("data-scaling", "Figure 15", scale, arms, claims, note, GIVEN)
 
 
 def model_scaling(scale: str) -> Experiment:
     stack, recipe = baseline(scale).world.stack, split(scale, 0.25, small=True)
-    arms = {
-        name: Arm(recipe=recipe | {"world": recipe["world"] | {"stack": resized(stack, factor)}})
-        for name, factor in {"tiny": 0.5, "small": 0.75, "medium": 1, "large": 1.5}.items()
-    }
+    arms = {}
+    for name, factor in {"tiny": 0.5, "small": 0.75, "medium": 1, "large": 1.5}.items():
+        world = recipe["world"] | {"stack": resized(stack, factor)}
+        arms[name] = Arm(recipe=recipe | {"world": world}, codec="given")
     claims = [
         *generates_better("A larger model generates better.", "large", "tiny"),
         better("Its features hold the ball's position better.", "large", "tiny", "ball_error"),
@@ -86,5 +93,4 @@ def model_scaling(scale: str) -> Experiment:
         "the baseline. The probe reads real clips."
     )
     probe = 2 if scale == "smoke" else 48
-    name, paper = "model-scaling", "Figure 16"
-    return ablation(name, paper, scale, arms, claims, note, base=PREVIOUS, probe=probe)
+    return ablation("model-scaling", "Figure 16", scale, arms, claims, note, GIVEN, probe=probe)
