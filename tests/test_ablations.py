@@ -9,6 +9,7 @@ import torch
 
 from miralib.arena import VIEW_SIZE
 from miralib.config import changed
+from miralib.data.rendered import Rendered
 from miralib.experiments import rules, run
 from miralib.experiments.paper import NAMES, ablation, define, generation
 from miralib.experiments.paper.truth import truth
@@ -43,8 +44,9 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
     assert links("latent-vs-pixels", "latent") == links("few-step", "plain, 2")
     assert links("forcing", "diffusion") == links("multiplayer-budget", "100%")
     assert links("bottleneck", "learned") == links("decoder-size", "medium")
-    own, noisy = links("extractor-pretraining", "scratch"), links("context-noise", "scratch, 0.2")
-    assert own == noisy and len({a[0] for a in own}) == 3
+    own, brief = (links("extractor-pretraining", arm) for arm in ("scratch", "scratch, brief"))
+    assert [a[0] for a in own] == [a[0] for a in brief] and len({a[0] for a in own}) == 3
+    assert links("context-noise", "scratch, 0") == links("context-noise", "scratch, 0.2")
     half, whole = links("controllability", "1/2"), links("controllability", "all")
     assert [each[:-1] for each in whole] == half
 
@@ -59,6 +61,19 @@ def test_a_short_run_halves_training_at_cpu_scale_alone_and_keeps_the_clips():
     (short, clips), (whole, same) = sizes("bottleneck", "cpu"), sizes("forcing", "cpu")
     assert [2 * n for n in short] == whole and clips == same
     assert sizes("bottleneck", "gpu") == sizes("forcing", "gpu")
+
+
+def test_each_amount_of_data_is_the_beginning_of_the_next(shipped):
+    experiment = define("data-scaling")
+    planned = jobs(experiment, shipped, 0)
+    amounts = {arm: planned[arm][0].recipe.data for arm in experiment.arms}
+    assert all(arm == f"{data.matches * data.seconds:g} s" for arm, data in amounts.items())
+    first, *others = (
+        Rendered(data.matches, data.seconds, data.seed, workers=1).clip(0, 198, 2)
+        for data in amounts.values()
+    )
+    for clip in others:
+        assert np.array_equal(clip.frames, first.frames) and np.array_equal(clip.keys, first.keys)
 
 
 def holds(claim, **scores):
@@ -129,7 +144,7 @@ def test_an_ablation_runs_from_nothing_to_its_findings(dino, shipped):
     baseline = changed(
         experiment.baseline, small | {"codec_stage": {"loss": {"perceptual": "none"}}}
     )
-    arms = {name: experiment.arms[name] for name in ("tiny", "large")}
+    arms = {name: replace(experiment.arms[name], codec="shared") for name in ("tiny", "large")}
     measure = changed(experiment.measure, {"late": 2, "probe": 1, "each_key": True})
     result = run(replace(experiment, baseline=baseline, arms=arms, measure=measure), shipped)
     assert result.arms["large"].scores.keys() == measure.scores.keys()
