@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 23. Scaling data and model
 #
-# With more to spend, should you get more matches, a larger model or a longer run? After this
+# With more to spend, should you get more play, a larger model or a longer run? After this
 # chapter you can tell which of the three is holding a model back.
 
 # %% tags=["parameters"]
@@ -44,26 +44,27 @@ control = Ablation(chapter, "controllability", rerun, seed, model)
 
 # %%
 chain(
-    ["matches\n(data-scaling)", "updates\n(controllability)", "weights\n(model-scaling)", "scores"],
-    "Each update draws clips from the matches, and moves the weights.",
+    ["play\n(data-scaling)", "updates\n(controllability)", "weights\n(model-scaling)", "scores"],
+    "Each update draws clips from the recorded play, and moves the weights.",
 )
 source(budget, resized)
 
 
 # %% [markdown]
-# ## More matches
+# ## More play
 #
-# Every arm has the same updates, so an arm with few matches sees each of them many times.
-# [Chapter 16](16_pixels.ipynb) explains the scores.
+# Every arm has the same updates, so an arm with little play sees each moment many times. Here and
+# in the next section, the codec is the shipped one. [Chapter 16](16_pixels.ipynb) explains the
+# scores.
 
 # %%
-def matches(arm):
+def amount(arm):
     return "world model", int(arm.split()[0])
 
 
 data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
-data.curves("frames", matches, "matches", "In the paper's Figure 15a it flattens.", log=True)
-data.curves("arr", matches, "matches", "In its Figure 15b this goes on rising.", log=True)
+data.curves("frames", amount, "seconds of play", "In the paper's Figure 15a it flattens.", log=True)
+data.curves("arr", amount, "seconds of play", "In its Figure 15b this goes on rising.", log=True)
 data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
 
 
@@ -85,7 +86,7 @@ def work(score):
 sizes.rollouts("The first of four views.", columns=3)
 for score, panel_name in {"ball_error": "16a", "clips": "16b"}.items():
     caption = f"In the paper's Figure {panel_name} this falls with every step up in size."
-    sizes.lines(work(score), score, "training (TFLOP, with the codec's)", caption, log=True)
+    sizes.lines(work(score), score, "training (TFLOP)", caption, log=True)
 sizes.tables(["frames", "clips", "ball_error"])
 
 
@@ -115,15 +116,21 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run nothing collapses, even on one match. That arm predicts half a second ahead no
-# better than a frozen frame, and its motion is the least real. Yet its ARR is, if anything, the
-# highest. The gap lies in the rare keys, whose few examples it has seen many times over. From 16
-# matches on, no score moves: a run this short is held back by its updates, and not by its data. All
-# seeds of an arm see the same matches, so the luck of that one match is in no interval.
+# On data we disagree. In the recorded run, ten seconds of play draw frames as real as half an hour
+# does, and have a higher ARR. Yet that arm has learnt no game. Half a second ahead it is further
+# from the truth than a frozen frame, and `psnr` rises with every step up in data. Watch its clock:
+# it goes back to the ten seconds that it knows.
 #
-# Of the four sizes, the largest model draws better frames than the smallest: look at the car. Size
-# makes no difference that we can see to motion or to the probe. Every size fades to a blur, loses
-# the ball and barely obeys its keys, so there is little left for size to improve.
+# `frames` asks whether pictures look real, and ARR whether the keys show in them. Neither asks
+# whether a rollout goes on from its prompt. We suspect that a model with few scenes to learn has
+# updates to spare for the keys: in the clip, the small arms light the flame at the end, and the
+# largest does not. The paper's run is long enough to learn both. All seeds of an arm see the same
+# play, so the luck of those ten seconds is in no interval.
+#
+# Larger models draw better frames, up to the medium one. In the clip, the two small ones fade to
+# bare grass, and the others keep a ball, though it swells and is in the wrong place. Size makes no
+# difference that we can see to motion or to the probe, and no size obeys its keys much better than
+# a frozen frame does.
 #
 # Along the longer run, the frames' distance soon stops falling, and ARR rises at each of the four
 # points, as in the paper. Its last step is smaller than the interval, so that claim stays open.
@@ -133,8 +140,8 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 #
 # Our largest model is far smaller than the paper's smallest, and our longest run far shorter than
 # its shortest. A curve from here does not reach there. All sizes share one learning rate, which
-# suits the middle ones best. And one codec, trained on all the matches, serves every amount of
-# data, so the smallest arm has had some help.
+# suits the middle ones best. And the shipped codec, which has seen far more play, serves every
+# amount of data, so the small arms have had some help.
 #
 # ## Train it yourself
 
