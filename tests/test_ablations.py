@@ -46,7 +46,7 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
     assert links("bottleneck", "learned") == links("decoder-size", "medium")
     own, brief = (links("extractor-pretraining", arm) for arm in ("scratch", "scratch, brief"))
     assert [a[0] for a in own] == [a[0] for a in brief] and len({a[0] for a in own}) == 3
-    assert own == links("context-noise", "scratch, 0") == links("context-noise", "scratch, 0.2")
+    assert links("context-noise", "scratch, 0") == links("context-noise", "scratch, 0.2")
     half, whole = links("controllability", "1/2"), links("controllability", "all")
     assert [each[:-1] for each in whole] == half
 

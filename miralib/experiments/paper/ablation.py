@@ -20,6 +20,7 @@ BRIEF: dict[str, Any] = {"seconds": 1, "every": 20}  # the measure at smoke scal
 FIVE_MINUTES = {"smoke": 2, "cpu": 300, "gpu": 300}  # in seconds
 SLACK = 0.25  # a distance is "about as good" if it is at most this much further above the floor
 PREVIOUS = {"world": {"previous": 1}}  # the clean previous latent, as the authors' code reads it
+DEEPER = {"codec": {"blocks": (3,)}}  # its rollouts keep more, so `frames` can tell codecs apart
 GIVEN = "Every arm has the given model's codec, and trains a world model alone."
 LOWER_IS_BETTER = ("codec_frames", "codec_clips", "frames", "clips", "early", "late", "ball_error")
 

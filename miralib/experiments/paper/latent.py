@@ -6,6 +6,7 @@ from typing import Any
 from miralib.experiments.definition import Arm, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
+    DEEPER,
     FIVE_MINUTES,
     PREVIOUS,
     STEPS,
@@ -59,9 +60,12 @@ def extractor_pretraining(scale: str) -> Experiment:
         better("Frozen learns sooner.", "pretrained, brief", "scratch, brief", "frames"),
         drifts_less("Frozen drifts less in five minutes.", "pretrained", "scratch"),
     ]
-    note = "A brief arm's world model has a quarter of the updates."
-    paper, late = "Table 3, Figures 7 and 8", FIVE_MINUTES[scale]
-    return ablation("extractor-pretraining", paper, scale, arms, claims, note, late=late)
+    note = (
+        "Every extractor has three blocks, and is read at the last. A brief arm's world model has "
+        "a quarter of the updates."
+    )
+    name, paper, late = "extractor-pretraining", "Table 3, Figures 7 and 8", FIVE_MINUTES[scale]
+    return ablation(name, paper, scale, arms, claims, note, base=DEEPER, late=late)
 
 
 def extractor_choice(scale: str) -> Experiment:
