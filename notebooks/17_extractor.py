@@ -104,15 +104,19 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The recorded run does not settle whether pretraining matters. The pretrained latent is ahead after
-# a quarter of the updates, as in the paper, but only just. After all of them we cannot tell it from
-# the one from scratch, and the two have the same PSNR. The paper's model from scratch is twice as
-# far from real play as its pretrained one. A gap of that size would have shown here.
+# The paper's main finding holds here. The extractor from scratch copies better, by nearly a
+# decibel, and yet its world model is well behind in `frames`. In the clip above it loses the goal
+# within a second, where the other two still draw one. Distillation wins all of that gap back, and
+# gives up the better PSNR for it. The pretrained latent is also learnt sooner: with a quarter of
+# the updates, it is ahead of the finished model from scratch.
 #
-# Much of our distance comes from the codec: compare `codec_frames` with `frames`. And in the clip
-# above, all three models miss the goal and lose the arena within a minute, so none has a scene left
-# to hold steady. Do not read the brief arms' low `clips` as better motion. Their pictures flicker,
-# and that score counts flicker as motion.
+# In motion we cannot tell the arms apart. Do not read the brief arms' low `clips` as better motion.
+# Their pictures flicker, and that score counts flicker as motion.
+#
+# On drift we disagree, and that decides the verdict. The paper's pretrained model stays level for
+# five minutes. All three of ours lose the arena within a minute, and end about equally far from
+# real play. Drift is the rise, so the arm that starts best drifts most. That is no praise for the
+# one from scratch: it has less to lose.
 #
 # DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
 # Each is read no deeper than its first block, and the margin is wide, because all are far from the
@@ -124,9 +128,10 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # may give a small world model more detail to get wrong. Both ablations are short runs, with half
 # the usual training and one codec for each arm.
 #
-# Our codec reads only DINO's first blocks, because the deep ones lose a ball of a few pixels. Those
-# blocks hold little of the meaning to which the paper credits its result. And an extractor that
-# starts from nothing gets minutes here, so with hours it might copy better, as the paper's does.
+# Depth matters to the first result too. Its extractors have three blocks, where the shipped codec
+# reads DINO no deeper than its first, because deep blocks lose a ball of a few pixels. With one
+# block we could not tell pretrained from scratch. And an extractor that starts from nothing gets
+# minutes here. With hours it might find a better latent of its own.
 #
 # ## Train it yourself
 

@@ -69,7 +69,8 @@ forcing.tables(["frames", "clips", "early", "late"])
 #
 # A model that was trained by diffusion forcing can be given a noised past in play too. **Context
 # noise** hides its small mistakes from it, along with some true detail. That is a choice of
-# sampling, so one model serves for every level. We try it on the three codecs of chapter 17.
+# sampling, so one model serves for every level. We try it on the three kinds of extractor of
+# chapter 17, here with one block each.
 
 # %%
 noise.rollouts(
