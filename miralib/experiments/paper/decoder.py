@@ -5,6 +5,7 @@ from typing import Any
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
+    DEEPER,
     ablation,
     baseline,
     better,
@@ -33,7 +34,8 @@ def perceptual_losses(scale: str) -> Experiment:
         *generates_better("And with neither.", "both", "none"),
         better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
     ]
-    return ablation("perceptual-losses", "Table 6", scale, arms, claims, STAND_IN)
+    notes = STAND_IN, "The codec and P-DINO read DINO's third block."
+    return ablation("perceptual-losses", "Table 6", scale, arms, claims, *notes, base=DEEPER)
 
 
 def loss_balancing(scale: str) -> Experiment:
