@@ -80,7 +80,7 @@ losses.tables([*shown, "codec_clips", "clips"])
 # ## Must their weights adapt?
 #
 # The other arm fixes both weights at 1. This ablation and the next two are short runs, with half
-# the training, so their copies are worse than those above.
+# the training and a shallower extractor, so do not compare their scores with those above.
 
 # %%
 balancing.rollouts("The paper's difference is small.")
@@ -110,14 +110,18 @@ upsampling.tables([*shown, "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded runs the losses do to the copies what the paper says. With both, the copies are
-# nearest to the true frames. With neither they are furthest, and have the best PSNR. But that does
-# not carry over to generation, where `frames` cannot tell the arms apart. Every arm's rollout soon
-# loses the lines and the goal, so no fine detail is left for a better decoder to draw.
+# In the recorded runs the losses do to single frames what the paper says. With both, copies and
+# rollouts are nearest to real play. Each loss alone comes second. With neither they are furthest,
+# though the PSNR is better than with both. The gap in `frames` is about the gap in `codec_frames`,
+# so the losses may improve only the drawing, and not what the world model predicts. Each arm has
+# one codec, so the two smaller gaps may also hold that codec's luck.
 #
-# In motion we disagree: the arm with neither loss is a little better, as its copies already are.
-# Both losses see single frames, and so neither asks that detail moves well. The gap is small, and
-# each arm has only one codec, so it may also be that codec's luck.
+# In motion we cannot tell, and that leaves the verdict open. If anything the arm with neither loss
+# is ahead, as its copies are in `codec_clips`. Both losses see single frames, and so neither asks
+# that detail moves well.
+#
+# This codec reads DINO's third block. With the first block, the losses improved the copies' frames
+# but not the rollouts', and the arm with neither was a little better in motion.
 #
 # `frames` is itself read from a convolutional network that learnt from ImageNet. No arm trains
 # against that network, but our ResNet-18 loss is its near relative, as the paper's LPIPS is of its
