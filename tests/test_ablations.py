@@ -42,7 +42,7 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
         return [job.links for job in jobs(define(name), shipped, 0)[arm]]
 
     assert links("latent-vs-pixels", "latent") == links("few-step", "plain, 2")
-    assert links("forcing", "diffusion") == links("multiplayer-budget", "100%")
+    assert links("forcing", "diffusion") == links("perceptual-losses", "both")
     assert links("bottleneck", "learned") == links("decoder-size", "medium")
     own, brief = (links("extractor-pretraining", arm) for arm in ("scratch", "scratch, brief"))
     assert [a[0] for a in own] == [a[0] for a in brief] and len({a[0] for a in own}) == 3

@@ -7,6 +7,7 @@ from miralib.config import changed
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
+    DEEPER,
     FIVE_MINUTES,
     PREVIOUS,
     SLACK,
@@ -33,9 +34,10 @@ def forcing(scale: str) -> Experiment:
         Claim("It stays flat for five minutes.", flat),
         drifts_less("Teacher forcing drifts more.", "diffusion", "teacher"),
     ]
-    notes = BYPASS, "Teacher forcing is sampled on a clean context, the only kind that it has seen."
+    clean = "Teacher forcing is sampled on a clean context, the only kind that it has seen."
+    notes = BYPASS, clean, "The codec reads DINO's third block."
     paper, late = "Table 8, Figure 9", FIVE_MINUTES[scale]
-    return ablation("forcing", paper, scale, arms, claims, *notes, late=late)
+    return ablation("forcing", paper, scale, arms, claims, *notes, base=DEEPER, late=late)
 
 
 def context_noise(scale: str) -> Experiment:
