@@ -93,10 +93,11 @@ noise.tables(["early", "late"])
 # updates the comparison mixes two things: how much each learns from a clip, and what it is prepared
 # for. The distance at 4 s has both, and its rise after that is nearer to the second alone.
 #
-# A flat line is not a good one. A model that has fallen apart by 4 s has nowhere left to drift.
-# That is what the recorded run shows. Diffusion forcing is clearly better at 4 s, as in the paper.
-# But teacher forcing has lost the arena by then, and diffusion forcing loses it within a minute, so
-# after five minutes the two cannot be told apart.
+# Diffusion forcing is clearly better at 4 s, as in the paper. In the clip above, teacher forcing
+# soon settles on a blur in which even the car fades. But diffusion forcing too loses the arena
+# within a minute. Both lines rise, and by how much differs so widely between seeds and matches that
+# neither claim on drift is settled. Nor would a flat line be a good one: a model that has fallen
+# apart by 4 s has nowhere left to drift.
 #
 # On context noise all four claims hold, and yet the paper's picture is not ours. There, the
 # distilled codec collapses on a clean past, and the others do not care. Here a noise of 0.2 helps
