@@ -119,7 +119,7 @@ pixels.tables(["frames", "clips", "arr"])
 # small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
 # shows that this flicker has nothing to do with the keys. The fading comes with an option: all
 # three arms read the clean previous latent, as the authors' code does, and a small model may just
-# copy it. Chapter 20's latent model lacks it, and is about as near in `clips` as JiT is here.
+# copy it. Chapter 22's model of one view lacks it, and is about as near in `clips` as JiT is here.
 #
 # The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO
 # for nothing. Chapter 17 takes that away. Our arena is flat colour at 64×112, which is kinder to
