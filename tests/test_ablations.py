@@ -43,6 +43,8 @@ def test_experiments_share_the_baseline_and_the_codecs_that_they_have_in_common(
 
     assert links("latent-vs-pixels", "latent") == links("few-step", "plain, 2")
     assert links("forcing", "diffusion") == links("perceptual-losses", "both")
+    plain = jobs(replace(define("forcing"), baseline=ablation.baseline("cpu")), shipped, 0)
+    assert [job.links for job in plain["diffusion"]] == links("multiplayer-budget", "100%")
     assert links("bottleneck", "learned") == links("decoder-size", "medium")
     own, brief = (links("extractor-pretraining", arm) for arm in ("scratch", "scratch, brief"))
     assert [a[0] for a in own] == [a[0] for a in brief] and len({a[0] for a in own}) == 3
