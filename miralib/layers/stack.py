@@ -1,7 +1,7 @@
 """Blocks of space attention, causal time attention and a feed-forward layer."""
 
 from functools import partial
-from typing import Literal, cast
+from typing import Literal, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -64,6 +64,16 @@ class SwiGLU(nn.Module):
         return self.out(F.silu(gate) * value)
 
 
+class Context(NamedTuple):
+    """Where a block's tokens are, in space and in time."""
+
+    grid: tuple[int, int]  # a view's first rows * columns tokens; its registers follow
+    space: tuple[Tensor, Tensor]  # RoPE's cos and sin for a latent's tokens, [P * N, head / 2]
+    time: tuple[Tensor, Tensor]  # and for the latents, [T, head / 2]
+    mask: Tensor | None
+    remember: Remember | None
+
+
 class Block(nn.Module):
     def __init__(self, cfg: StackConfig, timed: bool, conditioned: bool) -> None:
         super().__init__()
@@ -76,17 +86,10 @@ class Block(nn.Module):
         self.mlp_norm = AdaLN(cfg.width, conditioned)
         self.mlp = SwiGLU(cfg.width, round(cfg.mlp * cfg.width))
 
-    def forward(
-        self,
-        x: Tensor,
-        c: Tensor | None,
-        space: tuple[Tensor, Tensor],
-        time: tuple[Tensor, Tensor],
-        mask: Tensor | None,
-        remember: Remember | None,
-    ) -> Tensor:
+    def forward(self, x: Tensor, c: Tensor | None, context: Context) -> Tensor:
         """[B, T, P, N, width] to the same."""
         b, _, p, _, _ = x.shape
+        _, space, time, mask, remember = context
         # Every token of a latent sees every other, in all views.
         y = rearrange(self.space_norm(x, c), "b t p n d -> (b t) (p n) d")
         x = x + self.space(y, space).view(x.shape)
@@ -102,14 +105,21 @@ class Stack(nn.Module):
     """A transformer over `views` grids of tokens, at `rate` latents a second."""
 
     def __init__(
-        self, cfg: StackConfig, views: int, grid: tuple[int, int], rate: float, conditioned: bool
+        self,
+        cfg: StackConfig,
+        views: int,
+        grid: tuple[int, int],
+        rate: float,
+        conditioned: bool,
+        block: type[Block] = Block,
     ) -> None:
         super().__init__()
         self.cfg, self.rate, self.head = cfg, rate, cfg.width // cfg.heads
+        self.grid = grid
         last = cfg.layers - 1 if cfg.time_last else 0
         self.timed = [i for i in range(cfg.layers) if i % cfg.time_every == 0 or i == last]
         self.blocks = nn.ModuleList(
-            Block(cfg, i in self.timed, conditioned) for i in range(cfg.layers)
+            block(cfg, i in self.timed, conditioned) for i in range(cfg.layers)
         )
         for name, weight in self.blocks.named_parameters():
             if cfg.init == "normal" and name.endswith(
@@ -145,7 +155,7 @@ class Stack(nn.Module):
         mask = None if cache else window_mask(steps, self.cfg.window, x.device)
         for i, block in enumerate(self.blocks):
             remember = partial(cache.write, self.timed.index(i)) if cache and block.timed else None
-            x = block(x, c, space, time, mask, remember)
+            x = block(x, c, Context(self.grid, space, time, mask, remember))
         return self.norm(x[..., :tokens, :], c)
 
 

@@ -17,7 +17,7 @@ from torch.autograd import Function
 from miralib.kernels import training as kernels
 from miralib.kernels.scalars import array
 from miralib.layers.attention import Attention, Remember, attend
-from miralib.layers.stack import AdaLN, Block
+from miralib.layers.stack import AdaLN, Block, Context
 
 Turn = tuple[Tensor, Tensor]
 NARROWEST = 64  # a narrower block has trained before the kernels are compiled
@@ -26,7 +26,7 @@ NARROWEST = 64  # a narrower block has trained before the kernels are compiled
 @contextmanager
 def fused(model: nn.Module) -> Iterator[None]:
     """Inside this, those blocks of `model` that are on a CPU use the kernels."""
-    blocks = [m for m in model.modules() if isinstance(m, Block) and m.mlp.up.weight.is_cpu]
+    blocks = [m for m in model.modules() if type(m) is Block and m.mlp.up.weight.is_cpu]
     blocks = [block for block in blocks if block.mlp.up.in_features >= NARROWEST]
     if blocks:
         count = torch.get_num_threads()
@@ -135,14 +135,12 @@ def _forward(
     block: Block,
     x: Tensor,
     c: Tensor | None,
-    space: Turn,
-    time: Turn,
-    mask: Tensor | None,
-    remember: Remember | None,
+    context: Context,
 ) -> Tensor:
     """What `Block.forward` computes, from [B, T, P, N, width] to the same."""
     if torch.compiler.is_compiling():  # it makes kernels of its own
-        return Block.forward(block, x, c, space, time, mask, remember)
+        return Block.forward(block, x, c, context)
+    _, space, time, mask, remember = context
     shape, (clips, steps, views, tokens, width) = x.shape, x.shape
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
 
