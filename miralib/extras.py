@@ -19,7 +19,7 @@ from miralib.files import home
 from miralib.model import SHIPPED, Model, load_weights
 from miralib.store import FORMAT_VERSION, read_tensors, write_tensors
 from miralib.training.identity import weights_identity
-from miralib.training.loop import Loss, fit
+from miralib.training.loop import UNWATCHED, Loss, Monitor, fit
 from miralib.training.optimiser import FitConfig
 from miralib.training.stages import Stage
 
@@ -65,10 +65,16 @@ def train_stage(
     name: str,
     settings: Mapping[str, Any],
     dtype: torch.dtype = torch.float32,
+    monitor: Monitor = UNWATCHED,
 ) -> None:
     """Leave the stage's weights in `net`. `make_loss` is called only if some steps are missing."""
     stage = Stage(out, name, cfg, dict(settings))
-    stage.run(net, lambda rest: fit(net, make_loss(), rest, stage.checkpoint, settings, dtype))
+    stage.run(
+        net,
+        lambda rest: fit(
+            net, make_loss(), rest, stage.checkpoint, settings, dtype, monitor=monitor
+        ),
+    )
 
 
 def save_network(net: Any, path: str | Path, codec: Codec | None = None) -> None:

@@ -23,19 +23,19 @@ from miralib.errors import MiraError
 PATIENCE = timedelta(days=1)  # for the first rank, which may be generating a dataset
 
 
-def joined() -> bool:
+def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
 def rank() -> int:
-    return dist.get_rank() if joined() else 0
+    return dist.get_rank() if is_distributed() else 0
 
 
-def count() -> int:
-    return dist.get_world_size() if joined() else 1
+def world_size() -> int:
+    return dist.get_world_size() if is_distributed() else 1
 
 
-def join(device: str | torch.device = "auto") -> torch.device:
+def initialise(device: str | torch.device = "auto") -> torch.device:
     """Meet the other processes, if torchrun started this one, and return its device."""
     where = choose(device)
     if not all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")):
@@ -45,7 +45,7 @@ def join(device: str | torch.device = "auto") -> torch.device:
     if where.type == "cuda":
         where = choose(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(where)
-    if not joined():
+    if not is_distributed():
         dist.init_process_group("nccl" if where.type == "cuda" else "gloo")
         atexit.register(_leave)
     return where
@@ -53,7 +53,7 @@ def join(device: str | torch.device = "auto") -> torch.device:
 
 def _leave() -> None:
     _hosts.cache_clear()
-    if joined():
+    if is_distributed():
         dist.destroy_process_group()
 
 
@@ -63,57 +63,57 @@ def _hosts(world: Any) -> Any:
     return dist.new_group(backend="gloo", timeout=PATIENCE)
 
 
-def most(*values: float) -> list[float]:
+def all_reduce_max(*values: float) -> list[float]:
     """The largest of each value on any rank. For a flag: whether any rank has raised it."""
-    if count() == 1:
+    if world_size() == 1:
         return list(values)
     message = torch.tensor(values, dtype=torch.float64)
     dist.all_reduce(message, dist.ReduceOp.MAX, _hosts(dist.group.WORLD))
     return message.tolist()
 
 
-def wait() -> None:
+def barrier() -> None:
     """Return when every rank has come this far."""
-    most(0)
+    all_reduce_max(0)
 
 
 @contextmanager
-def first() -> Iterator[None]:
+def rank_zero_first() -> Iterator[None]:
     """Rank 0 runs the block before the others do, so that they find the files that it makes."""
     if rank():
-        wait()
+        barrier()
     yield
     if not rank():
-        wait()
+        barrier()
 
 
-def once(action: Callable[..., object], *args: Any) -> None:
+def on_rank_zero(action: Callable[..., object], *args: Any) -> None:
     """Rank 0 alone calls `action`, such as writing a file, and the others wait for it."""
     if not rank():
         action(*args)
-    wait()
+    barrier()
 
 
-def each(total: int, what: str = "A batch") -> int:
+def per_rank(total: int, what: str = "A batch") -> int:
     """The size of one rank's share of `total` things."""
-    if total % count():
+    if total % world_size():
         raise MiraError(
-            f"{what} of {total} cannot be shared equally between {count()} processes. "
+            f"{what} of {total} cannot be shared equally between {world_size()} processes. "
             "Change it with --recipe, or start another number of processes."
         )
-    return total // count()
+    return total // world_size()
 
 
 def share(total: int) -> slice:
     """This rank's part of `total` things. As in `torch.chunk`, the last parts may be short."""
-    size = -(-total // count())
+    size = -(-total // world_size())
     return slice(min(rank() * size, total), min((rank() + 1) * size, total))
 
 
-def gather(part: Tensor, total: int, axis: int = 0) -> Tensor:
+def all_gather(part: Tensor, total: int, axis: int = 0) -> Tensor:
     """The whole, `total` long on `axis`, of which each rank has its `share`."""
     part = part.movedim(axis, 0)
-    whole = part.new_zeros(count(), -(-total // count()), *part.shape[1:])
+    whole = part.new_zeros(world_size(), -(-total // world_size()), *part.shape[1:])
     whole[rank(), : len(part)] = part
     dist.all_gather(list(whole), whole[rank()].clone())
     return whole.flatten(0, 1)[:total].movedim(0, axis)
@@ -121,12 +121,12 @@ def gather(part: Tensor, total: int, axis: int = 0) -> Tensor:
 
 def rand(rows: int, *rest: int, device: torch.device) -> Tensor:
     """[rows, *rest]: this rank's rows of the draw that one process would make for the batch."""
-    return torch.rand(rows * count(), *rest, device=device)[share(rows * count())]
+    return torch.rand(rows * world_size(), *rest, device=device)[share(rows * world_size())]
 
 
 def randn_like(x: Tensor) -> Tensor:
     """Normal noise for `x` [B, ...], drawn for the whole batch as in `rand`."""
-    rows = len(x) * count()
+    rows = len(x) * world_size()
     return torch.randn_like(x[:1].expand(rows, *x.shape[1:]))[share(rows)]
 
 
@@ -135,7 +135,7 @@ class _Mean(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor) -> Tensor:
         total = x.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(total)
-        return total / count()
+        return total / world_size()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
@@ -144,12 +144,12 @@ class _Mean(torch.autograd.Function):
 
 def mean(x: Tensor) -> Tensor:
     """The mean of every rank's `x`. Gradients pass through it."""
-    return x if count() == 1 else _Mean.apply(x)
+    return x if world_size() == 1 else _Mean.apply(x)
 
 
 def var(x: Tensor) -> Tensor:
     """[N, D] to [D]: the variance over the rows of all ranks."""
-    if count() == 1:
+    if world_size() == 1:
         return x.var(0)
-    rows = len(x) * count()
+    rows = len(x) * world_size()
     return mean((x - mean(x.mean(0))).square().mean(0)) * rows / (rows - 1)

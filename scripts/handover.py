@@ -7,7 +7,7 @@ import tyro
 
 from miralib.errors import MiraError
 from miralib.experiments import handover
-from miralib.experiments.cache import Cache
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define, unrecorded
 from miralib.files import bundled
 from miralib.model import load
@@ -23,7 +23,9 @@ def main(
     """Move the finished seeds of all that is not recorded yet. The options are the recording's."""
     folder = bundled("notebooks") / "results" / scale / "unfinished"
     experiments = [define(name, scale) for name in unrecorded(scale)]
-    count = getattr(handover, action)(experiments, Cache(load(None, device, precision)), folder)
+    count = getattr(handover, action)(
+        experiments, ExperimentCache(load(None, device, precision)), folder
+    )
     print(f"{count} jobs are {action}ed. Their folder is {folder}")
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 import tyro
 
 from miralib import load
-from miralib.experiments.cache import Cache
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.paper.others import memory
 from miralib.experiments.paper.others.common import schedule
@@ -37,7 +37,7 @@ def main(names: list[Name], /) -> None:
             save_network(train_jepa(out, schedule("cpu", 1500, 8, 0.001), 96), path)
         else:
             experiment = define(name).only([ARMS[name]])
-            Cache(model).subject(jobs(experiment, model, 0)[ARMS[name]][0]).save(path)
+            ExperimentCache(model).subject(jobs(experiment, model, 0)[ARMS[name]][0]).save(path)
 
 
 if __name__ == "__main__":

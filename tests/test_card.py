@@ -13,7 +13,7 @@ from miralib.errors import MiraError
 from miralib.metrics import networks
 from miralib.metrics.bank import Bank
 from miralib.metrics.card import SECTIONS, report_card
-from miralib.metrics.drift import Drive, drift, drive
+from miralib.metrics.drift import LongRollout, drift, drive
 from miralib.metrics.report import figure, table
 from miralib.metrics.targets import TARGETS, Target
 from miralib.stream import Runtime, Sampling
@@ -83,7 +83,9 @@ def test_a_full_card_has_every_target_and_says_what_it_cannot_judge(dino, judges
 @pytest.mark.parametrize("seconds", [60, 300])
 def test_the_drift_target_is_judged_only_at_five_minutes(judges, monkeypatch, seconds):
     real = np.random.default_rng(0).integers(0, 256, (4, 2, 1, 20, 4, 4, 3), np.uint8)
-    drives = [Drive(None, {4: a, seconds: b // 4}, b, 0) for a, b in zip(*real[:2], strict=True)]
+    drives = [
+        LongRollout(None, {4: a, seconds: b // 4}, b, 0) for a, b in zip(*real[:2], strict=True)
+    ]
     monkeypatch.setattr(Bank, "drives", drives)
     monkeypatch.setattr(Bank, "others", real[2:])
     row = targets(report_card(Still(), rollouts=2, only=["drift"], **judges))["drift_ratio"]
@@ -121,7 +123,7 @@ def test_drift_is_flat_for_real_play_and_rises_for_a_picture_that_fades(judges):
     seconds = np.random.default_rng(0).integers(100, 200, (5, 8, 4, 20, 1, 1, 3), np.uint8)
 
     def curve(early, late):
-        drives = [Drive(None, {4: a, 9: b}, b, 0) for a, b in zip(early, late, strict=True)]
+        drives = [LongRollout(None, {4: a, 9: b}, b, 0) for a, b in zip(early, late, strict=True)]
         return drift("colour", drives, seconds[2:])
 
     steady, fading = (

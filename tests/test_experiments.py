@@ -27,7 +27,7 @@ from miralib.experiments.report import markdown
 from miralib.experiments.rules import budget
 from miralib.model import load
 from miralib.training import load_recipe, train
-from miralib.training.loop import OutOfTime, time_limit
+from miralib.training.loop import OutOfTime
 from miralib.training.optimiser import FitConfig
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
@@ -113,17 +113,17 @@ def test_smoke_scale_tells_nothing(model):
 def test_trained_arms_share_what_they_can_resume_and_equal_a_plain_run(
     model, dino, home, monkeypatch
 ):
-    made = []
+    made, limits = [], [1e-9]
 
-    def counted(recipe, out, part, *rest):
-        histories = train(recipe, out, part, *rest)
+    def counted(recipe, out, part, **options):
+        histories = train(recipe, out, part, minutes=limits.pop() if limits else None, **options)
         made.append(next(iter(histories)))
         return histories
 
     monkeypatch.setattr(caching, "train", counted)
     fast = Arm(recipe={"stages": {"multi": {"fit": {"learning_rate": 0.1}}}})
     experiment = trained(dino, one=Arm(recipe={}, sampling={"steps": 1}), fast=fast)
-    with pytest.raises(OutOfTime), time_limit(0):
+    with pytest.raises(OutOfTime):
         run(experiment, model)
     assert list(home.rglob("checkpoints/codec.safetensors")) and not made
     result = run(experiment, model)
@@ -141,7 +141,7 @@ def test_trained_arms_share_what_they_can_resume_and_equal_a_plain_run(
     assert not tiny.same_weights(first.world, second.world)
 
     given = jobs(trained(dino, given=Arm(recipe={}, codec="given")), model := tiny.model(dino), 0)
-    subject = caching.Cache(model).subject(given["given"][0])
+    subject = caching.ExperimentCache(model).subject(given["given"][0])
     assert torch.equal(subject.codec.head.weight, model.codec.head.weight.half().float())
 
 
@@ -288,7 +288,7 @@ def test_an_arm_has_no_guide_unless_it_asks(seeded):
     planned = jobs(toy(toy().arms | {"guided": Arm(guide=True)}), guided, 0)
     plain, kept = (planned[arm][0] for arm in ("base", "guided"))
     assert plain.hash != kept.hash
-    assert [caching.Cache(guided).subject(job).guide for job in (plain, kept)] == [
+    assert [caching.ExperimentCache(guided).subject(job).guide for job in (plain, kept)] == [
         None,
         guided.guide,
     ]
@@ -304,7 +304,7 @@ class Dim:
     def identity(self):
         return 1
 
-    def __call__(self, before, out):
+    def __call__(self, before, out, monitor):
         if not (out / "weights").exists():
             out.mkdir(parents=True, exist_ok=True)
             (out / "weights").write_text(str(self.steps / 50 + self.fit.seed / 1e5))

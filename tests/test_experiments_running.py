@@ -17,11 +17,11 @@ from miralib.book.panel import panel
 from miralib.config import config
 from miralib.errors import MiraError
 from miralib.experiments import Arm, Claim, handover, results, rules, run
-from miralib.experiments.cache import Busy, Cache, _locked
+from miralib.experiments.cache import Busy, ExperimentCache, _locked
 from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
 from miralib.experiments.progress import Progress
-from miralib.experiments.workers import spread
+from miralib.experiments.workers import run_in_workers
 from miralib.model import load
 from miralib.store import write_json
 
@@ -60,7 +60,7 @@ def test_a_budget_scales_every_stage_and_keeps_the_rules():
 
 def test_the_time_left_goes_by_what_has_been_timed():
     model = tiny.model()
-    cache, planned = Cache(model), jobs(trained(), model, 0)
+    cache, planned = ExperimentCache(model), jobs(trained(), model, 0)
     first, progress = planned["base"][0], Progress(sum(planned.values(), []), cache, print)
     assert progress.left() == "Left: 1 codec and 6 world models and 3 scorings."
     for link, seconds in zip(first.links[:2], (500, 60), strict=True):
@@ -74,7 +74,7 @@ def test_the_time_left_goes_by_what_has_been_timed():
 
 def test_a_cache_that_may_not_wait_says_that_it_is_busy():
     model = tiny.model()
-    cache, job = Cache(model, wait=False), jobs(toy(), model, 0)["base"][0]
+    cache, job = ExperimentCache(model, wait=False), jobs(toy(), model, 0)["base"][0]
     with _locked(cache.root / "scores" / f"{job.hash}.lock"), pytest.raises(Busy):
         cache.scores(job)
     assert cache.spent(job.hash) is None and cache.scores(job) and cache.spent(job.hash) > 0
@@ -97,7 +97,7 @@ def test_each_arms_sample_is_kept_beside_the_result():
 
 def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch):
     whole, model, folder = replace(toy(), measure=Filmed()), tiny.model(), tmp_path / "unfinished"
-    cache = Cache(model)
+    cache = ExperimentCache(model)
     run(whole.only(["base", "lit"]), model)
     assert handover.pack([whole], cache, folder) == 0  # the last arm might meet other matches
     here = run(whole, model)
@@ -123,7 +123,7 @@ def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch
 
 def test_the_note_names_only_the_jobs_that_ran_elsewhere(tmp_path, monkeypatch):
     whole, model, folder = toy(), tiny.model(), tmp_path / "unfinished"
-    part, cache = whole.only(["base", "lit"]), Cache(model)
+    part, cache = whole.only(["base", "lit"]), ExperimentCache(model)
     run(part, model)
     handover.pack([part], cache, folder)
     monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "other machine"))
@@ -133,7 +133,7 @@ def test_the_note_names_only_the_jobs_that_ran_elsewhere(tmp_path, monkeypatch):
 
 
 def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
-    experiment, cache = define("forcing"), Cache(tiny.model())
+    experiment, cache = define("forcing"), ExperimentCache(tiny.model())
     planned = jobs(experiment, cache.model, 0)
     finished = [planned[arm][1] for arm in ("diffusion", "teacher")]
     begun = [planned["real"][0], planned["frozen"][0], planned["teacher"][2]]
@@ -144,7 +144,7 @@ def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
 
 
 def test_the_time_left_has_no_model_whose_scores_were_handed_over():
-    cache = Cache(tiny.model())
+    cache = ExperimentCache(tiny.model())
     planned = jobs(trained(), cache.model, 0)["base"]
     entry = {"made_on": "another", "seconds": {planned[0].hash: 30}}
     write_json(cache.entry(planned[0]) / "done.json", entry)
@@ -155,7 +155,7 @@ def test_the_time_left_has_no_model_whose_scores_were_handed_over():
 @posix
 def test_local_workers_fill_the_cache_that_a_plain_run_reads(weights, home):
     experiments = [toy(), toy(clips=9)]
-    made = list(spread(experiments, 2, weights, device="cpu"))
+    made = list(run_in_workers(experiments, 2, weights, device="cpu"))
     assert len(list(home.glob("experiments/workers/*/*_log.err"))) == 2
     news = []
     again = [run(each, load(weights, "cpu"), 0, news.append) for each in experiments]
@@ -179,7 +179,7 @@ def test_a_local_worker_ends_when_its_caller_is_killed(weights, tmp_path):
     script = (
         "from test_experiments_running import *\n"
         "experiment = replace(toy(), measure=Fatal(caller=os.getpid()))\n"
-        "list(spread([experiment], 1, sys.argv[1], device='cpu'))"
+        "list(run_in_workers([experiment], 1, sys.argv[1], device='cpu'))"
     )
     assert subprocess.run([sys.executable, "-c", script, weights], cwd=tmp_path).returncode == -9
     pid = int((tmp_path / "worker").read_text())
@@ -190,19 +190,19 @@ def test_a_local_worker_ends_when_its_caller_is_killed(weights, tmp_path):
 def test_a_workers_error_is_reported(weights):
     unanswered = toy(claims=(Claim("x", {("base", "dino"): 1}),))
     with pytest.raises(MiraError, match="has no score 'dino'"):
-        list(spread([unanswered], 1, weights, device="cpu"))
+        list(run_in_workers([unanswered], 1, weights, device="cpu"))
 
 
 @posix
 def test_slurm_is_asked_for_a_gpu_in_the_partition(weights, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(MiraError, match="Slurm is not at hand"):
-        next(spread([toy()], 2, weights, partition="learn"))
+        next(run_in_workers([toy()], 2, weights, partition="learn"))
     for name in ("srun", "sbatch"):
         (tmp_path / name).write_text(f'#!/bin/sh\n/bin/cp "$1" "{tmp_path}/asked"\nexit 1\n')
         (tmp_path / name).chmod(0o755)
     with pytest.raises(MiraError, match="refused"):
-        next(spread([toy()], 2, weights, partition="learn"))
+        next(run_in_workers([toy()], 2, weights, partition="learn"))
     asked = (tmp_path / "asked").read_text()
     assert "--partition=learn" in asked and "--gpus-per-node=1" in asked
 

@@ -13,7 +13,7 @@ from miralib.arena import Match
 from miralib.config import changed
 from miralib.memory import Gallery, Memory, tour
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled, plucker
-from miralib.memory.bank import Bank, Retrieval, in_view, shown_by
+from miralib.memory.bank import MemoryBank, Retrieval, in_view, shown_by
 from miralib.memory.poses import fit_probe
 from miralib.memory.training import MemoryStage
 from miralib.metrics.pixels import psnr
@@ -32,7 +32,7 @@ def pose(x=0.0, y=0.0, yaw=0.0):
 
 
 def filled(yaws, **options):
-    bank = Bank(Retrieval(**{"recent": 0} | options))
+    bank = MemoryBank(Retrieval(**{"recent": 0} | options))
     for yaw in yaws:
         bank.add(torch.zeros(1), pose(yaw=yaw))
     return bank

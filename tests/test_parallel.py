@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import timedelta
@@ -29,8 +30,8 @@ from miralib.training import checkpoint, latents, load_recipe, loop, train
 from miralib.training.clips import Clips
 from miralib.training.codec import train_codec
 from miralib.training.latents import Latents, cache_latents
-from miralib.training.loop import OutOfTime, time_limit
-from miralib.training.parallel import spread
+from miralib.training.loop import Monitor, OutOfTime
+from miralib.training.parallel import distributed
 from miralib.training.world import train_world
 from miralib.world import WorldModel
 from miralib.world.objective import Batch, ObjectiveConfig, world_loss
@@ -74,8 +75,8 @@ def run_case(case, shared, path, **how):
 
 
 def stop_after_a_step(case, shared, path, seconds=0, **how):
-    with pytest.raises(OutOfTime), time_limit(seconds):
-        run_case(case, shared, path, **how)
+    with pytest.raises(OutOfTime):
+        run_case(case, shared, path, monitor=Monitor(time.monotonic() + seconds), **how)
 
 
 def command(shared, out, *flags):
@@ -182,7 +183,7 @@ def whole(path):
 
 
 def stages(shared):
-    ranks.join("cpu")
+    ranks.initialise("cpu")
     folder, rank, notes = shared.folder, ranks.rank(), {}
 
     def keep(name, history, weights):
@@ -193,7 +194,7 @@ def stages(shared):
         keep(path.stem, *run_case(case, shared, path, parallel=mode))
     for mode in MODES:
         # One process has made this run's first step. Only rank 1 is short of time.
-        path, seconds = folder / "relay.safetensors", [None, 0][rank]
+        path, seconds = folder / "relay.safetensors", [float("inf"), 0][rank]
         stop_after_a_step("critic", shared, path, seconds, parallel=mode, recompute=True)
     how = {"parallel": "fsdp", "recompute": True, "dtype": torch.bfloat16}
     stop_after_a_step("critic", shared, folder / "bf16.safetensors", **how)
@@ -375,7 +376,7 @@ def test_recomputing_keeps_fewer_activations_and_changes_no_gradient():
         torch.manual_seed(0)
         kept, objective = [], ObjectiveConfig()
         note = torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x)
-        with spread(
+        with distributed(
             model, lambda _: world_loss(model, batch, objective), [], None, recompute
         ) as on:
             with note:

@@ -42,8 +42,10 @@ def made_up(monkeypatch, tmp_path):
         return dict.fromkeys(("frames", "clips", "arr", *DRIFT), level), {job.hash: 60.0}
 
     frames = 20 * len(define("forcing").measure.sampled)
-    monkeypatch.setattr(runner.Cache, "scores", scores)
-    monkeypatch.setattr(runner.Cache, "sample", lambda *_: np.zeros((frames, 16, 32, 3), np.uint8))
+    monkeypatch.setattr(runner.ExperimentCache, "scores", scores)
+    monkeypatch.setattr(
+        runner.ExperimentCache, "sample", lambda *_: np.zeros((frames, 16, 32, 3), np.uint8)
+    )
     monkeypatch.setattr(results, "bundled", lambda name: tmp_path / name)
     return runner.publish(runner.run(define("forcing"), tiny.model()))
 

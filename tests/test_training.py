@@ -26,7 +26,7 @@ from miralib.training.clips import Clips
 from miralib.training.codec import train_codec
 from miralib.training.identity import data_identity
 from miralib.training.latents import Latents, cache_latents
-from miralib.training.loop import OutOfTime, fit, time_limit
+from miralib.training.loop import Monitor, OutOfTime, fit
 from miralib.training.optimiser import FitConfig, Muon, optimisers, orthogonalise
 from miralib.training.recipes import NAMES
 from miralib.training.run import make_opening
@@ -126,18 +126,13 @@ def test_a_checkpoint_from_before_there_were_shards_resumes(tmp_path):
 def test_a_run_that_is_always_out_of_time_gains_a_step_each_try(tmp_path):
     cfg, path = changed(FIT, {"steps": 3}), tmp_path / "toy.safetensors"
     whole, loss, _ = toy()
-    with time_limit(1000), time_limit(None):
-        history = fit(whole, loss, cfg)
-    with time_limit(0), time_limit(1000):  # an inner limit cannot lift an outer one
-        for step in (1, 2):
-            with pytest.raises(OutOfTime, match=f"step {step} of 3 in toy"):
-                fit(*toy()[:2], cfg, path)
-        model, loss, steps = toy()
-        assert untimed(fit(model, loss, cfg, path)) == untimed(history)
+    history, late = fit(whole, loss, cfg), Monitor(deadline=0)
+    for step in (1, 2):
+        with pytest.raises(OutOfTime, match=f"step {step} of 3 in toy"):
+            fit(*toy()[:2], cfg, path, monitor=late)
+    model, loss, steps = toy()
+    assert untimed(fit(model, loss, cfg, path, monitor=late)) == untimed(history)
     assert steps == [2] and tiny.same_weights(model, whole)
-    assert len(fit(*toy()[:2], cfg)) == 3
-    with pytest.raises(MiraError, match="not nan"), time_limit(math.nan):
-        fit(*toy()[:2], cfg)
 
 
 def test_reports_are_read_in_bulk_and_reach_the_history_as_numbers(monkeypatch):

@@ -51,7 +51,7 @@ def experiment(
     """
     from miralib.experiments import report, results, runner
     from miralib.experiments.paper import NAMES, define, unrecorded
-    from miralib.experiments.workers import spread
+    from miralib.experiments.workers import run_in_workers
     from miralib.model import load
 
     if record and (model or seed):
@@ -70,7 +70,7 @@ def experiment(
         made = (runner.run(each, given, seed) for each in defined)
     else:
         count = 1 if workers is None else workers
-        made = spread(defined, count, model, seed, device, precision, slurm)
+        made = run_in_workers(defined, count, model, seed, device, precision, slurm)
     with closing(made):
         for result in made:
             path = results.own_path(result)

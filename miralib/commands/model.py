@@ -53,7 +53,7 @@ def train(
     from miralib.data import open_dataset
     from miralib.training import load_recipe, train
     from miralib.training.board import logged
-    from miralib.training.loop import OutOfTime
+    from miralib.training.loop import Monitor, OutOfTime
 
     out = home() / "runs" / scale if out is None else out
     if shards is not None and data is None:
@@ -67,13 +67,25 @@ def train(
             raise MiraError("--render needs a recipe that generates matches.")
         settings = changed(settings, {"data": {"render": True}})
     try:
-        how = device, precision, compile, parallel, recompute, minutes
-        with logged(out.expanduser() / "tensorboard") if tensorboard else nullcontext():
-            train(settings, out, part, dataset, start, *how)
+        with logged(out.expanduser() / "tensorboard") if tensorboard else nullcontext() as watch:
+            train(
+                settings,
+                out,
+                part,
+                dataset,
+                start,
+                device=device,
+                precision=precision,
+                compile=compile,
+                parallel=parallel,
+                recompute=recompute,
+                minutes=minutes,
+                monitor=Monitor(watch=watch),
+            )
     except OutOfTime as stop:
-        ranks.once(print, f"{stop} Run the same command again to go on.")
+        ranks.on_rank_zero(print, f"{stop} Run the same command again to go on.")
         sys.exit(75)  # EX_TEMPFAIL
-    ranks.once(print, f"The {'codec' if part == 'codec' else 'model'} is in {out}")
+    ranks.on_rank_zero(print, f"The {'codec' if part == 'codec' else 'model'} is in {out}")
 
 
 def rollout(

@@ -39,7 +39,7 @@ EVENT_TYPES = {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MatchSettings:
     """All that decides what a match's shard holds. Shards of one recipe can share a folder."""
 
     format_version: int
@@ -62,7 +62,7 @@ def match_name(seed: int, number: int) -> str:
 
 def plan(
     matches: int, seconds: float, seed: int, size: Size | None, noise: bool, physics: bool
-) -> Recipe:
+) -> MatchSettings:
     """Check the arguments of `generate`."""
     from miralib.arena import FPS, WORLD_VERSION
 
@@ -70,7 +70,7 @@ def plan(
         raise MiraError(f"matches must be at most {MAX_MATCHES:,} for one seed, not {matches:,}")
     if not 1 / FPS <= positive("seconds", seconds) <= MAX_SECONDS:
         raise MiraError(f"seconds must be from {1 / FPS} to {MAX_SECONDS}, not {seconds}")
-    return Recipe(
+    return MatchSettings(
         format_version=FORMAT_VERSION,
         world_version=WORLD_VERSION,
         seed=whole("seed", seed, 0),
@@ -149,11 +149,11 @@ def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, 
     return Clip(views, held, masks, rows if physics else None, FPS), noisy
 
 
-def _write_match(out: Path, recipe: Recipe, number: int) -> None:
+def _write_match(out: Path, recipe: MatchSettings, number: int) -> None:
     write_shard(shard_path(out, number), _members(recipe, number))
 
 
-def _members(recipe: Recipe, number: int) -> Iterator[tuple[str, bytes]]:
+def _members(recipe: MatchSettings, number: int) -> Iterator[tuple[str, bytes]]:
     """Play one match, holding one chunk in memory at a time."""
     from miralib.arena import Match
 

@@ -24,6 +24,7 @@ from miralib.files import atomic, home
 from miralib.model import Model, load, save_weights
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.training import Recipe, train
+from miralib.training.loop import UNWATCHED, Monitor
 from miralib.training.run import _dataset
 from miralib.training.stages import CHECKPOINTS
 
@@ -35,11 +36,12 @@ class Busy(Exception):
 
 
 @dataclass(frozen=True)
-class Cache:
+class ExperimentCache:
     """Its entries are made on the device and in the precision of the given `model`."""
 
     model: Model
     wait: bool = True  # for an entry that another run is making
+    monitor: Monitor = UNWATCHED  # of all its training
 
     @property
     def device(self) -> torch.device:
@@ -98,8 +100,8 @@ class Cache:
             model = load(folder, self.device, model.runtime.precision)
         subject = sampled(model, job.arm, job.sampling)
         for stage, link in zip(job.further, job.links[cut:], strict=True):
-            self._once("models", link, partial(_train_further, stage, subject))
-            subject = stage(subject, self.root / "models" / link)
+            self._once("models", link, partial(_train_further, stage, subject, self.monitor))
+            subject = stage(subject, self.root / "models" / link, self.monitor)
         return subject
 
     def _trained(self, job: Job, recipe: Recipe, codec: str, *stages: str) -> Path:
@@ -125,8 +127,15 @@ class Cache:
         if before and not start:
             with atomic(out / CODEC) as copy:
                 shutil.copyfile(before / CODEC, copy)
-        how = start, self.device, self.model.runtime.precision
-        histories = train(recipe, out, "world" if before else "codec", None, *how)
+        histories = train(
+            recipe,
+            out,
+            "world" if before else "codec",
+            start=start,
+            device=self.device,
+            precision=self.model.runtime.precision,
+            monitor=self.monitor,
+        )
         shutil.rmtree(out / CHECKPOINTS)
         return {"seconds": sum(row["seconds"] for rows in histories.values() for row in rows)}
 
@@ -139,10 +148,10 @@ class Cache:
         return read_json(folder / DONE)
 
 
-def _train_further(stage: Further, before: Any, out: Path) -> dict[str, Any]:
+def _train_further(stage: Further, before: Any, monitor: Monitor, out: Path) -> dict[str, Any]:
     """The clock misses what a stopped run did, and the histories miss all but the updates."""
     began = time.monotonic()
-    stage(before, out)
+    stage(before, out, monitor)
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     rows = [row for path in out.glob("history/*.json") for row in read_json(path)["steps"]]
     return {"seconds": max(time.monotonic() - began, sum(row["seconds"] for row in rows))}

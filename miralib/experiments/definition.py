@@ -12,6 +12,7 @@ import numpy as np
 from miralib.errors import MiraError
 from miralib.model import Model
 from miralib.training import Recipe
+from miralib.training.loop import Monitor
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
 SEEDS = 3  # of each arm that is trained. Smoke scale has one.
@@ -29,8 +30,11 @@ class Further(Protocol):
     def identity(self) -> Any:
         """All else that decides its weights: a version of its code, and any instrument's hash."""
 
-    def __call__(self, before: Any, out: Path) -> Any:
-        """What it makes of the model `before`. It trains whatever the folder `out` still lacks."""
+    def __call__(self, before: Any, out: Path, monitor: Monitor) -> Any:
+        """What it makes of the model `before`. It trains whatever the folder `out` still lacks.
+
+        It hands `monitor` to each `fit`.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)

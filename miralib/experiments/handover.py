@@ -14,7 +14,7 @@ from miralib.arena import FPS
 from miralib.data.video import encode_h264, read_video
 from miralib.device import describe
 from miralib.errors import MiraError
-from miralib.experiments.cache import DONE, FILM, Cache
+from miralib.experiments.cache import DONE, FILM, ExperimentCache
 from miralib.experiments.definition import SAMPLE, Experiment
 from miralib.experiments.plan import Job, jobs
 from miralib.experiments.runner import _commit
@@ -22,7 +22,7 @@ from miralib.files import atomic
 from miralib.store import read_json, write_json, write_tensors
 
 
-def pack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
+def pack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Path) -> int:
     """Make `folder` hold the finished seeds of these experiments and no others. Counts jobs."""
     machine = describe(cache.device, cache.model.runtime.precision) | {"commit": _commit()}
     made_on = ", ".join(f"{name} {value}" for name, value in machine.items())
@@ -43,7 +43,7 @@ def pack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
     return len(list(folder.glob("*.json")))
 
 
-def unpack(experiments: Iterable[Experiment], cache: Cache, folder: Path) -> int:
+def unpack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Path) -> int:
     """Give the cache those seeds in `folder` that it lacks. Counts jobs."""
     count = 0
     for name, seed, group in _seeds(experiments, cache):
@@ -69,7 +69,9 @@ def _packed(group: list[Job], folder: Path) -> bool:
     return all((folder / f"{job.hash}.json").exists() for job in group)
 
 
-def _seeds(experiments: Iterable[Experiment], cache: Cache) -> Iterator[tuple[str, int, list[Job]]]:
+def _seeds(
+    experiments: Iterable[Experiment], cache: ExperimentCache
+) -> Iterator[tuple[str, int, list[Job]]]:
     """Each seed of a recorded result, with the experiment's name and the jobs of all its arms."""
     for experiment in experiments:
         planned = [job for seeds in jobs(experiment, cache.model, 0).values() for job in seeds]

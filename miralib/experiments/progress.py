@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from miralib.experiments.cache import Cache
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.plan import Job, parts
-from miralib.training.loop import History, watching
+from miralib.training.loop import History, Monitor
 
 CODEC, WORLD, SCORING = "codec", "world model", "scoring"
 
@@ -54,7 +55,7 @@ class Progress:
     """Of the `planned` jobs, which that many `workers` share."""
 
     def __init__(
-        self, planned: Iterable[Job], cache: Cache, watch: Watch, workers: int = 1
+        self, planned: Iterable[Job], cache: ExperimentCache, watch: Watch, workers: int = 1
     ) -> None:
         self._cache, self._watch, self._workers = cache, watch, workers
         planned = list(planned)
@@ -64,15 +65,13 @@ class Progress:
         self._spent: dict[str, float] = {}  # seconds, of the tasks that are finished
 
     def scores(self, arm: str, job: Job) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-        """`Cache.scores`, with news."""
+        """`ExperimentCache.scores`, with news."""
 
         def tell(task: str, step: int, steps: int, loss: float | None, left: str) -> None:
             self._watch(News(arm, job.seed, task, step, steps, loss, left))
 
         def training(name: str, history: History, steps: int) -> None:
-            key = next((link for link in job.links if self._cache.spent(link) is None), None)
-            if key is None:  # the measure is fitting something of its own
-                return
+            key = next(link for link in job.links if self._cache.spent(link) is None)
             recent = history[-20:]
             whole = steps * float(np.mean([row["seconds"] for row in recent]))
             losses = [row["loss"] for row in recent if "loss" in row]
@@ -84,8 +83,7 @@ class Progress:
         if self._cache.spent(job.hash) is None:
             ready = all(self._cache.spent(link) is not None for link in job.links)
             tell(SCORING if ready else "preparing", 0, 0, None, self.left())
-        with watching(training):
-            return self._cache.scores(job)
+        return replace(self._cache, monitor=Monitor(watch=training, bar=False)).scores(job)
 
     def left(self, running: Mapping[str, float] | None = None, gone: float = 0.0) -> str:
         """`running` has the seconds that a task in hand will take in all, of which some are `gone`.

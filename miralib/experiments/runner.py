@@ -15,7 +15,7 @@ from miralib.data.checks import whole
 from miralib.device import describe
 from miralib.errors import MiraError
 from miralib.experiments import rules
-from miralib.experiments.cache import Cache
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.evidence import over_seeds_and_clips
 from miralib.experiments.hashing import essentials, model_hash
@@ -38,7 +38,7 @@ def run(
     with the `News` that a line of progress would otherwise show.
     """
     seed, model = whole("seed", seed, 0), model or load()
-    planned, cache = jobs(experiment, model, seed), Cache(model)
+    planned, cache = jobs(experiment, model, seed), ExperimentCache(model)
     rules.check(experiment, planned, model)
     commit, units = _commit(), {name: s.unit for name, s in experiment.measure.scores.items()}
     scores, rows = {}, {}
@@ -101,7 +101,7 @@ def run(
     return result
 
 
-def _handed_over(planned: Mapping[str, list[Job]], cache: Cache) -> list[str]:
+def _handed_over(planned: Mapping[str, list[Job]], cache: ExperimentCache) -> list[str]:
     """A note for each other machine that did some of the jobs."""
     machines: dict[str, list[str]] = {}
     for arm, seeds in planned.items():

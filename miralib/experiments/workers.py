@@ -22,7 +22,7 @@ from miralib.data.checks import whole
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.experiments import rules, runner
-from miralib.experiments.cache import Busy, Cache
+from miralib.experiments.cache import Busy, ExperimentCache
 from miralib.experiments.definition import Experiment
 from miralib.experiments.plan import Job, jobs
 from miralib.experiments.progress import News, Progress
@@ -70,7 +70,7 @@ class Worker:
 
     def _work(self, news_file: Path) -> None:
         model = load(self.weights, self.device, self.precision)
-        cache, plans = Cache(model, wait=False), {}
+        cache, plans = ExperimentCache(model, wait=False), {}
         for index, experiment in enumerate(self.experiments):
             plans[index] = jobs(experiment, model, self.seed)
 
@@ -116,7 +116,7 @@ def _write(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def spread(
+def run_in_workers(
     experiments: Sequence[Experiment],
     workers: int,
     weights: str | Path | None = None,

@@ -19,7 +19,7 @@ from miralib.generalisation.walker import Walk
 from miralib.model import Model
 from miralib.training.identity import weights_identity
 from miralib.training.latents import Latents, encode_span
-from miralib.training.loop import Loss
+from miralib.training.loop import UNWATCHED, Loss, Monitor
 from miralib.training.optimiser import FitConfig
 from miralib.world import WorldModel
 from miralib.world.objective import ObjectiveConfig, world_loss
@@ -50,10 +50,12 @@ class FineTune:
     def identity(self) -> Any:
         return VERSION
 
-    def __call__(self, before: Model, out: Path) -> Model:
+    def __call__(self, before: Model, out: Path, monitor: Monitor = UNWATCHED) -> Model:
         world = with_sketch(before.world, None) if before.world.sketch else deepcopy(before.world)
         loss = partial(self._loss, world, before.codec)
-        train_stage(world, loss, self.fit, out, "tune", asdict(self), dtype_of(before))
+        train_stage(
+            world, loss, self.fit, out, "tune", asdict(self), dtype_of(before), monitor=monitor
+        )
         return replace(before, world=world, guide=None)
 
     def _loss(self, world: WorldModel, codec: Codec) -> Loss:

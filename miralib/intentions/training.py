@@ -24,7 +24,7 @@ from miralib.intentions.words import expand, intend
 from miralib.model import Model
 from miralib.store import read_tensors
 from miralib.training.identity import weights_identity
-from miralib.training.loop import Loss, Report
+from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
 from miralib.world.objective import Batch, ObjectiveConfig, world_loss
 
@@ -106,7 +106,7 @@ class Supervised:
     def identity(self) -> Any:
         return VERSION
 
-    def __call__(self, before: Model | Pilot, out: Path) -> Pilot:
+    def __call__(self, before: Model | Pilot, out: Path, monitor: Monitor = UNWATCHED) -> Pilot:
         codec = before.codec
         torch.manual_seed(self.fit.seed)
         if isinstance(before, Pilot):
@@ -120,7 +120,7 @@ class Supervised:
         def loss() -> Loss:
             return text_loss(net, flights(codec, self.matches), self.fit.batch, self.objective)
 
-        train_stage(net, loss, self.fit, out, "supervised", asdict(self), dtype)
+        train_stage(net, loss, self.fit, out, "supervised", asdict(self), dtype, monitor=monitor)
         return Pilot(codec, net)
 
 
@@ -146,12 +146,14 @@ class SelfPlay:
     def identity(self) -> Any:
         return VERSION, self.critic == "motion" and file_hash(critics.PATH)
 
-    def __call__(self, before: Pilot, out: Path) -> Pilot:
+    def __call__(self, before: Pilot, out: Path, monitor: Monitor = UNWATCHED) -> Pilot:
         pilot = Pilot(before.codec, deepcopy(before.net), SAMPLING)
         for number in range(self.rounds):
             fit = replace(self.fit, seed=self.fit.seed + number)
             loss = partial(self._loss, pilot, fit.seed)
-            train_stage(pilot.net, loss, fit, out, f"round-{number + 1}", asdict(self))
+            train_stage(
+                pilot.net, loss, fit, out, f"round-{number + 1}", asdict(self), monitor=monitor
+            )
         return pilot
 
     def _loss(self, pilot: Pilot, seed: int) -> Loss:

@@ -59,7 +59,7 @@ def retrieve(views: np.ndarray, ages: np.ndarray, view: np.ndarray, cfg: Retriev
     return chosen
 
 
-class Bank:
+class MemoryBank:
     """When it is full, it forgets the latent whose view a later one shows most of."""
 
     def __init__(self, cfg: Retrieval) -> None:

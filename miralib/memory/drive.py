@@ -15,7 +15,7 @@ from miralib.errors import MiraError
 from miralib.extras import WEIGHTS, encode, load_network, save_network
 from miralib.keys import KEYS
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled
-from miralib.memory.bank import Bank, Entry
+from miralib.memory.bank import Entry, MemoryBank
 from miralib.memory.poses import PoseProbe, load_probe
 from miralib.model import Model
 from miralib.model import load as load_model
@@ -82,7 +82,7 @@ class Drive:
         if poses is None:
             following = memory.probe(z)
             poses = torch.cat([following[:, :1], following[:, :-1]], 1)
-        self.banks = [Bank(net.cfg.retrieval) for _ in z]
+        self.banks = [MemoryBank(net.cfg.retrieval) for _ in z]
         for time in range(z.shape[1]):
             self._keep(z[:, time], poses[:, time].to(z))
         z, keys = (part[:, -net.cfg.world.stack.window :, None] for part in (z, keys))

@@ -14,12 +14,12 @@ from miralib.config import Count, Share, config
 from miralib.data.generate import match_seed
 from miralib.extras import dtype_of, encode, joined, kept, train_stage
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled
-from miralib.memory.bank import Bank, Retrieval
+from miralib.memory.bank import MemoryBank, Retrieval
 from miralib.memory.drive import Memory
 from miralib.memory.gallery import tour
 from miralib.model import Model
 from miralib.training.identity import weights_identity
-from miralib.training.loop import Loss, Report
+from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
 from miralib.world.conditioning import keys_by_latent
 from miralib.world.objective import Batch, ObjectiveConfig, world_loss
@@ -45,12 +45,14 @@ class MemoryStage:
     def identity(self) -> Any:
         return VERSION
 
-    def __call__(self, before: Model, out: Path) -> Memory:
+    def __call__(self, before: Model, out: Path, monitor: Monitor = UNWATCHED) -> Memory:
         codec = before.codec
         torch.manual_seed(self.fit.seed)
         net = MemoryWorld(self.net, codec.cfg).to(codec.latent_std.device)
         loss = partial(self._loss, net, codec)
-        train_stage(net, loss, self.fit, out, "memory", asdict(self), dtype_of(before))
+        train_stage(
+            net, loss, self.fit, out, "memory", asdict(self), dtype_of(before), monitor=monitor
+        )
         return Memory(codec, net)
 
     def tracks(self, codec: Codec) -> dict[str, Tensor]:
@@ -87,7 +89,7 @@ def _encoded(codec: Codec, frames: int, retrieval: Retrieval, seed: int) -> dict
     z = encode(codec, played.frames).half().cpu()
     poses = torch.from_numpy(played.poses[:, stride - 1 :: stride])
     recalled = torch.full((*z.shape[:2], retrieval.count), -1)
-    for car, bank in enumerate(Bank(retrieval) for _ in z):
+    for car, bank in enumerate(MemoryBank(retrieval) for _ in z):
         for time, (latent, pose) in enumerate(zip(z[car], poses[car], strict=True)):
             times = [entry.time for entry in bank.recall(pose)]
             recalled[car, time, : len(times)] = torch.tensor(times)

@@ -13,7 +13,7 @@ from miralib.data.checks import positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip, unseen_clips
-from miralib.metrics.drift import EARLY, TAIL, Drive, drive
+from miralib.metrics.drift import EARLY, TAIL, LongRollout, drive
 from miralib.model import Model
 
 AHEAD = EARLY * FPS  # frames
@@ -88,7 +88,7 @@ class Bank:
         return np.concatenate(drawn)
 
     @cached_property
-    def drives(self) -> list[Drive]:
+    def drives(self) -> list[LongRollout]:
         numbers = trange(
             self.rollouts, desc="long rollouts", leave=False, disable=not self.rollouts
         )

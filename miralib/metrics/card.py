@@ -15,11 +15,11 @@ from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.evaluate import about, basics
 from miralib.metrics.networks import network
 from miralib.metrics.perceptual import measure
-from miralib.metrics.sections import Plan, Row
+from miralib.metrics.sections import CardPlan, Row
 from miralib.metrics.targets import LONG, TARGETS, Target
 from miralib.model import Model
 
-QUICK = Plan(
+QUICK = CardPlan(
     full=False,
     clips=16,
     matches=10,
@@ -30,7 +30,7 @@ QUICK = Plan(
     every=10,
     moments=2,
 )
-FULL = Plan(
+FULL = CardPlan(
     full=True,
     clips=64,
     matches=48,
@@ -106,7 +106,7 @@ def report_card(
     return result | {"card": asdict(plan) | {"targets": targets, "sections": found}}
 
 
-def _check(plan: Plan, bank: Bank, chosen: Sequence[str]) -> None:
+def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
     """Stop now for what would spoil the card an hour later: a bad name, or a failed download."""
     check_seeds(bank.seed, whole("clips", plan.clips, 2))
     for name in chosen:

@@ -26,7 +26,7 @@ TURN_FRAMES, HIT_FRAMES = 10, 20
 LAST = 500  # the last frame to search. Each branch is played from frame 0.
 APART = 960.0  # units between the ball that was hit and the one that was missed, at least
 PLANS = ((W,), (W, BOOST), (W, A), (W, D), (W, A, BOOST), (W, D, BOOST))
-Plan = tuple[int, ...]
+KeyPlan = tuple[int, ...]
 
 
 class Fork(NamedTuple):
@@ -35,7 +35,7 @@ class Fork(NamedTuple):
     seed: int
     frame: int
     car: int
-    plans: tuple[Plan, Plan]  # left and right, or hit and miss
+    plans: tuple[KeyPlan, KeyPlan]  # left and right, or hit and miss
     frames: int
 
 
@@ -73,14 +73,14 @@ class Played:
         self.reach(frame + frames)
         return set(self.phases[frame - CONTEXT + 1 : frame + frames + 1]) == {"play"}
 
-    def rows(self, frame: int, car: int, plan: Plan, frames: int) -> np.ndarray:
+    def rows(self, frame: int, car: int, plan: KeyPlan, frames: int) -> np.ndarray:
         """Bool [frames, P, 9]: the bots' keys from `frame` on, but for `car`."""
         self.reach(frame + frames)
         rows = np.array(self.keys[frame : frame + frames])
         rows[:, car] = np.isin(np.arange(len(KEYS)), plan)
         return rows
 
-    def branch(self, frame: int, car: int, plan: Plan, frames: int) -> Branch:
+    def branch(self, frame: int, car: int, plan: KeyPlan, frames: int) -> Branch:
         rows = self.rows(frame, car, plan, frames)
         match, near = self.match.branch(frame), np.zeros(4, bool)
         for row in rows:
@@ -169,7 +169,7 @@ def _search(played: Played) -> Iterator[tuple[Fork, list[Branch]]]:
         now = played.states[frame]
         if (car := chaser(now)) is None or watchers(played.states[frame + HIT_FRAMES]) < 2:
             continue
-        ends: dict[bool, list[tuple[Plan, np.ndarray]]] = {True: [], False: []}
+        ends: dict[bool, list[tuple[KeyPlan, np.ndarray]]] = {True: [], False: []}
         for plan in [*rng.sample(PLANS, len(PLANS)), (S,)]:  # or most misses would be by braking
             near, end = rehearse(stage, now, played.rows(frame, car, plan, HIT_FRAMES))
             if not np.delete(near, car).any() and watchers(end) >= 2:

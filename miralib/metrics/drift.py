@@ -23,7 +23,7 @@ EARLY = 4  # seconds: the paper's horizon, which later windows are compared with
 TIMES = (1, 2, EARLY, 8, 15, 30, 60, 120, 180, 240, 300)  # at which the kept windows end
 
 
-class Drive(NamedTuple):
+class LongRollout(NamedTuple):
     """What is kept of one long rollout. Frames are uint8 [P, T, H, W, 3]."""
 
     start: Clip  # it was primed on the first CONTEXT frames of this
@@ -34,7 +34,7 @@ class Drive(NamedTuple):
 
 def drive(
     model: Model, start: Clip, seconds: float, seed: int = 0, times: Sequence[int] = TIMES
-) -> Drive:
+) -> LongRollout:
     """Roll out with all players absent, and keep the windows at `times` and the last whole one."""
     stride = model.codec.cfg.time_stride
     steps = max(1, round(positive("seconds", seconds) * FPS / stride))
@@ -49,12 +49,12 @@ def drive(
             recent.append(frame)
             if count % FPS == 0 and count // FPS in wanted:
                 windows[count // FPS] = np.stack(list(recent)[-FPS:], 1)
-    return Drive(start, windows, np.stack(list(recent), 1), spent / steps)
+    return LongRollout(start, windows, np.stack(list(recent), 1), spent / steps)
 
 
 def drift(
     name: str,
-    drives: Sequence[Drive],
+    drives: Sequence[LongRollout],
     reals: np.ndarray,
     every: int = 1,
     device: str | torch.device = "cpu",

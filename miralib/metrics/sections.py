@@ -30,7 +30,7 @@ PAPERS = {"inception": "FID", "i3d": "FVD", "dinov3-base": "FDD"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class CardPlan:
     """How much a card measures, and with which networks."""
 
     full: bool
@@ -72,14 +72,14 @@ def basic_rows(result: dict[str, Any]) -> Iterator[Row]:
         yield Row("fps", "Frames a second", fps, "the long rollouts")
 
 
-def reconstruction(bank: Bank, plan: Plan) -> Iterator[Row]:
+def reconstruction(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     labels = {"psnr": "PSNR (dB)", "ssim": "SSIM", **LABELS}
     for name, arms in codec_scores(bank, plan.perceptual, plan.every).items():
         beside = {"the frame before": arms["previous"]}
         yield Row(name, labels[name], arms["codec"], f"{bank.matches} matches", beside)
 
 
-def distances(bank: Bank, plan: Plan) -> Iterator[Row]:
+def distances(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     arms = {"reconstructed": "reconstructions", "generated": "generations at 4 s"}
     ratios = {"generation": "generations over reconstructions"}
     for name in plan.networks:
@@ -103,7 +103,7 @@ def distances(bank: Bank, plan: Plan) -> Iterator[Row]:
             )
 
 
-def drifting(bank: Bank, plan: Plan) -> Iterator[Row]:
+def drifting(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     for name in plan.networks if plan.full else [plan.dino or plan.networks[0]]:
         found = drift(name, bank.drives, bank.others[:, : bank.rollouts], plan.every, bank.device)
         over, least = f"{found['samples']} samples of {bank.rollouts} rollouts", found["floor"]
@@ -119,7 +119,7 @@ def drifting(bank: Bank, plan: Plan) -> Iterator[Row]:
             yield Row(f"{key}_above_floor", "... the same, less the floor", above, over)
 
 
-def keys(bank: Bank, plan: Plan) -> Iterator[Row]:
+def keys(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     shipped_probe().read(bank.clips[0].frames[:1, :FPS])  # it refuses a size before any rollout
     pressed, over = [clip.keys[:, CONTEXT:] for clip in bank.clips], f"{bank.matches} matches"
     real = accuracy((clip.frames[:, CONTEXT:] for clip in bank.clips), pressed)
@@ -138,7 +138,7 @@ def keys(bank: Bank, plan: Plan) -> Iterator[Row]:
         yield Row(f"arr_{key}", f"... of {key}", each["arr"], held, beside)
 
 
-def objects(bank: Bank, plan: Plan) -> Iterator[Row]:
+def objects(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     check_size(bank.model.size)
     measures = {
         "ball_there": "The ball is there",
@@ -154,7 +154,7 @@ def objects(bank: Bank, plan: Plan) -> Iterator[Row]:
             yield _share(f"{name}_{time.split()[0]}", f"{words}, at {time}", arms, name)
 
 
-def steering(bank: Bank, plan: Plan) -> Iterator[Row]:
+def steering(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     _four_views(bank)
     arms = counterfactuals.steering(bank.model, bank.matches, bank.seed, bank.model.size)
     ratio = arms.pop("ratio")
@@ -165,7 +165,7 @@ def steering(bank: Bank, plan: Plan) -> Iterator[Row]:
     yield _share("steering_others", "The other views do not turn", arms, "others_stay")
 
 
-def hits(bank: Bank, plan: Plan) -> Iterator[Row]:
+def hits(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     _four_views(bank)
     arms = counterfactuals.hits(bank.model, bank.matches, bank.seed, bank.model.size)
     for name, words in {
@@ -178,7 +178,7 @@ def hits(bank: Bank, plan: Plan) -> Iterator[Row]:
         yield _share(f"hits_{name}", words, arms, name)
 
 
-def driven(bank: Bank, plan: Plan) -> Iterator[Row]:
+def driven(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     _four_views(bank)
     count = max(2, bank.matches // 2)
     found = driving(bank.model, count, bank.seed, EARLY, size=bank.model.size)
@@ -190,7 +190,7 @@ def driven(bank: Bank, plan: Plan) -> Iterator[Row]:
     yield Row("jumps", "Moves that no car could make", jumps, f"{count} matches", beside, True)
 
 
-def state(bank: Bank, plan: Plan) -> Iterator[Row]:
+def state(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     probes = state_probes(bank.model, bank.matches)
     numbers = trange(max(2, bank.matches // 2), desc="states", leave=False)
     arms = state_errors([read_state(bank.model, probes, bank.clips[n], n) for n in numbers])

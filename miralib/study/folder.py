@@ -41,7 +41,7 @@ class StoredScene:
 
 
 @config
-class Plan:
+class StudyPlan:
     protocol: str
     fps: Positive
     scenes: tuple[StoredScene, ...]
@@ -60,7 +60,7 @@ class Study:
         self.folder = Path(folder).expanduser().absolute()
         if not (path := self.folder / PLAN).is_file():
             raise MiraError(f"There is no study at {self.folder}: it has no {PLAN}.")
-        self.plan = parse(Plan, read_json(path), path)
+        self.plan = parse(StudyPlan, read_json(path), path)
         self.protocol = protocols.find(self.plan.protocol)
         self.id = _hash(json.dumps(asdict(self.plan), sort_keys=True).encode())
 
@@ -147,7 +147,9 @@ def create(folder: str | Path, protocol: str, scenes: Iterable[Scene], fps: floa
             stored.append(StoredScene(reference=store(scene.reference), arms=arms, keys=keys))
         if not stored:
             raise MiraError("A study needs at least one scene.")
-        write_json(folder / PLAN, asdict(Plan(protocol=protocol, fps=fps, scenes=tuple(stored))))
+        write_json(
+            folder / PLAN, asdict(StudyPlan(protocol=protocol, fps=fps, scenes=tuple(stored)))
+        )
     except OSError as error:
         raise MiraError(f"Cannot write the study to {folder}: {error}") from error
     return Study(folder)

@@ -7,12 +7,12 @@ from typing import Any
 
 from miralib import ranks
 from miralib.errors import MiraError
-from miralib.training.loop import History, watching
+from miralib.training.loop import History, Watcher
 
 
 @contextmanager
-def logged(folder: str | Path) -> Iterator[None]:
-    """Inside this, each stage is a run in `folder`. One that is resumed replaces its old curves."""
+def logged(folder: str | Path) -> Iterator[Watcher]:
+    """A watcher that makes each stage a run in `folder`. A resumed one replaces its old curves."""
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError as error:
@@ -30,5 +30,5 @@ def logged(folder: str | Path) -> Iterator[None]:
                 writer.add_scalar(key, row[key], row["step"])
         runs[name] = writer, len(history)
 
-    with ExitStack() as stack, watching(write, bar=True):
-        yield
+    with ExitStack() as stack:
+        yield write

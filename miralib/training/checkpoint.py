@@ -53,11 +53,14 @@ def save(path: Path, run: dict[str, Any], history: History, state: State) -> Non
     axes = {n: a for n, t in tensors.items() if (a := state.axis(n, t)) is not None}
     tensors = {name: local(tensor) for name, tensor in tensors.items()}
     files = []
-    if axes and ranks.count() > 1:
-        files = [f"{len(history)}-{r}-of-{ranks.count()}.safetensors" for r in range(ranks.count())]
+    if axes and ranks.world_size() > 1:
+        files = [
+            f"{len(history)}-{r}-of-{ranks.world_size()}.safetensors"
+            for r in range(ranks.world_size())
+        ]
         write_tensors(folder / files[ranks.rank()], {name: tensors.pop(name) for name in axes})
         tensors["shards"] = _as_tensor({"files": files, "axes": axes})
-        ranks.wait()
+        ranks.barrier()
 
     def commit() -> None:
         if not all((folder / name).exists() for name in files):
@@ -69,7 +72,7 @@ def save(path: Path, run: dict[str, Any], history: History, state: State) -> Non
         if not files and folder.exists():
             folder.rmdir()
 
-    ranks.once(commit)
+    ranks.on_rank_zero(commit)
 
 
 @torch.no_grad()

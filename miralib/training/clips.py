@@ -92,7 +92,7 @@ class Clips:
             if labels is not None:
                 masks.append(labels[start : start + self.frames])
         pixels = to_pixels(send(torch.from_numpy(np.stack(frames)), self.device))
-        (lacking,) = ranks.most(len(masks) < len(frames))
+        (lacking,) = ranks.all_reduce_max(len(masks) < len(frames))
         return pixels, None if lacking else torch.from_numpy(np.stack(masks))
 
     def _fill(self, number: int) -> None:

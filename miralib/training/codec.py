@@ -16,7 +16,7 @@ from miralib.errors import MiraError
 from miralib.store import read_json, write_json
 from miralib.training.clips import Clips, send
 from miralib.training.identity import data_identity, weights_identity
-from miralib.training.loop import History, Report, fit
+from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 from miralib.training.parallel import Parallel
 
@@ -39,12 +39,13 @@ def train_codec(
     parallel: Parallel = None,
     recompute: bool = False,
     decoder_only: bool = False,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     """Train `codec` in place, and standardise its latents. `decoder_only` changes no latent."""
     if codec.raw:
         raise MiraError("A codec of pixels has nothing to learn. Train the world model alone.")
     device, cfg = codec.latent_std.device, stage.fit
-    ranks.each(cfg.batch)
+    ranks.per_rank(cfg.batch)
     frames = stage.latents * codec.cfg.time_stride
     steps = max(cfg.steps, CALIBRATION_BATCHES)
     clips = Clips(data, codec.cfg, frames, cfg.batch, steps, cfg.seed, device)
@@ -71,7 +72,17 @@ def train_codec(
     codec.bottleneck.requires_grad_(codec.cfg.bottleneck == "learned" and not decoder_only)
     if decoder_only and codec.cfg.features != "frozen":
         codec.encoder.requires_grad_(False)
-    history = fit(codec, loss, cfg, checkpoint, settings, dtype, None, parallel, recompute)
+    history = fit(
+        codec,
+        loss,
+        cfg,
+        checkpoint,
+        settings,
+        dtype,
+        parallel=parallel,
+        recompute=recompute,
+        monitor=monitor,
+    )
     if not decoder_only:
         sample = sample if codec.cfg.features == "frozen" else features()
         _standardise(codec, sample, checkpoint.with_suffix(".json") if checkpoint else None)
@@ -93,7 +104,7 @@ def _standardise(codec: Codec, features: Tensor, record: Path | None) -> None:
         "std": (codec.latent_std * ranks.var(z).mean().sqrt()).item(),
     }
     if record:
-        with ranks.first():
+        with ranks.rank_zero_first():
             if record.exists() and (kept := read_json(record)).get("weights") == found["weights"]:
                 found = kept
             elif not ranks.rank():

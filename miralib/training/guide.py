@@ -9,7 +9,7 @@ from typing import Any
 from miralib.config import Count, Positive, Whole, config
 from miralib.guide import Guide, GuideConfig
 from miralib.training.identity import weights_identity
-from miralib.training.loop import History
+from miralib.training.loop import UNWATCHED, History, Monitor
 from miralib.training.motion import MotionStage, train_motion
 from miralib.training.optimiser import FitConfig
 from miralib.training.played import Played, played
@@ -41,14 +41,19 @@ def fit_part(
     latents: Callable[[int | None], list[Path]],
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     """Train one of the four networks. Only the data that it needs is asked for."""
     if isinstance(plan, MotionStage):
-        return train_motion(getattr(guide, name), moves(), guide.rows, plan, checkpoint, settings)
+        return train_motion(
+            getattr(guide, name), moves(), guide.rows, plan, checkpoint, settings, monitor=monitor
+        )
     files = latents(plan.matches)
     if name == "reader":
-        return train_reader(guide.reader, guide.camera, files, plan, checkpoint, settings)
-    return train_tracker(guide, files, plan, checkpoint, settings)
+        return train_reader(
+            guide.reader, guide.camera, files, plan, checkpoint, settings, monitor=monitor
+        )
+    return train_tracker(guide, files, plan, checkpoint, settings, monitor=monitor)
 
 
 def train_guide(
@@ -59,6 +64,7 @@ def train_guide(
     source: dict[str, Any],
     started: bool,
     names: tuple[str, ...] = GUIDE_STAGES,
+    monitor: Monitor = UNWATCHED,
 ) -> dict[str, History]:
     """Train `guide` in place, in the run `out`. `source` names the codec and data of `latents`."""
     matches = {"matches": recipe.matches, "seconds": recipe.seconds, "seed": recipe.seed}
@@ -77,7 +83,9 @@ def train_guide(
 
         def steps(cfg: FitConfig) -> History:
             rest = replace(plan, fit=cfg)
-            return fit_part(guide, name, rest, moves, latents, stage.checkpoint, settings)
+            return fit_part(
+                guide, name, rest, moves, latents, stage.checkpoint, settings, monitor=monitor
+            )
 
         return stage.run(net, steps)
 

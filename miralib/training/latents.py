@@ -62,7 +62,9 @@ def cache_latents(
         for span in data.spans(match)
         if len(span) >= stride
     }
-    missing = [path for path in list(spans)[ranks.rank() :: ranks.count()] if not path.exists()]
+    missing = [
+        path for path in list(spans)[ranks.rank() :: ranks.world_size()] if not path.exists()
+    ]
     pieces = {path: _pieces(*spans[path], stride) for path in missing}
     late, quiet = False, not missing or ranks.rank() > 0
     with closing(data.clips(list(chain(*pieces.values())), codec.cfg.size)) as clips:
@@ -75,7 +77,7 @@ def cache_latents(
             write_tensors(path, tensors)
             if late := time.monotonic() > deadline:
                 break
-    (stopped,) = ranks.most(late)
+    (stopped,) = ranks.all_reduce_max(late)
     if (done := sum(path.exists() for path in spans)) < len(spans):
         if stopped:
             raise OutOfTime(f"Out of time with {done} of {len(spans)} files of latents made.")

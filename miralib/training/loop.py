@@ -3,10 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from miralib.errors import MiraError
 from miralib.training.checkpoint import History, State, restore, save
 from miralib.training.fused import fused
 from miralib.training.optimiser import FitConfig, clip_gradients, optimisers
-from miralib.training.parallel import Parallel, local, spread
+from miralib.training.parallel import Parallel, distributed, local
 
 Report = Mapping[str, Tensor | float]  # a tensor is left on its device until the history needs it
 Loss = Callable[[int], tuple[Tensor, Report]]  # of the update with that number
@@ -30,38 +28,21 @@ READ_SECONDS = 1  # reading the losses makes the CPU wait for a GPU, so it is no
 
 Watcher = Callable[[str, History, int], None]  # a stage's name, its history, its length
 
-_deadline = ContextVar("deadline", default=math.inf)
-_watcher: ContextVar[tuple[Watcher | None, bool]] = ContextVar("watcher", default=(None, True))
-
 
 class OutOfTime(Exception):
-    """`fit` stopped at a `time_limit`. The same call goes on from its checkpoint."""
+    """`fit` stopped at its deadline. The same call goes on from its checkpoint."""
 
 
-@contextmanager
-def time_limit(seconds: float | None) -> Iterator[None]:
-    """Inside this, `fit` saves and raises `OutOfTime` after the step at which the time is up.
+@dataclass(frozen=True)
+class Monitor:
+    """When `fit` must stop, and whom it reports to. None of this changes what is learned."""
 
-    It always makes one step, and returns as usual if that step was its last. None sets no limit.
-    """
-    if seconds is not None and math.isnan(seconds):
-        raise MiraError("A time limit must be a number of seconds, not nan.")
-    end = math.inf if seconds is None else time.monotonic() + seconds
-    token = _deadline.set(min(end, _deadline.get()))
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
+    deadline: float = math.inf  # by `time.monotonic`
+    watch: Watcher | None = None  # called about once a second
+    bar: bool = True  # show a progress bar
 
 
-@contextmanager
-def watching(watcher: Watcher, bar: bool = False) -> Iterator[None]:
-    """Inside this, `fit` reports to `watcher` about once a second. Its own `bar` is optional."""
-    token = _watcher.set((watcher, bar))
-    try:
-        yield
-    finally:
-        _watcher.reset(token)
+UNWATCHED = Monitor()
 
 
 def fit(
@@ -71,10 +52,12 @@ def fit(
     checkpoint: Path | None = None,
     settings: Mapping[str, Any] | None = None,
     dtype: torch.dtype = torch.float32,
+    *,
     solvers: list[torch.optim.Optimizer] | None = None,
     parallel: Parallel = None,
     recompute: bool = False,
     split: Mapping[str, int] | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     """Train `model`, leave the moving average of its weights in it, and return each step's losses.
 
@@ -85,6 +68,9 @@ def fit(
     Under torchrun, `loss` is that of this rank's share of the batch, and the mean over the ranks
     is minimised. `split` names the buffers that are shared out in the same way, each with its batch
     axis; they have no moving average. `recompute` is activation checkpointing.
+
+    After the first step that ends past `monitor.deadline`, it saves and raises `OutOfTime`, unless
+    that step was the last.
     """
     device, split = next(model.parameters()).device, split or {}
     solvers = solvers or optimisers(model, cfg, dtype)
@@ -93,18 +79,17 @@ def fit(
     # The cache of bf16 weights would keep a whole copy of what FSDP has just let go.
     cast = torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, parallel != "fsdp")
 
-    with fused(model), spread(model, loss, solvers, parallel, recompute) as (loss, weights):
+    with fused(model), distributed(model, loss, solvers, parallel, recompute) as (loss, weights):
         parameters = list(model.parameters())
         average = {key: x.detach().clone() for key, x in weights.items() if key not in split}
         state, averaged = State(weights, average, solvers, split), [weights[k] for k in average]
         history = restore(checkpoint, run, state) if checkpoint and checkpoint.exists() else []
         done, unread = len(history), []
-        if ranks.most(done) != [-x for x in ranks.most(-done)]:
+        if ranks.all_reduce_max(done) != [-x for x in ranks.all_reduce_max(-done)]:
             raise MiraError(f"All processes must see the same checkpoint, {checkpoint}.")
 
         next_read, next_save = 0.0, time.monotonic() + SAVE_SECONDS
-        watcher, shown = _watcher.get()
-        quiet = ranks.rank() > 0 or not shown
+        quiet = ranks.rank() > 0 or not monitor.bar
         with tqdm(desc=name, total=cfg.steps, initial=done, mininterval=1, disable=quiet) as bar:
             for step in range(done, cfg.steps):
                 began = time.monotonic()
@@ -124,15 +109,15 @@ def fit(
                 now, last = time.monotonic(), step + 1 == cfg.steps
                 unread.append((report, norm, now - began))
                 # Clocks differ, and the ranks must all do the same.
-                reading, saving, late = ranks.most(
-                    now > next_read, now > next_save or last, now >= _deadline.get()
+                reading, saving, late = ranks.all_reduce_max(
+                    now > next_read, now > next_save or last, now >= monitor.deadline
                 )
                 if reading or saving or late:
                     _read(unread, history)
                     unread, next_read = [], time.monotonic() + READ_SECONDS
                     bar.set_postfix({k: v for k, v in history[-1].items() if k == "loss"}, False)
-                    if watcher:
-                        watcher(name, history, cfg.steps)
+                    if monitor.watch:
+                        monitor.watch(name, history, cfg.steps)
                 bar.update()
                 if saving or late:
                     if checkpoint:
@@ -176,7 +161,7 @@ def _read(steps: list[tuple[Report, Tensor, float]], history: History) -> None:
     """Add each step's report, gradient norm and seconds to `history`, as means over the ranks."""
     began, device = time.monotonic(), steps[0][1].device
     values = [x for report, norm, _ in steps for x in (norm, *report.values())]
-    if ranks.count() > 1:
+    if ranks.world_size() > 1:
         values = [torch.as_tensor(x, device=device) for x in values]
     tensors = [x.to(device, torch.float32).reshape(()) for x in values if isinstance(x, Tensor)]
     fetched = iter(ranks.mean(torch.stack(tensors)).tolist())

@@ -13,7 +13,7 @@ from miralib.config import Amount, Count, Share, config
 from miralib.errors import MiraError
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import KICKOFFS, Dynamics
-from miralib.training.loop import History, Report, fit
+from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 from miralib.training.played import Played
 
@@ -106,6 +106,7 @@ def train_motion(
     stage: MotionStage,
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     """Train either network in place, in fp32: bf16 is too coarse for a position."""
     moves = Moves(played, rows, stage, next(net.parameters()).device)
@@ -120,4 +121,4 @@ def train_motion(
         value = F.cross_entropy(logits.flatten(0, 1), pressed.flatten())
         return value, {"loss": value.detach()}
 
-    return fit(net, loss, stage.fit, checkpoint, settings)
+    return fit(net, loss, stage.fit, checkpoint, settings, monitor=monitor)

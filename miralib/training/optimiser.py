@@ -44,7 +44,7 @@ def clip_gradients(parameters: list[nn.Parameter], most: float) -> Tensor:
     gradients = [local(p.grad) for p in parameters if p.grad is not None]
     norm = nn.utils.get_total_norm(gradients)
     if any(map(is_sharded, parameters)):
-        norm = (ranks.count() * ranks.mean(norm.square())).sqrt()
+        norm = (ranks.world_size() * ranks.mean(norm.square())).sqrt()
     torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp(max=1))
     return norm
 
@@ -85,7 +85,7 @@ class Muon(torch.optim.Optimizer):
                 alike.setdefault(p.shape, []).append(p)
         for shape, matrices in alike.items():
             size = max(1, STACK_VALUES // shape.numel())
-            size *= ranks.count() if is_sharded(matrices[0]) else 1
+            size *= ranks.world_size() if is_sharded(matrices[0]) else 1
             for start in range(0, len(matrices), size):
                 self._update(matrices[start : start + size], group["lr"], group["weight_decay"])
 
@@ -97,8 +97,8 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
         update = torch.stack(torch._foreach_lerp(gradients, momenta, self.momentum)).to(self.dtype)
         if is_sharded(matrices[0]):  # each rank trades its rows of all for the whole of some
-            some = ranks.gather(update, shape[0], 1)[ranks.share(len(matrices))]
-            update = ranks.gather(orthogonalise(some), len(matrices))[:, ranks.share(shape[0])]
+            some = ranks.all_gather(update, shape[0], 1)[ranks.share(len(matrices))]
+            update = ranks.all_gather(orthogonalise(some), len(matrices))[:, ranks.share(shape[0])]
         else:
             update = orthogonalise(update)
         updates = update.contiguous().to(weights[0].dtype).unbind()

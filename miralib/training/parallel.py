@@ -18,7 +18,7 @@ Parallel = Literal["ddp", "fsdp"] | None  # None is DDP under torchrun, and one 
 def check_parallel(parallel: Parallel) -> None:
     if parallel not in (None, "ddp", "fsdp"):
         raise MiraError(f"Unknown parallel {parallel!r}. Choose ddp or fsdp.")
-    if parallel and not ranks.joined():
+    if parallel and not ranks.is_distributed():
         raise MiraError(
             f"--parallel {parallel} needs a launch by torchrun, such as: "
             f"torchrun --nproc-per-node 8 -m miralib train --parallel {parallel}"
@@ -47,7 +47,7 @@ class Update(nn.Module):
 
 
 @contextmanager
-def spread(
+def distributed(
     model: nn.Module,
     loss: Callable[[int], Any],
     solvers: list[torch.optim.Optimizer],
@@ -61,12 +61,16 @@ def spread(
     """
     check_parallel(parallel)
     whole = model.state_dict(keep_vars=True)
-    if not recompute and not ranks.joined():
+    if not recompute and not ranks.is_distributed():
         yield loss, whole
         return
     device = next(model.parameters()).device
     # A weight of no size, such as that of no registers, gets no gradient, and DDP would await one.
-    empty = {p for p in model.parameters() if not p.numel() and p.requires_grad and ranks.joined()}
+    empty = {
+        p
+        for p in model.parameters()
+        if not p.numel() and p.requires_grad and ranks.is_distributed()
+    }
     with _restoring(model):
         for p in empty:
             p.requires_grad_(False)
@@ -75,7 +79,7 @@ def spread(
                 stack.blocks = nn.ModuleList(Wrapped(block, recompute) for block in stack.blocks)
         if parallel == "fsdp":
             loss = _shard(Update(model, loss), device, empty)
-        elif ranks.joined():
+        elif ranks.is_distributed():
             loss = _replicate(Update(model, loss))
         state = dict(zip(whole, model.state_dict(keep_vars=True).values(), strict=True))
         shards = {whole[name]: tensor for name, tensor in state.items() if is_sharded(tensor)}
@@ -86,7 +90,7 @@ def spread(
                 p.data = p.data.cpu()
             yield loss, state
             for p, shard in shards.items():
-                p.data = ranks.gather(local(shard.detach()), len(p))
+                p.data = ranks.all_gather(local(shard.detach()), len(p))
         finally:  # after an error the other ranks may be gone, so the first weights come back
             for p in shards:
                 p.data = p.data.to(device)
@@ -105,7 +109,7 @@ def _shard(update: Update, device: torch.device, ignored: set[nn.Parameter]) -> 
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh(device.type, (ranks.count(),))
+    mesh = init_device_mesh(device.type, (ranks.world_size(),))
     for module in [*(m for m in update.modules() if isinstance(m, Wrapped)), update]:
         fully_shard(module, mesh=mesh, ignored_params=ignored)
     return update

@@ -38,7 +38,7 @@ def played(matches: int, seconds: float, seed: int) -> Played:
     frames = round(seconds * FPS)
     folder = home() / "states" / f"v{FORMAT_VERSION}-world{WORLD_VERSION}-{frames}"
     paths = {s: folder / f"{s}.safetensors" for s in map(partial(match_seed, seed), range(matches))}
-    with ranks.first():
+    with ranks.rank_zero_first():
         missing = [s for s, path in paths.items() if not path.exists()]
         workers = min(cores(), torch.get_num_threads())
         with closing(run_each(partial(play, frames), missing, workers)) as results:

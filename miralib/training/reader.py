@@ -13,7 +13,7 @@ from miralib.config import Amount, Count, config
 from miralib.guide import Guide
 from miralib.guide.reader import VECTORS, Reader
 from miralib.training.latents import Latents
-from miralib.training.loop import History, Report, fit
+from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 from miralib.world import flow
 from miralib.world.camera import Camera, unturned
@@ -76,13 +76,14 @@ def train_reader(
     stage: ReaderStage,
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     latents, device = Latents(files, 1, stage.latents, skip_replays=True), reader.places.device
 
     def loss(step: int) -> tuple[Tensor, Report]:
         return reader_loss(reader, camera, latents.sample(stage.fit.batch, device), stage.noise)
 
-    return fit(reader, loss, stage.fit, checkpoint, settings)
+    return fit(reader, loss, stage.fit, checkpoint, settings, monitor=monitor)
 
 
 def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Report]:
@@ -111,6 +112,7 @@ def train_tracker(
     stage: ReaderStage,
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     latents, device = (
         Latents(files, 4, stage.latents, skip_replays=True),
@@ -120,4 +122,4 @@ def train_tracker(
     def loss(step: int) -> tuple[Tensor, Report]:
         return tracker_loss(guide, latents.sample(stage.fit.batch, device), stage.noise)
 
-    return fit(guide.tracker, loss, stage.fit, checkpoint, settings)
+    return fit(guide.tracker, loss, stage.fit, checkpoint, settings, monitor=monitor)

@@ -44,7 +44,7 @@ class Rollouts(nn.Module):
     ) -> None:
         super().__init__()
         self.clips, self.sampling, self.count = clips, sampling, count
-        mine = ranks.each(count, "A number of rollouts")
+        mine = ranks.per_rank(count, "A number of rollouts")
         codec, players = model.codec_cfg, model.cfg.players
         # A new rollout shows real latents until the last one's have left the window.
         self.primed = min(max(1, model.cfg.stack.window - 1), clips.length - 1)

@@ -34,7 +34,7 @@ from miralib.training.codec import CodecStage, train_codec
 from miralib.training.guide import train_guide
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.latents import cache_latents, true_states
-from miralib.training.loop import History, time_limit
+from miralib.training.loop import UNWATCHED, History, Monitor
 from miralib.training.optimiser import FitConfig
 from miralib.training.parallel import Parallel, check_parallel
 from miralib.training.recipes import Recipe
@@ -60,6 +60,7 @@ def train(
     parallel: Parallel = None,
     recompute: bool = False,
     minutes: float | None = None,
+    monitor: Monitor = UNWATCHED,
 ) -> dict[str, History]:
     """Train into the folder `out`, or go on from its checkpoints. Returns each stage's history.
 
@@ -69,11 +70,12 @@ def train(
     Under torchrun the processes share each batch: with `parallel` "ddp", the default there, or
     "fsdp", which also shares out the weights. `recompute` is activation checkpointing.
 
-    After `minutes` it saves and raises `OutOfTime`, and the same call goes on.
+    After `minutes` it saves and raises `OutOfTime`, and the same call goes on. Each stage reports
+    to `monitor`.
     """
     limit = math.inf if minutes is None else 60 * positive("minutes", minutes)
-    deadline = time.monotonic() + limit
-    out, where = Path(out).expanduser(), ranks.join(device)
+    monitor = replace(monitor, deadline=min(monitor.deadline, time.monotonic() + limit))
+    out, where = Path(out).expanduser(), ranks.initialise(device)
     check_parallel(parallel)
     dtype = training_dtype(precision, where)
     if part not in ("all", "codec", "world"):
@@ -88,11 +90,11 @@ def train(
         load_weights(codec, out / "codec.safetensors")
     if part != "world":
         for name, plan in recipe.codec_stages.items():
-            ranks.each(plan.fit.batch, f"The {name}'s batch")
+            ranks.per_rank(plan.fit.batch, f"The {name}'s batch")
     for stage in recipe.stages:
         if part != "codec" and stage.players >= (source.players if source else 1):
             stage.check_shares()
-    with ranks.first():
+    with ranks.rank_zero_first():
         if not codec.raw:
             codec.extractor  # noqa: B018  A failed download stops the run before any data is made.
         dataset = _dataset(recipe, data, codec.cfg.size)
@@ -104,19 +106,22 @@ def train(
         (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise MiraError(f"Cannot train into {out}: {error.strerror}.") from error
-    team = f"{ranks.count()} processes ({parallel or 'ddp'}) on " if ranks.joined() else ""
-    ranks.once(print, f"Training on {dataset} with {team}{where}, {dtype}, into {out}")
+    team = (
+        f"{ranks.world_size()} processes ({parallel or 'ddp'}) on "
+        if ranks.is_distributed()
+        else ""
+    )
+    ranks.on_rank_zero(print, f"Training on {dataset} with {team}{where}, {dtype}, into {out}")
 
-    run = _Run(out, dataset, dtype, compile, parallel, recompute, deadline, bool(recipe.guide))
-    with time_limit(deadline - time.monotonic()):
-        histories = {} if part == "world" else run.codec(codec, recipe, bool(source))
-        if part == "codec":
-            return histories
-        world, more = run.world(codec, recipe, source.world if source else None)
-        guide, last = run.guide(codec, world, recipe, source.guide if source else None)
+    run = _Run(out, dataset, dtype, compile, parallel, recompute, monitor, bool(recipe.guide))
+    histories = {} if part == "world" else run.codec(codec, recipe, bool(source))
+    if part == "codec":
+        return histories
+    world, more = run.world(codec, recipe, source.world if source else None)
+    guide, last = run.guide(codec, world, recipe, source.guide if source else None)
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
-    ranks.once(Model(codec, world, recipe.sampling, opening, guide=guide).save, out)
-    ranks.once(write_json, out / "recipe.json", asdict(recipe))
+    ranks.on_rank_zero(Model(codec, world, recipe.sampling, opening, guide=guide).save, out)
+    ranks.on_rank_zero(write_json, out / "recipe.json", asdict(recipe))
     return histories | more | last
 
 
@@ -150,7 +155,7 @@ class _Run:
     compile: bool
     parallel: Parallel
     recompute: bool
-    deadline: float
+    monitor: Monitor
     states: bool  # cached latents come with their true states
 
     def codec(self, codec: Codec, recipe: Recipe, started: bool) -> dict[str, History]:
@@ -158,7 +163,7 @@ class _Run:
             name: self._codec_stage(codec, name, plan, started or name == "decoder")
             for name, plan in recipe.codec_stages.items()
         }
-        ranks.once(save_weights, codec, self.out / "codec.safetensors")
+        ranks.on_rank_zero(save_weights, codec, self.out / "codec.safetensors")
         return histories
 
     def _codec_stage(self, codec: Codec, name: str, plan: CodecStage, started: bool) -> History:
@@ -168,8 +173,17 @@ class _Run:
 
         def steps(cfg: FitConfig) -> History:
             _prepare(codec, self.compile)
-            how = stage.checkpoint, self.dtype, self.parallel, self.recompute
-            return train_codec(codec, self.data, replace(plan, fit=cfg), *how, name == "decoder")
+            return train_codec(
+                codec,
+                self.data,
+                replace(plan, fit=cfg),
+                stage.checkpoint,
+                self.dtype,
+                parallel=self.parallel,
+                recompute=self.recompute,
+                decoder_only=name == "decoder",
+                monitor=self.monitor,
+            )
 
         return stage.run(codec, steps)
 
@@ -192,7 +206,7 @@ class _Run:
         for plan in recipe.stages:
             if plan.players < world.cfg.players:
                 reason = f"the model has {world.cfg.players} views already"
-                ranks.once(print, f"Skipping stage {plan.name!r}: {reason}")
+                ranks.on_rank_zero(print, f"Skipping stage {plan.name!r}: {reason}")
                 continue
             # A stage's file stands for all that came before it, so it records their settings too.
             before = {earlier.name: asdict(earlier) for earlier in plans}
@@ -224,10 +238,14 @@ class _Run:
         guide = start or make_guide(recipe.guide.networks, world).to(codec.latent_std.device)
         source = {"codec": weights_identity(codec), "data": data_identity(self.data)}
         latents = partial(self._latents, codec)
-        return guide, train_guide(guide, recipe.guide, self.out, latents, source, bool(start))
+        return guide, train_guide(
+            guide, recipe.guide, self.out, latents, source, bool(start), monitor=self.monitor
+        )
 
     def _latents(self, codec: Codec, matches: int | None) -> list[Path]:
-        return cache_latents(codec, self.data, self.dtype, matches, self.deadline, self.states)
+        return cache_latents(
+            codec, self.data, self.dtype, matches, self.monitor.deadline, self.states
+        )
 
     def _world_stage(
         self, codec: Codec, world: WorldModel, plan: WorldStage, stage: Stage, origin: str | None
@@ -238,8 +256,17 @@ class _Run:
             _prepare(world, self.compile)
             # The rest of a carried stage begins with that stage's own weights.
             begun = origin if cfg == plan.fit else weights_identity(world)
-            how = stage.checkpoint, self.dtype, begun, self.parallel, self.recompute
-            return train_world(world, files, replace(plan, fit=cfg), *how)
+            return train_world(
+                world,
+                files,
+                replace(plan, fit=cfg),
+                stage.checkpoint,
+                self.dtype,
+                start=begun,
+                parallel=self.parallel,
+                recompute=self.recompute,
+                monitor=self.monitor,
+            )
 
         return stage.run(world, steps)
 

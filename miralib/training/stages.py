@@ -49,17 +49,19 @@ class Stage:
         if not self.finished():
             self._train(model, train)
         history = self._read(self.path, model)
-        ranks.once(write_json, self.out / "history" / f"{self.name}.json", {"steps": history})
+        ranks.on_rank_zero(
+            write_json, self.out / "history" / f"{self.name}.json", {"steps": history}
+        )
         return history
 
     def _train(self, model: nn.Module, train: Callable[[FitConfig], History]) -> None:
         # The weights from which the checkpoint began, if the stage was begun on another machine.
         carried = self.checkpoint.parent / "carried" / self.path.name
-        ranks.once(self._carry, carried)
+        ranks.on_rank_zero(self._carry, carried)
         earlier = self._read(carried, model) if carried.exists() else []
         if earlier:
             news = f"goes on from its weights after step {len(earlier)}, with a new optimiser"
-            ranks.once(print, f"Stage {self.name!r} {news}")
+            ranks.on_rank_zero(print, f"Stage {self.name!r} {news}")
         try:
             self._write(model, earlier, train(remainder(self.cfg, len(earlier))))
         except OutOfTime as stop:

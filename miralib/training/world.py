@@ -12,7 +12,7 @@ from miralib import ranks
 from miralib.config import Count, config
 from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents, first_matches
-from miralib.training.loop import History, Report, fit
+from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig, optimisers
 from miralib.training.parallel import Parallel
 from miralib.training.rollouts import Rollouts
@@ -33,9 +33,9 @@ class WorldStage:
 
     def check_shares(self) -> None:
         """Refuse a stage that the ranks cannot share equally."""
-        ranks.each(self.fit.batch, f"In stage {self.name!r}, a batch")
+        ranks.per_rank(self.fit.batch, f"In stage {self.name!r}, a batch")
         if self.critic:
-            ranks.each(self.critic.rollouts, f"In stage {self.name!r}, a number of rollouts")
+            ranks.per_rank(self.critic.rollouts, f"In stage {self.name!r}, a number of rollouts")
 
 
 def train_world(
@@ -47,6 +47,7 @@ def train_world(
     start: Any = None,
     parallel: Parallel = None,
     recompute: bool = False,
+    monitor: Monitor = UNWATCHED,
 ) -> History:
     """Train `model` in place on cached latents. `start` says where its weights came from."""
     stage.check_shares()
@@ -60,7 +61,17 @@ def train_world(
         return world_loss(model, latents.sample(stage.fit.batch, device), stage.objective)
 
     if (cfg := stage.critic) is None:
-        return fit(model, loss, stage.fit, checkpoint, settings, dtype, None, parallel, recompute)
+        return fit(
+            model,
+            loss,
+            stage.fit,
+            checkpoint,
+            settings,
+            dtype,
+            parallel=parallel,
+            recompute=recompute,
+            monitor=monitor,
+        )
 
     torch.manual_seed(stage.fit.seed)
     critic = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
@@ -83,8 +94,9 @@ def train_world(
         checkpoint,
         settings,
         dtype,
-        solvers,
-        parallel,
-        recompute,
-        split,
+        solvers=solvers,
+        parallel=parallel,
+        recompute=recompute,
+        split=split,
+        monitor=monitor,
     )
