@@ -17,11 +17,13 @@ from miralib.device import choose, training_dtype
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.guide import Guide, GuideConfig
+from miralib.layers.stack import Block
+from miralib.names import name_of
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.stream import Runtime, Sampling, Stream
 from miralib.stream.inputs import as_absent, as_frames, as_future_keys, as_keys
 from miralib.stream.stream import Streams
-from miralib.world import WorldConfig, WorldModel
+from miralib.world import WorldConfig, WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
 
 SHIPPED = PACKAGE / "weights"
@@ -43,6 +45,8 @@ class ModelConfig:
     world: WorldConfig
     sampling: Sampling
     guide: GuideConfig | None = None
+    block: str | None = None  # the name of a reader's class, which `load` must be given
+    sampler: str | None = None  # and of a reader's sampler
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +58,7 @@ class Model:
     runtime: Runtime = Runtime()
     # It serves a world model that has a sketch. Without it, the transformer alone keeps track.
     guide: Guide | None = None
+    sampler: flow.Sampler | None = None  # None is `flow.integrate`
 
     @property
     def players(self) -> int:
@@ -74,8 +79,8 @@ class Model:
         return self.world.cfg.key_names
 
     @property
-    def _how(self) -> tuple[Runtime, Guide | None]:
-        return self.runtime, self.guide
+    def _how(self) -> tuple[Runtime, Guide | None, flow.Sampler | None]:
+        return self.runtime, self.guide, self.sampler
 
     def __repr__(self) -> str:
         millions = sum(p.numel() for p in self.world.parameters()) / 1e6
@@ -152,7 +157,15 @@ class Model:
         if self.guide:
             save_weights(self.guide, folder / "guide.safetensors")
             cfg = replace(cfg, guide=self.guide.cfg)
-        write_json(folder / CONFIG, asdict(cfg))
+        settings = asdict(cfg)
+        for kind, code, stock in (
+            ("block", self.world.block, Block),
+            ("sampler", self.sampler, flow.integrate),
+        ):
+            del settings[kind]
+            if code not in (None, stock):
+                settings[kind] = name_of(code)
+        write_json(folder / CONFIG, settings)
 
     def push(self, name: str, private: bool = True) -> None:
         """Save it on Hugging Face as `owner/name`, which `load` takes too. Log in there first."""
@@ -210,31 +223,60 @@ def load(
     precision: str = "auto",
     compile: bool = False,
     guide: bool = True,
+    *,
+    block: type[Block] | None = None,
+    sampler: flow.Sampler | None = None,
 ) -> Model:
     """Load a model's folder, or its Hugging Face name. With no path: the shipped model.
 
     `precision` is that of its streams: "fp32", "bf16", or "auto" for bf16 where the hardware has
     it. With `compile` they go through torch.compile, which pays on a GPU. `guide=False` leaves
     out its guide, if it has one, so that the transformer works alone, as in the paper.
+
+    No code is ever read from the files. A model that was saved with a `block` or a `sampler` of
+    your own must be given it again.
     """
-    folder, where = SHIPPED if path is None else Path(path).expanduser(), choose(device)
+    where = choose(device)
     runtime = choose_runtime(where, precision, compile)
-    if hub.is_name(folder):
-        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
-    if folder.is_file() and folder.name == CONFIG:
-        folder = folder.parent
-    if not (folder / CONFIG).is_file():
-        raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
-    cfg = parse(ModelConfig, read_json(folder / CONFIG), folder / CONFIG)
+    folder, cfg = read_config(path)
+    _check_code(folder, cfg, block, sampler)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec)
+        codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
         helper = make_guide(cfg.guide, world) if guide and cfg.guide else None
     load_weights(codec, folder / "codec.safetensors")
     load_weights(world, folder / "world.safetensors")
     if helper:
         load_weights(helper.to(where), folder / "guide.safetensors")
     opening = _read_opening(folder / "opening.safetensors", cfg)
-    return Model(codec.to(where), world.to(where), cfg.sampling, opening, runtime, helper)
+    return Model(codec.to(where), world.to(where), cfg.sampling, opening, runtime, helper, sampler)
+
+
+def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
+    """The folder of the model at `path`, as `load` takes it, and its config."""
+    folder = SHIPPED if path is None else Path(path).expanduser()
+    if hub.is_name(folder):
+        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
+    if folder.is_file() and folder.name == CONFIG:
+        folder = folder.parent
+    if not (folder / CONFIG).is_file():
+        raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
+    return folder, parse(ModelConfig, read_json(folder / CONFIG), folder / CONFIG)
+
+
+def _check_code(
+    folder: Path, cfg: ModelConfig, block: type[Block] | None, sampler: flow.Sampler | None
+) -> None:
+    """The block must be the one that was trained, or a subclass of it. Any sampler will do."""
+    names = [name_of(each) for each in getattr(block, "__mro__", [block])]
+    for kind, name, lacking in (
+        ("block", cfg.block, block is None or block is Block or cfg.block not in names),
+        ("sampler", cfg.sampler, sampler is None),
+    ):
+        if name and lacking:
+            raise MiraError(
+                f"The model in {folder} was made with the {kind} {name}, and its files hold no "
+                f"code. Define that in Python, and pass it: miralib.load(folder, {kind}={name})."
+            )
 
 
 def _read_opening(path: Path, cfg: ModelConfig) -> Opening:

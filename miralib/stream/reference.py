@@ -12,7 +12,15 @@ from miralib.world import WorldModel, flow
 class Reference:
     """The stream as the paper has it. `Fast` has the same methods, and is tested against this."""
 
-    def __init__(self, codec: Codec, world: WorldModel, sampling: Sampling, batch: int) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        world: WorldModel,
+        sampling: Sampling,
+        batch: int,
+        sampler: flow.Sampler | None = None,
+    ) -> None:
+        self.sampler = sampler
         self.codec, self.world, self.sampling = codec, world, sampling
         self.times = flow.linear_quadratic(sampling.steps, sampling.knee)
         self.world_cache = world.stack.new_cache(batch)
@@ -30,7 +38,7 @@ class Reference:
     def draw(self, noise: Tensor, given: Given) -> Tensor:
         """Turn `noise` [B, 1, P, rows, columns, channels] into the next latent."""
         v = self.velocity(given)
-        z = flow.integrate(v, noise, self.times, noise.shape[:2])
+        z = (self.sampler or flow.integrate)(v, noise, self.times, noise.shape[:2])
         self.keep(z, v, given)
         return z
 

@@ -16,7 +16,7 @@ from miralib.stream.inputs import as_absent, as_keys, as_state
 from miralib.stream.reference import Reference
 from miralib.stream.runtime import Runtime
 from miralib.stream.sampling import Given, Sampling
-from miralib.world import WorldModel
+from miralib.world import WorldModel, flow
 from miralib.world.sketch import seen
 
 
@@ -41,6 +41,7 @@ class Streams:
         seeds: Sequence[int],
         runtime: Runtime,
         guide: Guide | None = None,
+        sampler: flow.Sampler | None = None,
     ) -> None:
         for seed in seeds:
             if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
@@ -54,8 +55,8 @@ class Streams:
         if guide and self._sketch:
             sampling = replace(sampling, previous_noise=sampling.noise_on_previous(guided=True))
         self.engine = (
-            Reference(codec, world, sampling, len(z))
-            if self.runtime.kernels == "reference"
+            Reference(codec, world, sampling, len(z), sampler)
+            if self.runtime.kernels == "reference" or sampler or world.block
             else Fast(codec, world, sampling, len(z), self.runtime)
         )
         absent = torch.full((*z.shape[:2], world.cfg.key_streams), keys is None)
@@ -114,9 +115,12 @@ class Stream:
         seed: int,
         runtime: Runtime | None = None,
         guide: Guide | None = None,
+        sampler: flow.Sampler | None = None,
     ) -> None:
         rows, runtime = None if keys is None else keys[None], runtime or Runtime()
-        self._batch = Streams(codec, world, sampling, z[None], rows, [seed], runtime, guide)
+        self._batch = Streams(
+            codec, world, sampling, z[None], rows, [seed], runtime, guide, sampler
+        )
         self._key_shape = (world.cfg.key_streams, codec.cfg.time_stride, len(world.cfg.key_names))
         self.frames: np.ndarray = self._batch.frames[0]
 

@@ -80,7 +80,8 @@ def restore(path: Path, run: dict[str, Any], state: State) -> History:
     """Fill `state` from the checkpoint. Each rank reads only the parts that it holds."""
     with ExitStack() as stack:
         stored = _Stored(path, stack)
-        if differences := _differences(stored.run, run):
+        # A file that names no code was trained with none of a reader's.
+        if differences := _differences({"code": None} | stored.run, run):
             raise MiraError(
                 f"{path} was trained with other settings ({'; '.join(differences)}). "
                 "Train into another folder, or delete that file to start its stage again."

@@ -40,10 +40,16 @@ class Rollouts(nn.Module):
     states: Tensor
 
     def __init__(
-        self, model: WorldModel, clips: Latents, count: int, sampling: Sampling, guided: float = 0
+        self,
+        model: WorldModel,
+        clips: Latents,
+        count: int,
+        sampling: Sampling,
+        guided: float = 0,
+        sampler: flow.Sampler | None = None,
     ) -> None:
         super().__init__()
-        self.clips, self.sampling, self.count = clips, sampling, count
+        self.clips, self.sampling, self.count, self.sampler = clips, sampling, count, sampler
         mine = ranks.per_rank(count, "A number of rollouts")
         codec, players = model.codec_cfg, model.cfg.players
         # A new rollout shows real latents until the last one's have left the window.
@@ -112,7 +118,7 @@ class Rollouts(nn.Module):
         times = flow.linear_quadratic(self.sampling.steps, self.sampling.knee)
         # Eager, because each position would be compiled anew.
         with torch.compiler.set_stance("force_eager"), keeping_activations():
-            z = flow.integrate(v, noise(), times, (count, 1))
+            z = (self.sampler or flow.integrate)(v, noise(), times, (count, 1))
             with torch.no_grad():
                 self.latest.copy_(z)
                 for slot, age in enumerate(ages):

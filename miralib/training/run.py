@@ -19,6 +19,7 @@ from miralib.device import training_dtype
 from miralib.errors import MiraError
 from miralib.files import home
 from miralib.guide import Guide
+from miralib.layers.stack import Block
 from miralib.model import (
     CONFIG,
     Model,
@@ -27,6 +28,7 @@ from miralib.model import (
     load,
     load_weights,
     make_guide,
+    read_config,
     save_weights,
 )
 from miralib.store import write_json
@@ -39,10 +41,11 @@ from miralib.training.optimiser import FitConfig
 from miralib.training.parallel import Parallel, check_parallel
 from miralib.training.recipes import Recipe
 from miralib.training.stages import CHECKPOINTS, STAGES, Stage
-from miralib.training.world import WorldStage, train_world
-from miralib.world import WorldModel
+from miralib.training.world import WorldStage, own_code, train_world
+from miralib.world import WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
-from miralib.world.transformer import warm_start, with_sketch
+from miralib.world.objective import LossTerm
+from miralib.world.transformer import warm_start, with_block, with_sketch
 
 Part = Literal["all", "codec", "world"]
 OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no dataset holds
@@ -60,6 +63,10 @@ def train(
     parallel: Parallel = None,
     recompute: bool = False,
     minutes: float | None = None,
+    *,
+    block: type[Block] | None = None,
+    loss: LossTerm | None = None,
+    sampler: flow.Sampler | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> dict[str, History]:
     """Train into the folder `out`, or go on from its checkpoints. Returns each stage's history.
@@ -72,6 +79,10 @@ def train(
 
     After `minutes` it saves and raises `OutOfTime`, and the same call goes on. Each stage reports
     to `monitor`.
+
+    An idea of your own is a `block` in place of the world model's, a term `loss` that is added to
+    its loss, or a `sampler` in place of `flow.integrate`. A `start` with stock blocks lends a
+    `block` the weights that they share.
     """
     limit = math.inf if minutes is None else 60 * positive("minutes", minutes)
     monitor = replace(monitor, deadline=min(monitor.deadline, time.monotonic() + limit))
@@ -82,7 +93,7 @@ def train(
         raise MiraError(f"Unknown part {part!r}. Choose all, codec or world.")
     _check_folder(out, part != "world" and bool(recipe.codec_stages))
     torch.manual_seed(recipe.codec_stage.fit.seed)
-    source = None if start is None else load(start, where)
+    source = None if start is None else _load_start(start, where, block)
     codec = source.codec if source else Codec(recipe.codec).to(where)
     if part == "world" and not source:
         if not (out / "codec.safetensors").exists():
@@ -113,16 +124,36 @@ def train(
     )
     ranks.on_rank_zero(print, f"Training on {dataset} with {team}{where}, {dtype}, into {out}")
 
-    run = _Run(out, dataset, dtype, compile, parallel, recompute, monitor, bool(recipe.guide))
+    run = _Run(
+        out,
+        dataset,
+        dtype,
+        compile,
+        parallel,
+        recompute,
+        monitor,
+        bool(recipe.guide),
+        block,
+        loss,
+        sampler,
+    )
     histories = {} if part == "world" else run.codec(codec, recipe, bool(source))
     if part == "codec":
         return histories
     world, more = run.world(codec, recipe, source.world if source else None)
     guide, last = run.guide(codec, world, recipe, source.guide if source else None)
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
-    ranks.on_rank_zero(Model(codec, world, recipe.sampling, opening, guide=guide).save, out)
+    ranks.on_rank_zero(
+        Model(codec, world, recipe.sampling, opening, guide=guide, sampler=sampler).save, out
+    )
     ranks.on_rank_zero(write_json, out / "recipe.json", asdict(recipe))
     return histories | more | last
+
+
+def _load_start(path: str | Path, device: torch.device, block: type[Block] | None) -> Model:
+    stock = read_config(path)[1].block is None
+    model = load(path, device, block=None if stock else block, sampler=flow.integrate)
+    return replace(model, world=with_block(model.world, block)) if stock and block else model
 
 
 def _check_folder(out: Path, trains_codec: bool) -> None:
@@ -157,6 +188,9 @@ class _Run:
     recompute: bool
     monitor: Monitor
     states: bool  # cached latents come with their true states
+    block: type[Block] | None
+    loss: LossTerm | None
+    sampler: flow.Sampler | None
 
     def codec(self, codec: Codec, recipe: Recipe, started: bool) -> dict[str, History]:
         histories = {
@@ -192,7 +226,7 @@ class _Run:
     ) -> tuple[WorldModel, dict[str, History]]:
         torch.manual_seed(recipe.stages[0].fit.seed)
         first = replace(recipe.world, players=recipe.stages[0].players)
-        world = start or WorldModel(first, codec.cfg).to(codec.latent_std.device)
+        world = start or WorldModel(first, codec.cfg, self.block).to(codec.latent_std.device)
         if world.sketch and not recipe.guide:
             world = with_sketch(world, None)
         shared = {
@@ -214,6 +248,8 @@ class _Run:
             if recipe.guide and plan.objective.guided:
                 settings["sketch"] = asdict(recipe.guide.sketch)
             plans.append(plan)
+            sampler = self.sampler if any(each.critic for each in plans) else None
+            settings["code"] = own_code(world, self.loss, sampler)
             stages.append(Stage(self.out, plan.name, plan.fit, settings))
 
         histories: dict[str, History] = {}
@@ -263,6 +299,8 @@ class _Run:
                 stage.checkpoint,
                 self.dtype,
                 start=begun,
+                loss=self.loss,
+                sampler=self.sampler,
                 parallel=self.parallel,
                 recompute=self.recompute,
                 monitor=self.monitor,

@@ -10,14 +10,15 @@ from torch import nn
 
 from miralib import ranks
 from miralib.config import Count, config
+from miralib.names import name_of
 from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents, first_matches
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig, optimisers
 from miralib.training.parallel import Parallel
 from miralib.training.rollouts import Rollouts
-from miralib.world import WorldModel
-from miralib.world.objective import ObjectiveConfig, world_loss
+from miralib.world import WorldModel, flow, objective
+from miralib.world.objective import LossTerm, ObjectiveConfig
 
 
 @config
@@ -38,6 +39,15 @@ class WorldStage:
             ranks.per_rank(self.critic.rollouts, f"In stage {self.name!r}, a number of rollouts")
 
 
+def own_code(
+    model: WorldModel, loss: LossTerm | None, sampler: flow.Sampler | None
+) -> dict[str, str | None] | None:
+    """A reader's part in some training, as its checkpoint records it. None if there is none."""
+    parts = {"block": model.block, "loss": loss, "sampler": sampler}
+    found = {kind: None if code is None else name_of(code) for kind, code in parts.items()}
+    return found if any(found.values()) else None
+
+
 def train_world(
     model: WorldModel,
     files: list[Path],
@@ -47,23 +57,32 @@ def train_world(
     start: Any = None,
     parallel: Parallel = None,
     recompute: bool = False,
+    *,
+    loss: LossTerm | None = None,
+    sampler: flow.Sampler | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> History:
-    """Train `model` in place on cached latents. `start` says where its weights came from."""
+    """Train `model` in place on cached latents. `start` says where its weights came from.
+
+    The term `loss` is added to the paper's. `sampler` draws the rollouts of a stage with a critic.
+    """
     stage.check_shares()
     files = first_matches(files, stage.matches)
     latents = Latents(files, stage.players, stage.latents, stage.skip_replays, model.cfg.other_keys)
     device = model.head.weight.device
     settings = asdict(stage) | {"world": asdict(model.cfg), "start": start}
     settings["codec and data"] = files[0].parent.name
+    settings["code"] = own_code(model, loss, sampler if stage.critic else None)
+    terms = () if loss is None else (loss,)
 
-    def loss(step: int) -> tuple[torch.Tensor, Report]:
-        return world_loss(model, latents.sample(stage.fit.batch, device), stage.objective)
+    def flow_loss(step: int) -> tuple[torch.Tensor, Report]:
+        batch = latents.sample(stage.fit.batch, device)
+        return objective.world_loss(model, batch, stage.objective, *terms)
 
     if (cfg := stage.critic) is None:
         return fit(
             model,
-            loss,
+            flow_loss,
             stage.fit,
             checkpoint,
             settings,
@@ -77,10 +96,10 @@ def train_world(
     critic = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
     lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
     guided = stage.objective.guided if model.sketch else 0
-    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, guided)
+    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, guided, sampler)
 
     def judged_loss(step: int) -> tuple[torch.Tensor, Report]:
-        value, report = loss(step)
+        value, report = flow_loss(step)
         more, verdict = critic_loss(critic, rollouts.real(), rollouts.advance(model, step))
         return value + more, {**report, **verdict}
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 Velocity = Callable[[Tensor, Tensor, Tensor], Tensor]  # v(z, tau, delta)
+Sampler = Callable[[Velocity, Tensor, Sequence[float], Sequence[int]], Tensor]  # as `integrate`
 
 
 def spread(time: Tensor, z: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What the world model is trained on: diffusion forcing, action dropout and self-distillation."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from miralib import ranks
 from miralib.config import Amount, Positive, Share, config
+from miralib.errors import MiraError
+from miralib.names import name_of
 from miralib.world import flow
 from miralib.world.transformer import WorldModel
 
@@ -34,6 +37,21 @@ class Batch(NamedTuple):
     state: Tensor | None = None  # [B, T, P, 6, FIELDS], as `sketch.seen` gives it
 
 
+class Prediction(NamedTuple):
+    """What a loss term is given. Latents and velocities have the shape of `batch.z`."""
+
+    model: WorldModel
+    batch: Batch
+    noisy: Tensor  # the latents that the model was shown
+    tau: Tensor  # [B, T]: their flow times
+    velocity: Tensor  # what it answered, with gradients
+    target: Tensor  # z - noise, or in a self-distillation update the mean of two half steps
+
+
+LossTerm = Callable[[Prediction], Tensor]  # a scalar, which is added to the loss
+TAKEN = ("loss", "distillation", "critic", "step", "seconds")  # columns of a stage's history
+
+
 def flow_times(z: Tensor, shift: float, logit_normal: bool = False) -> Tensor:
     """[B, T]. Diffusion forcing: every latent of a clip has a flow time of its own."""
     u = ranks.rand(*z.shape[:2], device=z.device)
@@ -43,9 +61,9 @@ def flow_times(z: Tensor, shift: float, logit_normal: bool = False) -> Tensor:
 
 
 def world_loss(
-    model: WorldModel, batch: Batch, cfg: ObjectiveConfig
+    model: WorldModel, batch: Batch, cfg: ObjectiveConfig, term: LossTerm | None = None
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss of one update, and its value by name.
+    """The loss of one update, and the values of its parts by name.
 
     With several ranks, their mean is what one process gets for the whole batch.
     """
@@ -67,15 +85,33 @@ def world_loss(
             previous + level * ranks.randn_like(z),
         )
 
-    v = partial(model, previous=previous, keys=batch.keys, absent=absent, sketch=sketch)
+    passes: list[tuple[Tensor, Tensor]] = []  # what the model was shown, and what it answered
+
+    def v(noisy: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
+        told = {"previous": previous, "keys": batch.keys, "absent": absent, "sketch": sketch}
+        passes.append((noisy, model(noisy, tau, delta, **told)))
+        return passes[-1][1]
+
     tau = flow_times(z, cfg.noise_shift, cfg.logit_normal)
     weights = 1 + (cfg.ball_weight - 1) * batch.ball
     if cfg.teacher_forcing:
         tau[:, :-1], weights[:, :-1] = 1, 0
     if torch.rand(()) < cfg.distil:
-        end = tau + (1 - tau) * draw(clips, steps)
-        name, error = "distillation", flow.distillation_error(v, z, tau, end, ranks.randn_like(z))
+        end, noise = tau + (1 - tau) * draw(clips, steps), ranks.randn_like(z)
+        name, error = "distillation", flow.distillation_error(v, z, tau, end, noise)
     else:
-        name, error = "loss", flow.flow_matching_error(v, z, tau, ranks.randn_like(z))
+        noise = ranks.randn_like(z)
+        name, error = "loss", flow.flow_matching_error(v, z, tau, noise)
     loss = (error.mean(-1) * weights).sum() / ranks.mean(weights.sum())
-    return loss, {name: loss.detach()}
+    report = {name: loss.detach()}
+    if term is None:
+        return loss, report
+
+    noisy, velocity = passes[-1]
+    target = z - noise if name == "loss" else (passes[0][1] + passes[1][1]) / 2
+    value = term(Prediction(model, batch, noisy, tau, velocity, target))
+    if not isinstance(value, Tensor) or value.ndim:
+        found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+        raise MiraError(f"The loss term {name_of(term)} must return a scalar tensor, not {found}.")
+    column = f"own {name_of(term)}" if name_of(term) in TAKEN else name_of(term)
+    return loss + value, report | {column: value.detach()}

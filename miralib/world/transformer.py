@@ -1,7 +1,8 @@
 """The velocity network, and its warm start from one view to several."""
 
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from miralib.config import Count, Whole, config
 from miralib.errors import MiraError
 from miralib.keys import KEYS
 from miralib.layers import Cache, Stack, StackConfig
+from miralib.layers.stack import Block
 from miralib.world import flow
 from miralib.world.conditioning import KeyEmbedding, TimeEmbedding
 from miralib.world.sketch import Sketch, SketchConfig
@@ -62,14 +64,30 @@ def _embedding(values: int, width: int, rank: int | None, bias: bool = False) ->
     return nn.Sequential(nn.Linear(values, rank, False), nn.Linear(rank, width, bias))
 
 
+def _paired(block: type[Block], cfg: StackConfig, timed: bool, conditioned: bool) -> Block:
+    """A reader's block that leaves the random numbers where the stock one would.
+
+    So with one seed, all weights but its own begin as the baseline's do.
+    """
+    with torch.random.fork_rng(devices=[]):
+        made = block(cfg, timed, conditioned)
+    Block(cfg, timed, conditioned)
+    return made
+
+
 class WorldModel(nn.Module):
-    """v(z_tau, tau, delta | past, keys). Latents are [B, T, P, rows, columns, channels]."""
+    """v(z_tau, tau, delta | past, keys). Latents are [B, T, P, rows, columns, channels].
+
+    `block` is a class to use in place of `Block`, and is called as that is.
+    """
 
     START_SHARE = 0.05  # of its training clips begin with the start token, as a stream does
 
-    def __init__(self, cfg: WorldConfig, codec: CodecConfig) -> None:
+    def __init__(
+        self, cfg: WorldConfig, codec: CodecConfig, block: type[Block] | None = None
+    ) -> None:
         super().__init__()
-        self.cfg, self.codec_cfg = cfg, codec
+        self.cfg, self.codec_cfg, self.block = cfg, codec, None if block is Block else block
         width, channels = cfg.stack.width, codec.channels
         self.embed = _embedding(channels, width, cfg.input_rank, bias=True)
         if cfg.previous:
@@ -81,7 +99,9 @@ class WorldModel(nn.Module):
             width, cfg.key_streams, codec.time_stride, cfg.own_keys, len(cfg.key_names)
         )
         self.time = TimeEmbedding(width)
-        self.stack = Stack(cfg.stack, cfg.players, codec.grid, codec.fps / codec.time_stride, True)
+        rate = codec.fps / codec.time_stride
+        make: Any = partial(_paired, self.block) if self.block else Block
+        self.stack = Stack(cfg.stack, cfg.players, codec.grid, rate, conditioned=True, block=make)
         self.head = nn.Linear(width, channels)
         nn.init.normal_(self.head.weight, std=0.1 / width**0.5)
         self.sketch = Sketch(cfg.sketch, codec, width) if cfg.sketch else None
@@ -140,14 +160,27 @@ def warm_start(single: WorldModel, players: int) -> WorldModel:
         state["places"] = state["places"].repeat(players, 1, 1, 1)
     if not single.cfg.own_keys:  # the mean of the players' vectors
         state["keys.mix.weight"] = state["keys.mix.weight"].repeat(1, players) / players
-    model = WorldModel(replace(single.cfg, players=players), single.codec_cfg)
+    model = WorldModel(replace(single.cfg, players=players), single.codec_cfg, single.block)
     model.load_state_dict(state)
     return model.to(single.head.weight.device)
 
 
+def with_block(source: WorldModel, block: type[Block]) -> WorldModel:
+    """The same model with other blocks. Weights that `source` lacks begin as new."""
+    model = WorldModel(source.cfg, source.codec_cfg, block)
+    state = source.state_dict()
+    shared = {
+        name: state[name]
+        for name, new in model.state_dict().items()
+        if name in state and state[name].shape == new.shape
+    }
+    model.load_state_dict(shared, strict=False)
+    return model.to(source.head.weight.device)
+
+
 def with_sketch(source: WorldModel, cfg: SketchConfig | None) -> WorldModel:
     """The same model with a new sketch, which it begins by ignoring, or with none."""
-    model = WorldModel(replace(source.cfg, sketch=cfg), source.codec_cfg)
+    model = WorldModel(replace(source.cfg, sketch=cfg), source.codec_cfg, source.block)
     for parameter in model.sketch.embed.parameters() if model.sketch else ():
         nn.init.zeros_(parameter)
     kept = {name: x for name, x in source.state_dict().items() if not name.startswith("sketch.")}
