@@ -15,7 +15,6 @@ import numpy as np
 import miralib
 from miralib.arena import CAR_NAMES, FPS, VIEW_SIZE, Match
 from miralib.book import begin
-from miralib.book.evidence import estimate
 from miralib.book.exercise import Exercise
 from miralib.book.media import slider, video
 from miralib.book.pictures import beside, gallery, paint_labels
@@ -24,6 +23,7 @@ from miralib.book.results import finding, scores, trends, verdict
 from miralib.book.text import say, source, table
 from miralib.data import generate, record
 from miralib.data.video import tile
+from miralib.experiments.evidence import estimate
 from miralib.keys import BOOST, JUMP, A, D, W
 from miralib.labels import BALL_LABEL
 from miralib.metrics import psnr

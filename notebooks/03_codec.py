@@ -18,7 +18,6 @@ from einops import rearrange
 
 import miralib
 from miralib.book import begin
-from miralib.book.evidence import estimate
 from miralib.book.exercise import Exercise
 from miralib.book.history import history
 from miralib.book.media import slider, video
@@ -30,6 +29,7 @@ from miralib.codec import Codec, to_pixels, to_uint8
 from miralib.codec.extractor import Extractor, aggregate
 from miralib.config import changed
 from miralib.data.video import tile
+from miralib.experiments.evidence import estimate
 from miralib.metrics import ball_kept, psnr
 from miralib.metrics.clips import TEST_SEED, reconstruct, unseen_clip
 from miralib.training import load_recipe

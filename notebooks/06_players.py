@@ -19,7 +19,6 @@ import torch
 import miralib
 from miralib.arena import CAR_NAMES
 from miralib.book import begin
-from miralib.book.evidence import estimate
 from miralib.book.exercise import Exercise
 from miralib.book.history import around_warm_start, history
 from miralib.book.inside import ball_cover, encode, last_error, space_attention
@@ -29,6 +28,7 @@ from miralib.book.plots import chain, grids
 from miralib.book.results import finding, scores, verdict
 from miralib.book.text import say, source
 from miralib.data.video import tile
+from miralib.experiments.evidence import estimate
 from miralib.keys import A, D, W
 from miralib.metrics.attention import cross_view
 from miralib.metrics.clips import TEST_SEED, unseen_clip

@@ -15,7 +15,6 @@ import numpy as np
 
 import miralib
 from miralib.book import begin
-from miralib.book.evidence import Estimate
 from miralib.book.exercise import Exercise
 from miralib.book.media import slider, video
 from miralib.book.pictures import beside, gallery
@@ -23,6 +22,7 @@ from miralib.book.plots import chain, lines
 from miralib.book.results import WITHHELD, finding
 from miralib.book.text import say, source, table
 from miralib.data.video import tile
+from miralib.experiments.evidence import Estimate
 from miralib.metrics import damage
 from miralib.metrics.bank import Bank
 from miralib.metrics.distances import frechet_scores

@@ -15,7 +15,6 @@ import numpy as np
 
 import miralib
 from miralib.book import begin
-from miralib.book.evidence import estimate
 from miralib.book.exercise import Exercise
 from miralib.book.media import slider, video
 from miralib.book.minimap import annotated, headings
@@ -23,6 +22,7 @@ from miralib.book.pictures import gallery
 from miralib.book.plots import chain
 from miralib.book.results import finding, trends, verdict
 from miralib.book.text import source, table
+from miralib.experiments.evidence import estimate
 from miralib.metrics.activations import plain
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.state_probe import (

@@ -18,13 +18,13 @@ import miralib
 from miralib.arena import CAR_NAMES
 from miralib.book import begin
 from miralib.book.attention_map import explore
-from miralib.book.evidence import estimate
 from miralib.book.exercise import Exercise
 from miralib.book.pictures import gallery, overlay
 from miralib.book.plots import grids
 from miralib.book.results import finding, scores, verdict
 from miralib.book.text import source, table
 from miralib.data import Clip
+from miralib.experiments.evidence import estimate
 from miralib.labels import FIRST_CAR_LABEL, HUD_LABEL
 from miralib.metrics.activations import plain
 from miralib.metrics.attention import (

@@ -5,6 +5,7 @@ import tyro
 
 import miralib
 from miralib.arena import FPS
+from miralib.markdown import markdown_table, table_row
 from miralib.metrics.bank import Bank
 from miralib.metrics.card import QUICK
 from miralib.metrics.damage import blurred, frozen, noisy, shuffled
@@ -30,13 +31,13 @@ def main(matches: int = QUICK.matches) -> None:
         "Frames shuffled": shuffled(real),
         "Frozen": frozen(real),
     }
-    print("| Damage | PSNR | SSIM |", " | ".join([*QUICK.perceptual, *others]), "|")
+    print(markdown_table(["Damage", "PSNR", "SSIM", *QUICK.perceptual, *others]))
     for damage, video in versions.items():
         a, b = video[:, :, -1], real[:, :, -1]
         row = [psnr(a, b).mean(), ssim(a, b).mean()]
         row += [perceptual(name, a, b) for name in QUICK.perceptual]
         row += [unpaired(features(name, video, QUICK.every), x) for name, x in others.items()]
-        print(f"| {damage} |", " | ".join(f"{float(x):.3g}" for x in row), "|", flush=True)
+        print(table_row([damage, *(f"{float(x):.3g}" for x in row)]), flush=True)
 
 
 if __name__ == "__main__":

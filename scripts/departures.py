@@ -21,6 +21,7 @@ from miralib.codec import Codec
 from miralib.config import changed
 from miralib.data import Dataset
 from miralib.device import training_dtype
+from miralib.markdown import markdown_table, table_row
 from miralib.metrics import ball_kept, psnr
 from miralib.metrics.clips import CONTEXT, HORIZON, predict, reconstruct, unseen_clip
 from miralib.training import load_recipe
@@ -99,7 +100,7 @@ def main(part: Literal["codec", "world"], /, data: Path, steps: int = 300, clips
     rows = codec_rows if part == "codec" else world_rows
     dtype = training_dtype("auto", torch.device("cpu"))
     for number, row in enumerate(rows(miralib.open_dataset(data), steps, clips, dtype)):
-        print(f"| {' | '.join(row)} |" + ("" if number else "\n|---|---|---|"), flush=True)
+        print(table_row(row) if number else markdown_table(row), flush=True)
 
 
 if __name__ == "__main__":

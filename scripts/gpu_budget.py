@@ -23,6 +23,7 @@ from miralib.arena import FPS, TEAMS
 from miralib.codec import Codec
 from miralib.data.rendered import Rendered
 from miralib.guide import Guide
+from miralib.markdown import markdown_table, table_row
 from miralib.training import Recipe, fused, load_recipe
 from miralib.training.clips import RENDERED_USES
 from miralib.training.codec import train_codec
@@ -111,14 +112,14 @@ def main() -> None:
         rows.append(
             (name, getattr(recipe.guide, name).fit, 0, partial(guide_steps, recipe, name, files))
         )
-    print("| Stage | Updates | Batch | Operators | GFLOP | GB | Host (ms) | GPU (ms) |", end="")
-    print(" Training (s) | Rendering (s) |\n" + "|---" * 10 + "|")
+    costs = "Operators", "GFLOP", "GB", "Host (ms)", "GPU (ms)", "Training (s)", "Rendering (s)"
+    print(markdown_table(["Stage", "Updates", "Batch", *costs]))
     for name, fit, views, train in rows:
         operators, flops, traffic = update_cost(train)
         host, gpu = operators * LAUNCH, flops / FLOPS + traffic / BYTES
         cells = fit.steps, fit.batch, operators, flops / 1e9, traffic / 1e9, 1e3 * host, 1e3 * gpu
         seconds = fit.steps * max(host, gpu), views / VIEWS
-        print(f"| `{name}` |", *(f"{cell:,.0f} |" for cell in (*cells, *seconds)), flush=True)
+        print(table_row([f"`{name}`", *(f"{x:,.0f}" for x in (*cells, *seconds))]), flush=True)
 
 
 if __name__ == "__main__":

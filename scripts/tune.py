@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import miralib
 from miralib.book.inside import encode
 from miralib.config import changed
+from miralib.markdown import markdown_table, table_row
 from miralib.metrics.clips import unseen_clip
 from miralib.training import load_recipe
 from miralib.training.latents import cache_latents
@@ -94,7 +95,7 @@ def main(
         train_world(world, files, replace(stage, fit=replace(stage.fit, steps=steps, seed=seed)))
         return world
 
-    print("| Arm | Updates | Held-out loss | By seed |\n|---|---|---|---|")
+    print(markdown_table(["Arm", "Updates", "Held-out loss", "By seed"]))
     for name in arms or ARMS:
         stage, init = changed(recipe.stages[0], BASELINE), "uniform"
         for part in name.split("+"):
@@ -106,7 +107,7 @@ def main(
         steps = round(teraflops * 1e12 / counter.get_total_flops())
         losses = [held_out(trained(stage, init, steps, seed), z, keys) for seed in seeds]
         each = ", ".join(f"{loss:.3f}" for loss in losses)
-        print(f"| {name} | {steps} | {np.mean(losses):.3f} | {each} |", flush=True)
+        print(table_row([name, steps, f"{np.mean(losses):.3f}", each]), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from io import BytesIO
 
 import av
 import numpy as np
+import psutil
 import pytest
 
 from miralib import arena
@@ -118,8 +119,20 @@ def test_workers_write_the_same_bytes_from_a_script_with_no_main_guard(tmp_path,
 def test_a_workers_failure_reaches_the_caller():
     with pytest.raises(MiraError, match="seed"):
         list(run_each(partial(whole, "seed", least=0), [0, -1, 1], 2))
-    with pytest.raises(MiraError, match="status 7"):
+    with pytest.raises(MiraError, match=r"EXIT\(7\)"):
         list(run_each(os._exit, [7] * 5, 2))
+
+
+def test_workers_do_not_outlive_a_killed_caller(tmp_path):
+    code = (
+        "import time; from miralib.data.workers import run_each\n"
+        "for _ in run_each(time.sleep, [0, 0, 600, 600], 2): print(flush=True)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as caller:
+        caller.stdout.readline()
+        assert len(psutil.Process(caller.pid).children()) >= 2
+        caller.kill()
+        caller.communicate(timeout=120)  # the pipe closes when the last of them has ended
 
 
 def test_an_interrupted_run_resumes(tmp_path, three, monkeypatch):

@@ -189,7 +189,7 @@ def test_the_jackknife_of_a_mean_is_students_interval():
         return {"mean": x[some].mean(), "never": np.nan, "frail": 1 if 0 in some else np.nan}
 
     found = jackknife(statistics, len(x))
-    assert found["mean"] == pytest.approx(summary(x.tolist()), abs=1e-4)
+    assert found["mean"] == pytest.approx(summary(x), abs=1e-4)
     assert found["never"] is None and found["frail"] == {"mean": 1, "n": 6}
 
 

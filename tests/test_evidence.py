@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from miralib.book.evidence import Estimate, estimate
+from miralib.experiments.evidence import Estimate, estimate
 
 
 @pytest.mark.parametrize("count", [2, 4, 9, 64])

@@ -75,7 +75,7 @@ def test_motion_and_detail_on_known_cases():
 
 
 def test_a_summary_is_a_mean_with_its_interval():
-    assert summary([1, 3, np.nan]) == {"mean": 2, "margin": 12.71, "n": 2}
+    assert summary([1, 3, np.nan]) == {"mean": 2, "margin": 12.7062, "n": 2}
     assert summary([1, np.nan]) is None and summary([]) is None
 
 

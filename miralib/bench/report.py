@@ -1,7 +1,8 @@
 """A benchmark as Markdown tables."""
 
-from collections.abc import Iterable
 from typing import Any
+
+from miralib.markdown import markdown_table
 
 SECONDS = {
     "warm_up": "Warm-up: priming and the first step",
@@ -9,10 +10,6 @@ SECONDS = {
     "first_frame_ever": "... with nothing compiled yet",
 }
 MEMORY = {"stream": "Peak memory while streaming", "all": "... in the whole benchmark"}
-
-
-def _table(head: list[str], rows: Iterable[Iterable[object]]) -> str:
-    return "\n".join(f"| {' | '.join(map(str, r))} |" for r in [head, ["---"] * len(head), *rows])
 
 
 def tables(result: dict[str, Any]) -> str:
@@ -28,8 +25,8 @@ def tables(result: dict[str, Any]) -> str:
         *((MEMORY[name], f"{size / 1e9:.2f} GB") for name, size in result["peak_memory"].items()),
     ]
     parts = [
-        _table(["Streaming", "Result"], rows),
-        _table(
+        markdown_table(["Streaming", "Result"], rows),
+        markdown_table(
             ["World model", "ms a latent", "Times ours"],
             ((name, f"{t:.1f}", f"{t / world['ours']:.2f}") for name, t in world.items()),
         ),
@@ -38,7 +35,7 @@ def tables(result: dict[str, Any]) -> str:
         shares = {name: f"{share:.0%}" for name, share in training["share_of_peak"].items()}
         rates = training["tokens_per_second"].items()
         parts += [
-            _table(
+            markdown_table(
                 ["Training", "Tokens a second", "Share of the peak"],
                 ((name, f"{rate:,}", shares.get(name, "")) for name, rate in rates),
             ),
@@ -55,7 +52,9 @@ def tables(result: dict[str, Any]) -> str:
             )
             for row in result["growth"]
         )
-        parts.append(_table(["Times the cost, with", "World model", "Decoder", "Step"], changes))
+        parts.append(
+            markdown_table(["Times the cost, with", "World model", "Decoder", "Step"], changes)
+        )
     shape, machine = (
         ", ".join(f"{name} {value}" for name, value in result[part].items())
         for part in ("shape", "machine")

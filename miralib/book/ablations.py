@@ -12,7 +12,7 @@ from miralib.book.comparisons import Point
 from miralib.book.media import video
 from miralib.book.pictures import labelled_grid
 from miralib.book.recorded import open_results
-from miralib.book.text import say
+from miralib.book.text import say, table
 from miralib.experiments import Result, report
 from miralib.experiments.paper import define, published
 from miralib.experiments.paper.generation import Generation
@@ -113,7 +113,7 @@ class Ablation:
                 paper = [label, *(f"{values[s]:g}" if s in values else "–" for s in theirs)]
                 rows.append(row + paper * bool(theirs))
             if header:
-                say(report.table(["Arm", *header], rows))
+                table(["Arm", *header], rows)
             if result and result.findings:
                 say(report.claims(result, result.findings))
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from miralib.book.canvas import GREY, PALETTE, array, panels, show
 from miralib.book.chapter import Chapter
-from miralib.book.evidence import estimate
 from miralib.book.text import say, table
 from miralib.experiments import report
+from miralib.experiments.evidence import estimate
 
 WITHHELD = '*Smoke scale only proves that the code runs. Set `scale` to `"cpu"` for this result.*'
 
@@ -25,7 +25,7 @@ def scores(chapter: Chapter, arms: Mapping[str, Any], measure: str, caption: str
     """A row for each arm: its trials [N] as grey dots, and their mean with its 95% interval."""
     figure, (ax,) = panels(height=0.9 + 0.38 * len(arms))
     for row, trials in enumerate(map(array, arms.values())):
-        found = estimate(trials)
+        found = estimate(array(trials))
         ax.plot(trials, np.full(len(trials), row + 0.22), ".", color=GREY, markersize=4)
         ax.errorbar(found.mean, row, xerr=found.margin, fmt="o", color=PALETTE[0], capsize=3)
     ax.set_yticks(range(len(arms)), list(arms))
@@ -85,7 +85,7 @@ def verdict(
 
     The paper's claim, in our measure, is that this mean lies between `above` and `below`.
     """
-    found = estimate(trials)
+    found = estimate(array(trials))
     claim = f"above {above:g}" if below == math.inf else f"between {above:g} and {below:g}"
     rows = [("Our test", f"{ours}. The claim holds here if that is {claim} {unit}.")]
     if chapter.scale == "smoke":

@@ -7,6 +7,8 @@ from typing import Any
 
 from IPython.display import display
 
+from miralib.markdown import markdown_table
+
 
 def say(text: str) -> None:
     """Show Markdown."""
@@ -14,8 +16,7 @@ def say(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [header, ["---"] * len(header), *rows]
-    say("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines))
+    say(markdown_table(header, rows))
 
 
 def source(*things: Any) -> None:

@@ -1,25 +1,27 @@
 """Run a function over many arguments in fresh Python processes.
 
-`multiprocessing` would import the caller's main script again in each process, so a script with no
-`if __name__ == "__main__"`, such as a chapter, would run twice. These workers import only miralib.
+The pool is loky's. `multiprocessing` would import the caller's main script again in each process,
+so a script with no `if __name__ == "__main__"`, such as a chapter, would run twice.
 """
 
 import os
-import pickle
-import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
+
+import loky
+import psutil
 
 from miralib.errors import MiraError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+ONE_THREAD = {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def cores() -> int:
@@ -30,7 +32,7 @@ def cores() -> int:
 def run_each(
     function: Callable[[Job], Result], jobs: Sequence[Job], workers: int
 ) -> Generator[Result, None, None]:
-    """Yield what a picklable `function` gives for each job, in order. One worker: this process.
+    """Yield what `function` gives for each job, in order. One worker: this process.
 
     The workers go on while the caller is busy, until they are two jobs each ahead of it.
     """
@@ -38,59 +40,29 @@ def run_each(
     if workers <= 1:
         yield from map(function, jobs)
         return
-
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-    env = os.environ | {"PYTHONPATH": paths, "NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    processes: list[subprocess.Popen] = []
-    idle: SimpleQueue[subprocess.Popen] = SimpleQueue()
-
-    def run(job: Job) -> Result:
-        process = idle.get()
-        assert process.stdin and process.stdout
-        try:
-            pickle.dump((function, job), process.stdin)
-            process.stdin.flush()
-            result, error = pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            error = MiraError(f"a worker process ended with status {process.wait()}")
-        finally:
-            idle.put(process)
-        if error:
-            raise error
-        return result
-
-    threads = ThreadPoolExecutor(workers)
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=exit_with, initargs=(os.getpid(),), env=ONE_THREAD
+    )
     try:
-        for _ in range(workers):
-            pipe = subprocess.PIPE
-            processes.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env))
-            idle.put(processes[-1])
-        futures = (threads.submit(run, job) for job in jobs)
+        futures = (pool.submit(function, job) for job in jobs)
         ahead = deque(islice(futures, 2 * workers))
         while ahead:
             yield ahead.popleft().result()
             ahead.extend(islice(futures, 1))
+    except loky.BrokenProcessPool as error:
+        raise MiraError(str(error)) from error
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for process in processes:
-            process.kill()
-        threads.shutdown()
-        for process in processes:
-            process.communicate()  # closes the pipes and reaps it
+        pool.shutdown(kill_workers=True)
 
 
-def serve() -> None:
-    """A worker's life: answer each request with a result or an error, until the parent goes."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not end up among the replies
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt), replies:
-        while True:
-            function, job = pickle.load(sys.stdin.buffer)
-            reply: tuple[object, Exception | None]
-            try:
-                reply = function(job), None
-            except Exception as error:
-                reply = None, error
-            pickle.dump(reply, replies, protocol=5)  # which writes arrays without copying them
-            replies.flush()
+def exit_with(caller: int) -> None:
+    """End this worker when the process `caller` ends: one that is killed cancels nobody."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(caller)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        os._exit(1)
+
+    Thread(target=watch, daemon=True).start()

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from numpy.typing import ArrayLike
+
+from miralib.errors import MiraError
+from miralib.metrics.intervals import leaving_out, margin_of_mean, student
 
 AGREES, DISAGREES, UNSURE = "agrees", "disagrees", "can't tell at this scale"
 
@@ -48,14 +51,21 @@ def over_seeds_and_clips(values: np.ndarray, share: bool = False) -> Estimate | 
     seeds, clips = values.shape
     if clips < 2:
         return None
-    square = stats.t.ppf(0.975, clips - 1) ** 2 * values.mean(0).var(ddof=1) / clips
+    square = margin_of_mean(values.mean(0)) ** 2
     if seeds > 1:
         rest = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
         noise = np.square(rest).sum() / ((seeds - 1) * (clips - 1)) / clips
         between = max(0.0, values.mean(1).var(ddof=1) - noise)
-        square += stats.t.ppf(0.975, seeds - 1) ** 2 * between / seeds
+        square += student(seeds - 1) ** 2 * between / seeds
     margin = max(math.sqrt(square), 3 / clips if share else 0.0)
     return Estimate(float(f"{values.mean():.5g}"), float(f"{margin:.5g}"), clips)
+
+
+def estimate(trials: ArrayLike) -> Estimate:
+    """From one value for each independent trial. A NaN is a trial that had nothing to measure."""
+    if (found := over_seeds_and_clips(np.asarray(trials, float).reshape(1, -1))) is None:
+        raise MiraError("An interval needs at least two trials with a result.")
+    return found
 
 
 def pseudo_values(
@@ -64,8 +74,7 @@ def pseudo_values(
     """Stand-ins [groups] for the clips' scores, where only a set of clips has a score.
 
     `statistic`, such as a Fréchet distance or ARR, takes the numbers of some clips. The stand-ins
-    have its value as their mean and the jackknife's spread, and pair up between arms as scores do.
+    have its value as their mean and the jackknife's variance. They pair up as scores do.
     """
-    numbers, groups = np.arange(clips), min(groups, clips)
-    without = np.array([statistic(numbers[numbers % groups != g]) for g in range(groups)])
-    return statistic(numbers) + (groups - 1) * (without.mean() - without)
+    without = np.array([statistic(some) for some in leaving_out(clips, groups)])
+    return statistic(np.arange(clips)) + (len(without) - 1) * (without.mean() - without)

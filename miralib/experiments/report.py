@@ -1,18 +1,13 @@
 """A result as Markdown, for the terminal and for the chapters."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from miralib.experiments.evidence import Estimate
 from miralib.experiments.results import Finding, Result
+from miralib.markdown import markdown_table
 
 SMOKE = "Smoke scale only proves that the code runs, so its numbers are not shown."
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    cells = ([" ".join(str(x).split()).replace("|", "\\|") for x in line] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
 def figure(found: Estimate | None) -> str:
@@ -39,7 +34,9 @@ def claims(result: Result, findings: Iterable[Finding]) -> str:
         verdict = f"({result.judge(each)})" if each.aside else f"**{result.judge(each)}**"
         clips = each.found.n if each.found else 0
         rows.append((each.says, condition(each), figure(each.found), clips, verdict))
-    return table(["The paper's claim", "It holds here if", "We find", "n", "Verdict"], rows)
+    return markdown_table(
+        ["The paper's claim", "It holds here if", "We find", "n", "Verdict"], rows
+    )
 
 
 def scores(result: Result, names: Iterable[str]) -> str:
@@ -52,7 +49,7 @@ def scores(result: Result, names: Iterable[str]) -> str:
         for name in names
         if any(name in found for found in arms.values())
     ]
-    return table(["Score", *arms], rows)
+    return markdown_table(["Score", *arms], rows)
 
 
 def origin(result: Result) -> str:
@@ -85,4 +82,4 @@ def listing(statuses: Iterable[Mapping[str, Any]]) -> str:
         + ((s["source"] or "") + s["stale"] * ", stale",)
         for s in statuses
     ]
-    return table(["Experiment", "In the paper", "Scale", "Verdict", "Result"], rows)
+    return markdown_table(["Experiment", "In the paper", "Scale", "Verdict", "Result"], rows)

@@ -9,6 +9,7 @@ from miralib.experiments.evidence import AGREES, DISAGREES, UNSURE
 from miralib.experiments.paper import published
 from miralib.experiments.progress import duration
 from miralib.experiments.results import Result
+from miralib.markdown import markdown_table
 
 NOT_RUN = "not run"
 
@@ -31,7 +32,7 @@ def overview(experiments: Iterable[Experiment], results: Mapping[str, Result]) -
         result = results.get(each.name)
         verdict, cost = (f"**{result.verdict}**", _cost(result)) if result else (NOT_RUN, "")
         rows.append((f"`{each.name}`", each.paper, verdict, cost))
-    return report.table(["Experiment", "In the paper", "Verdict", "Cost"], rows)
+    return markdown_table(["Experiment", "In the paper", "Verdict", "Cost"], rows)
 
 
 def claims(experiment: Experiment, result: Result | None) -> str:
@@ -50,7 +51,7 @@ def claims(experiment: Experiment, result: Result | None) -> str:
         else:
             row += ["", "", NOT_RUN]
         rows.append(row)
-    return report.table(["Claim", "Compares", "The paper's", "Ours", "Our sum", "Verdict"], rows)
+    return markdown_table(["Claim", "Compares", "The paper's", "Ours", "Our sum", "Verdict"], rows)
 
 
 def _cost(result: Result) -> str:

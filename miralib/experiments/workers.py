@@ -7,11 +7,10 @@ cache, so they must all see the same `$MIRALIB_HOME`.
 import os
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from threading import Thread
 from typing import Any
 
 import psutil
@@ -19,6 +18,7 @@ import torch
 from tqdm.auto import tqdm
 
 from miralib.data.checks import whole
+from miralib.data.workers import exit_with
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.experiments import rules, runner
@@ -52,7 +52,7 @@ class Worker:
     def __call__(self, number: int) -> str | None:
         """Work until every experiment has its result. Returns what was wrong, if anything."""
         if self.caller:
-            Thread(target=_end_with, args=(self.caller,), daemon=True).start()
+            exit_with(self.caller)  # submitit's jobs ignore SIGTERM
         os.environ.update(self.environment)
         if self.threads:
             torch.set_num_threads(self.threads)
@@ -92,15 +92,6 @@ class Worker:
             else:
                 _write(news_file, "waiting for the others")
                 time.sleep(POLL_SECONDS)
-
-
-def _end_with(caller: int) -> None:
-    """A caller that is killed cancels nobody, and submitit's jobs ignore SIGTERM themselves."""
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(caller)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(POLL_SECONDS)
-    os._exit(1)
 
 
 def _made(progress: Progress, arm: str, job: Job) -> bool:

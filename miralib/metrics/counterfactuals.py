@@ -56,7 +56,7 @@ def score_steering(cases: Sequence[Case], endings: np.ndarray) -> dict[str, Any]
     found: dict[str, Any] = {}
     for arm, frames in {"model": endings, **_references(cases)}.items():
         trials = steering_trials(cases, frames)
-        turn = summary(trials.pop("turn").tolist())
+        turn = summary(trials.pop("turn"))
         found[arm] = {name: share(values) for name, values in trials.items()} | {"degrees": turn}
     ours, true = found["model"]["right"], found["simulator"]["right"]["mean"]
     if not true:

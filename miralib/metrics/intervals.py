@@ -1,26 +1,47 @@
-"""How far a figure could be off."""
+"""The 95% intervals that every instrument, experiment and study reports."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
-
-# Student's t for a 95% interval, by degrees of freedom. A gap takes the wider value below it.
-STUDENT = {1: 12.71, 2: 4.31, 3: 3.19, 4: 2.78, 5: 2.58, 6: 2.45, 7: 2.37, 9: 2.27, 11: 2.21}
-STUDENT |= {15: 2.14, 23: 2.07, 31: 2.04, 63: 2.00}
+from numpy.typing import ArrayLike
+from scipy import stats
 
 
-def summary(values: list[float]) -> dict[str, float] | None:
-    """The mean over matches and the half-width of its 95% interval, or None with too few."""
-    known = np.array(values)[~np.isnan(values)]
+def student(freedom: float = math.inf) -> float:
+    """The standard errors in half of a 95% interval, at so many degrees of freedom."""
+    return float(stats.t.ppf(0.975, freedom))
+
+
+def margin_of_mean(values: np.ndarray) -> float:
+    """The half-width of the interval for the mean of two or more independent `values` [N]."""
+    return student(len(values) - 1) * float(values.std(ddof=1)) / math.sqrt(len(values))
+
+
+def wilson(mean: float, trials: float, freedom: float = math.inf) -> tuple[float, float]:
+    """Wilson's interval for a share. `trials` is how many independent ones the data is worth."""
+    pull = student(freedom) ** 2 / trials
+    middle = (mean + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    return max(0.0, middle - half), min(1.0, middle + half)
+
+
+def leaving_out(count: int, groups: int) -> list[np.ndarray]:
+    """The jackknife's samples: the numbers up to `count`, without each of the groups in turn.
+
+    A bootstrap would repeat samples, which by itself raises a Fréchet distance.
+    """
+    numbers, groups = np.arange(count), min(groups, count)
+    return [numbers[numbers % groups != group] for group in range(groups)]
+
+
+def summary(values: ArrayLike) -> dict[str, float] | None:
+    """The mean over matches and the half-width of its interval, or None with too few."""
+    known = np.asarray(values, float)[~np.isnan(values)]
     if len(known) < 2:
         return None
-    student = STUDENT[max(freedom for freedom in STUDENT if freedom < len(known))]
-    margin = student * known.std(ddof=1) / len(known) ** 0.5
-    return {
-        "mean": round(float(known.mean()), 4),
-        "margin": round(float(margin), 4),
-        "n": len(known),
-    }
+    mean, margin = float(known.mean()), margin_of_mean(known)
+    return {"mean": round(mean, 4), "margin": round(margin, 4), "n": len(known)}
 
 
 def jackknife(
@@ -28,17 +49,14 @@ def jackknife(
 ) -> dict[str, dict[str, float] | None]:
     """As `summary`, for figures that are no means. `statistics` takes the numbers of some matches.
 
-    Each group of matches is left out in turn. A bootstrap would repeat samples, which by itself
-    raises a Fréchet distance. A figure that is NaN gives None, and one that is NaN without some
-    group has no margin.
+    A figure that is NaN gives None, and one that is NaN without some group has no margin.
     """
-    numbers, groups = np.arange(matches), min(groups, matches)
-    parts = [statistics(numbers[numbers % groups != group]) for group in range(groups)]
+    parts = [statistics(some) for some in leaving_out(matches, groups)]
     found: dict[str, dict[str, float] | None] = {}
-    for name, value in statistics(numbers).items():
+    for name, value in statistics(np.arange(matches)).items():
         score = {"mean": round(value, 4), "n": matches}
-        spread = [(groups - 1) * part[name] for part in parts]
-        if (interval := summary(spread)) and interval["n"] == groups:
+        interval = summary([(len(parts) - 1) * part[name] for part in parts])
+        if interval and interval["n"] == len(parts):
             score["margin"] = interval["margin"]
         found[name] = None if np.isnan(value) else score
     return found
@@ -48,19 +66,16 @@ def share(trials: np.ndarray) -> dict[str, float] | None:
     """How many of `trials` [matches, ...] are 1 and not 0. NaN is no trial, and none gives None.
 
     `low` and `high` are Wilson's 95% interval, and `margin` is its longer side. Trials of one match
-    are alike, so they count for as many as the spread between matches allows.
+    are alike, so they count for as many as the variance between matches allows.
     """
     rows = np.asarray(trials, float).reshape(len(trials), -1)
     tried, passed = (~np.isnan(rows)).sum(1), np.nansum(rows, 1)
     if not (count := int(tried.sum())):
         return None
     mean, matches = passed.sum() / count, int((tried > 0).sum())
-    spread = np.square(passed - mean * tried).sum() / count**2
-    worth = min(count, mean * (1 - mean) / spread) if spread > 1e-12 else matches
-    pull = 1.96**2 / worth
-    middle = (mean + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-    margin = half + abs(middle - mean)
-    found = {"mean": mean, "margin": margin, "low": abs(middle - half), "high": middle + half}
+    variance = np.square(passed - mean * tried).sum() / count**2
+    worth = min(count, mean * (1 - mean) / variance) if variance > 1e-12 else matches
+    low, high = wilson(mean, worth)
+    found = {"mean": mean, "margin": max(mean - low, high - mean), "low": low, "high": high}
     rounded = {name: round(float(value), 4) for name, value in found.items()}
     return rounded | {"n": matches, "count": count}

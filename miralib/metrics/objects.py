@@ -139,8 +139,8 @@ def score_driving(drawn: np.ndarray, real: np.ndarray) -> dict[str, Any]:
 
     ratio = jackknife(ratios, len(real), len(real))
     return {
-        "model": {name: summary(values.tolist()) for name, values in ours.items()},
-        "bots": {name: summary(values.tolist()) for name, values in bots.items()},
+        "model": {name: summary(values) for name, values in ours.items()},
+        "bots": {name: summary(values) for name, values in bots.items()},
         "ratio": {name: ratio[name] for name in ("speed", "ball_in_view")},
     }
 

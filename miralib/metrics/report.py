@@ -1,7 +1,8 @@
 """An evaluation as Markdown tables."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
+
+from miralib.markdown import markdown_table
 
 ROWS = {
     "codec_psnr": "Codec PSNR (dB)",
@@ -29,14 +30,17 @@ def table(result: dict[str, Any]) -> str:
             for row in card["targets"]
         ]
         header = "Measure", "Value", "Target", "Verdict", "Baselines", "Over"
-        parts = [f"# The {'full' if card['full'] else 'quick'} card", _markdown(header, targets)]
+        parts = [
+            f"# The {'full' if card['full'] else 'quick'} card",
+            markdown_table(header, targets),
+        ]
         for name, section in card["sections"].items():
             rows = [(r["measure"], _value(r), _beside(r), r["over"]) for r in section["rows"]]
             parts.append(f"## {name.capitalize()}")
             if name == "basics" and rows:
                 parts.append(_basics(result))
             elif rows:
-                parts.append(_markdown(("Measure", "Value", "Baselines", "Over"), rows))
+                parts.append(markdown_table(("Measure", "Value", "Baselines", "Over"), rows))
             parts += filter(None, [section["note"]])
     machine = ", ".join(f"{name} {value}" for name, value in result["machine"].items())
     return "\n\n".join([*parts, f"Measured with: {machine}."])
@@ -55,7 +59,7 @@ def _basics(result: dict[str, Any]) -> str:
         )
     if result["fps"]:
         rows.append(("Frames a second, all views decoded", str(result["fps"]), "the long rollouts"))
-    return _markdown(("Measure", "Value", "Over"), rows)
+    return markdown_table(("Measure", "Value", "Over"), rows)
 
 
 def number(value: float, percent: bool = False) -> str:
@@ -84,8 +88,3 @@ def _beside(row: dict[str, Any]) -> str:
         f"{name} {number(score['mean'], row['percent']) if score else 'none'}"
         for name, score in row["baselines"].items()
     )
-
-
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(line)} |" for line in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])

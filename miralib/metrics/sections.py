@@ -199,7 +199,7 @@ def state(bank: Bank, plan: CardPlan) -> Iterator[Row]:
         body, quantity = name.split("_")
         for second in (1, EARLY):
             latent = np.shape(errors)[1] * second // EARLY - 1
-            beside = {arm: summary(found[name][:, latent].tolist()) for arm, found in arms.items()}
+            beside = {arm: summary(found[name][:, latent]) for arm, found in arms.items()}
             measure = f"Error of the {body}'s {quantity} at {second} s ({units[quantity]})"
             over = f"{len(errors)} matches"
             yield Row(f"{name}_{second}", measure, beside.pop("rollout"), over, beside)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from miralib.errors import MiraError
+from miralib.metrics.intervals import student, wilson
 from miralib.study.votes import Vote
 
 POINTS = 400 / math.log(10)  # Elo for one unit of log odds: 400 points are odds of ten to one
@@ -72,8 +73,9 @@ def elo(votes: Sequence[Vote], criterion: str, anchor: str | None = None) -> dic
     zero = np.full(len(arms), 1 / len(arms)) if anchor is None else np.array(arms) == anchor
     ratings = {}
     for arm, weights in zip(arms, np.eye(len(arms)) - zero, strict=True):
-        variance, quantile = _widened(weights @ covariance @ weights, pulls @ weights, votes)
-        value, margin = POINTS * float(weights @ best), POINTS * quantile * math.sqrt(variance)
+        variance, freedom = _widened(weights @ covariance @ weights, pulls @ weights, votes)
+        value = POINTS * float(weights @ best)
+        margin = POINTS * student(freedom) * math.sqrt(variance)
         ratings[arm] = Interval(value, value - margin, value + margin)
     return dict(sorted(ratings.items(), key=lambda item: -item[1].value))
 
@@ -95,17 +97,15 @@ def _share(won: np.ndarray, votes: Sequence[Vote]) -> Interval:
     if not len(won):
         return Interval(math.nan, 0.0, 1.0)
     share, count = float(won.mean()), len(won)
-    spread = share * (1 - share)
-    variance, z = _widened(spread / count, (won - share) / count, votes)
+    of_one = share * (1 - share)  # the variance of one vote
+    variance, freedom = _widened(of_one / count, (won - share) / count, votes)
     # Where all agree, nothing shows how far votes move together: count each scene once.
-    worth = spread / variance if spread else len({vote.scene for vote in votes})
-    centre = (share * worth + z**2 / 2) / (worth + z**2)
-    margin = z * math.sqrt(spread * worth + z**2 / 4) / (worth + z**2)
-    return Interval(share, max(0.0, centre - margin), min(1.0, centre + margin))
+    worth = of_one / variance if of_one else len({vote.scene for vote in votes})
+    return Interval(share, *wilson(share, worth, freedom))
 
 
 def _widened(variance: float, pulls: np.ndarray, votes: Sequence[Vote]) -> tuple[float, float]:
-    """The variance of an estimate, and the quantile that makes a 95% interval of it.
+    """The variance of an estimate, and its degrees of freedom.
 
     `variance` is what independent votes would give, and `pulls` [N] is how far each one moves the
     estimate. But votes on one scene, or by one rater, pull together. What they add is known only
@@ -117,4 +117,4 @@ def _widened(variance: float, pulls: np.ndarray, votes: Sequence[Vote]) -> tuple
         if len(sums) > 1:
             excess = max(0.0, len(sums) * sums.var(ddof=1) - variance)
             total, doubt = total + excess, doubt + excess**2 / (len(sums) - 1)
-    return total, float(stats.t.ppf(0.975, total**2 / doubt if doubt else math.inf))
+    return total, total**2 / doubt if doubt else math.inf
