@@ -16,6 +16,7 @@ from miralib.config import config, parse
 from miralib.device import choose, training_dtype
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
+from miralib.formats import MODEL
 from miralib.guide import Guide, GuideConfig
 from miralib.layers.stack import Block
 from miralib.names import name_of
@@ -165,7 +166,7 @@ class Model:
             del settings[kind]
             if code not in (None, stock):
                 settings[kind] = name_of(code)
-        write_json(folder / CONFIG, settings)
+        write_json(folder / CONFIG, settings, MODEL)
 
     def push(self, name: str, private: bool = True) -> None:
         """Save it on Hugging Face as `owner/name`, which `load` takes too. Log in there first."""
@@ -260,7 +261,7 @@ def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
         folder = folder.parent
     if not (folder / CONFIG).is_file():
         raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
-    return folder, parse(ModelConfig, read_json(folder / CONFIG), folder / CONFIG)
+    return folder, parse(ModelConfig, read_json(folder / CONFIG, format=MODEL), folder / CONFIG)
 
 
 def _check_code(

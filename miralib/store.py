@@ -1,10 +1,17 @@
-"""Tensors with a JSON header, in one safetensors file that carries a format version."""
+"""JSON files, and tensors with a JSON header. Each file carries the version of its format.
 
+A tensor is stored with a checksum, and is checked when it is read.
+"""
+
+import hashlib
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -12,12 +19,46 @@ from torch import Tensor
 from miralib.errors import MiraError
 from miralib.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of every format that `miralib.formats` does not list
+SUMS = "SHA256SUMS"  # as `sha256sum` writes it, for files beside it that hold no checksums
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Any = None) -> None:
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. The first upgrade turns version 1's content into version 2's, and so on."""
+
+    upgrades: tuple[Callable[[Any], Any], ...] = ()
+
+    @property
+    def version(self) -> int:
+        return FORMAT_VERSION + len(self.upgrades)
+
+    def upgraded(self, content: Any, version: object, path: Path) -> Any:
+        """The `content` of a file of that `version`, as today's version would hold it."""
+        if not isinstance(version, int) or not 1 <= version <= self.version:
+            raise MiraError(
+                f"{path} has format version {version!r}, and this miralib reads up to version "
+                f"{self.version}. If a newer miralib wrote it, upgrade."
+            )
+        for upgrade in self.upgrades[version - 1 :]:
+            content = upgrade(content)
+        return content
+
+
+PLAIN = Format()
+
+
+def checksum(tensor: Tensor) -> int:
+    """The CRC-32 of the bytes of a contiguous tensor on the CPU."""
+    return zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data) if tensor.numel() else 0
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], header: Any = None, format: Format = PLAIN
+) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    about = json.dumps({"format_version": FORMAT_VERSION, "header": header})
+    checksums = {name: checksum(plain[name]) for name in sorted(plain)}
+    about = json.dumps({"format_version": format.version, "header": header, "crc32": checksums})
     with atomic(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # safetensors would leave it readable by its owner alone
@@ -28,41 +69,72 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Any = None)
         temporary.chmod(mode)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+class TensorFile:
+    """What `write_tensors` wrote, mapped into memory: a tensor costs nothing until it is read."""
+
+    def __init__(self, path: Path, format: Format = PLAIN) -> None:
+        self.path = path
+        try:
+            with safe_open(path, "pt") as file:
+                about = json.loads((file.metadata() or {})["miralib"])
+                # Views of the file, for their shapes. Take values with `read`.
+                self.unchecked = {name: file.get_tensor(name) for name in file.keys()}
+            header, version = about["header"], about["format_version"]
+            self.checksums: dict[str, int] | None = about.get("crc32")  # 0.1.0 wrote none
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise MiraError(f"{path} is missing, damaged or not from miralib: {error}") from error
+        self.header = format.upgraded(header, version, path)
+        if self.checksums is None:
+            _check_listed_sum(path)
+
+    def read(self, name: str) -> Tensor:
+        """A view of the file, once its checksum has been checked."""
+        tensor = self.unchecked[name]
+        if self.checksums is not None and self.checksums.get(name) != checksum(tensor):
+            raise MiraError(f"{self.path} is damaged: {name} does not match its checksum.")
+        return tensor
+
+
+def _check_listed_sum(path: Path) -> None:
+    sums = path.with_name(SUMS)
+    for line in sums.read_text(encoding="utf-8").splitlines() if sums.is_file() else ():
+        digest, _, name = line.partition(" ")
+        if name[1:] == path.name:  # the first character says whether it was read as text
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    raise MiraError(f"{path} is damaged: it does not match its line in {sums}.")
+
+
+def read_tensors(path: Path, format: Format = PLAIN) -> tuple[dict[str, Tensor], Any]:
+    """Every tensor, checked and copied out of the file, and the header."""
+    file = TensorFile(path, format)
+    return {name: file.read(name).clone() for name in file.unchecked}, file.header
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a file of tensors is there and whole. A cache makes it again if not."""
     try:
-        with safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {})["miralib"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}
-        check_version(about, path)
-        return tensors, about["header"]
+        file = TensorFile(path)
+        for name in file.unchecked:
+            file.read(name)
     except MiraError:
-        raise
-    except (OSError, SafetensorError, AttributeError, KeyError, ValueError) as error:
-        raise MiraError(f"{path} is missing, damaged or not from miralib: {error}") from error
+        return False
+    return True
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any], format: Format = PLAIN) -> None:
     with atomic(path) as temporary:
-        text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1)
+        text = json.dumps({"format_version": format.version, **content}, indent=1)
         temporary.write_text(text + "\n", encoding="utf-8")
 
 
-def read_json(path: Path, versioned: bool = True) -> dict[str, Any]:
-    """A JSON object without its version, which a file that a user has written need not have."""
+def read_json(path: Path, versioned: bool = True, format: Format = PLAIN) -> dict[str, Any]:
+    """A JSON object without its version. One that a user has written need not be `versioned`."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise MiraError(f"Cannot read {path}: {error}") from error
     if not isinstance(content, dict):
         raise MiraError(f"{path} must hold a JSON object.")
-    if versioned or "format_version" in content:
-        check_version(content, path)
-    return {key: value for key, value in content.items() if key != "format_version"}
-
-
-def check_version(content: Mapping[str, Any], path: Path) -> None:
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise MiraError(
-            f"{path} has format version {version}, and this miralib reads version "
-            f"{FORMAT_VERSION}. If a newer miralib wrote it, upgrade."
-        )
+    version = content.pop("format_version", None if versioned else format.version)
+    return format.upgraded(content, version, path)

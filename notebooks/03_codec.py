@@ -71,9 +71,11 @@ table(
 
 # %% [markdown]
 # DINO is a stack of blocks, and each block leaves its own features $f_\ell$. Early ones are close
-# to colours and edges, and late ones are closer to meanings. The codec reads a set $S$ of blocks,
-# averages them, and adds the deepest once more. A matrix $B$, the **bottleneck**, then takes the
-# features of one patch in two frames to one short vector:
+# to colours and edges, and late ones are closer to meanings. Late ones are also far larger, so a
+# codec puts each through DINO's final LayerNorm, lest the deepest drown the rest. (The shipped one,
+# which reads only the first two, does not.) It reads a set $S$ of blocks, averages them, and adds
+# the deepest once more. A matrix $B$, the **bottleneck**, then takes the features of one patch in
+# two frames to one short vector:
 #
 # $$\bar f = \frac{1}{|S|} \sum_{\ell \in S} f_\ell + f_{\max S}, \qquad
 #   z_k = B\, [\bar f_{2k},\ \bar f_{2k+1}].$$

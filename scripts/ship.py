@@ -6,6 +6,7 @@ from statistics import fmean
 import tyro
 
 import miralib
+from miralib.formats import RECIPE
 from miralib.model import SHIPPED
 from miralib.store import read_json, write_json
 from miralib.training.loop import History
@@ -27,7 +28,7 @@ def thinned(steps: History) -> History:
 def main(folder: Path, /) -> None:
     """Replace the shipped model, with its recipe and a shortened history."""
     miralib.load(folder, "cpu").save(SHIPPED)
-    write_json(SHIPPED / "recipe.json", read_json(folder / "recipe.json"))
+    write_json(SHIPPED / "recipe.json", read_json(folder / "recipe.json", format=RECIPE), RECIPE)
     histories = {path.name: read_json(path)["steps"] for path in folder.glob("history/*.json")}
     for name, steps in histories.items():
         write_json(SHIPPED / "history" / name, {"steps": thinned(steps)})

@@ -8,7 +8,7 @@ from tiny import apart, close
 
 from miralib.codec import Codec, losses, to_pixels, to_uint8
 from miralib.codec.extractor import Extractor, aggregate
-from miralib.codec.losses import LPIPS, CodecLoss, CodecLossConfig, feature_distance
+from miralib.codec.losses import LPIPS, CodecLoss, CodecLossConfig, dino_distance, feature_distance
 from miralib.codec.pixels import for_imagenet
 from miralib.config import changed
 from miralib.errors import MiraError
@@ -57,10 +57,12 @@ def check_against_hidden_states(name, blocks, size, grid, leading):
 
     images = torch.rand(2, *size, 3) * 2 - 1
     with torch.no_grad():
-        whole = AutoModel.from_pretrained(name)(for_imagenet(images), output_hidden_states=True)
+        model = AutoModel.from_pretrained(name)
+        whole = model(for_imagenet(images), output_hidden_states=True)
     wanted = torch.stack([whole.hidden_states[block][:, leading:] for block in sorted(blocks)])
-    net = Extractor(name, blocks, size)
-    assert close(net(images), wanted.unflatten(2, grid))
+    assert close(Extractor(name, blocks, size, normalise=False)(images), wanted.unflatten(2, grid))
+    net, norm = Extractor(name, blocks, size), getattr(model, "layernorm", None) or model.norm
+    assert close(net(images), norm(wanted).unflatten(2, grid))
     assert len(net.layers) == max(*blocks, 1)
     assert not net.training and not any(p.requires_grad for p in net.parameters())
 
@@ -72,6 +74,27 @@ def test_the_extractor_reads_the_blocks_asked_for(dino, blocks):
 
 def test_the_real_dinov2_is_read_likewise():
     check_against_hidden_states("facebook/dinov2-small", (0, 1, 5), (56, 98), (4, 7), 1)
+
+
+def test_no_normalised_block_drowns_another_and_the_last_is_dinos_own_output():
+    from transformers import AutoModel
+
+    name, size, images = "facebook/dinov2-small", (56, 98), torch.rand(2, 56, 98, 3) * 2 - 1
+    raw, normalised = (Extractor(name, (6, 12), size, normalise=x)(images) for x in (False, True))
+    output = AutoModel.from_pretrained(name)(for_imagenet(images)).last_hidden_state
+    assert close(normalised[1].flatten(1, 2), output[:, 1:])
+    assert raw[0].norm() / raw[1].norm() < 0.2
+    assert 1 / 3 < normalised[0].norm() / normalised[1].norm() < 3  # the norm's gains differ
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+def test_the_encoder_and_p_dino_read_blocks_as_the_config_says(dino, normalise):
+    codec, (a, b) = tiny.codec(extractor=dino, normalise_blocks=normalise), pixels(2, 2)
+    net = Extractor(dino, codec.cfg.blocks, codec.cfg.extractor_size, normalise=normalise)
+    assert close(codec.features(a[None])[0], aggregate(net(a)))
+    assert close(dino_distance(codec, a, b), feature_distance(net(a), net(b), -1))
+    scratch = tiny.codec(extractor=dino, normalise_blocks=normalise, features="scratch")
+    assert scratch.encoder.final_norm.weight.requires_grad == normalise
 
 
 def test_a_dinov3_with_random_weights_is_read_past_its_registers_and_trains_a_codec(tmp_path):

@@ -94,17 +94,24 @@ print(seen, sorted({{"transformers", "huggingface_hub", "RocketSim"}} & set(sys.
 @pytest.mark.parametrize("name", [*TENSORS, "model.json"])
 def test_a_newer_format_is_refused_by_name(model, folder, tmp_path, monkeypatch, name):
     with monkeypatch.context() as patch:
-        patch.setattr(store, "FORMAT_VERSION", 2)
+        patch.setattr(store, "FORMAT_VERSION", 8)
         model.save(tmp_path / "newer")
     (tmp_path / "newer" / name).replace(folder / name)
-    with pytest.raises(MiraError, match=f"{name} has format version 2.*upgrade"):
+    with pytest.raises(MiraError, match=f"{name} has format version [89].*upgrade"):
         miralib.load(folder)
+
+
+def zero_the_second_half(path):
+    """As a download leaves it that reserved the space and then stopped."""
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
 
 
 DAMAGE = {
     "missing": lambda path: path.unlink(),
     "empty": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+    "half zeros": zero_the_second_half,
     "a list": lambda path: path.write_text("[]"),
     "a pickle": lambda path: path.write_bytes(pickle.dumps({"z": 1})),
     "foreign": lambda path: save_file({"z": torch.zeros(1)}, path),

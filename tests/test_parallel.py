@@ -25,6 +25,7 @@ from miralib.codec import Codec
 from miralib.config import changed
 from miralib.data import Dataset, generate, open_dataset
 from miralib.errors import MiraError
+from miralib.formats import CHECKPOINT
 from miralib.store import read_tensors, write_tensors
 from miralib.training import checkpoint, latents, load_recipe, loop, train
 from miralib.training.clips import Clips
@@ -109,7 +110,7 @@ def launch(job, shared, *args):
 
 
 def history_in(path):
-    return json.loads(read_tensors(path)[0]["history"].numpy().tobytes())
+    return json.loads(read_tensors(path, CHECKPOINT)[0]["history"].numpy().tobytes())
 
 
 def as_rank(rank, port, job, shared, *args):
@@ -171,7 +172,7 @@ def assert_same(found, wanted):
 
 def whole(path):
     """Every float tensor of a checkpoint, with its shards joined."""
-    tensors, _ = read_tensors(path)
+    tensors, _ = read_tensors(path, CHECKPOINT)
     if "shards" in tensors:
         about = json.loads(tensors["shards"].numpy().tobytes())
         parts = [read_tensors(path.with_suffix(".shards") / name)[0] for name in about["files"]]
@@ -281,7 +282,9 @@ def test_under_fsdp_a_rank_holds_half_of_the_weights_the_average_and_the_moments
     assert [shard.name for shard in shards] == [f"{STEPS}-{r}-of-2.safetensors" for r in (0, 1)]
     for shard in shards:
         assert 0.45 < sum(x.numel() for x in read_tensors(shard)[0].values()) / total < 0.55
-    assert all(x.numel() <= 1 for name, x in read_tensors(path)[0].items() if "/" in name)
+    assert all(
+        x.numel() <= 1 for name, x in read_tensors(path, CHECKPOINT)[0].items() if "/" in name
+    )
 
 
 def test_each_rank_loads_and_encodes_only_its_share(notes):

@@ -17,6 +17,7 @@ from miralib.config import changed
 from miralib.data import generate, record
 from miralib.data.rendered import Rendered
 from miralib.errors import MiraError
+from miralib.formats import CHECKPOINT
 from miralib.store import read_json, read_tensors
 from miralib.training import latents, load_recipe, train
 from miralib.training.clips import Clips
@@ -99,7 +100,7 @@ def test_the_codec_and_the_last_stage_make_the_model_with_no_data(recipe, whole,
     out = carry(whole, tmp_path / "out", "codec", "multi")
     assert list(go(recipe, out)) == ["codec", "multi"] and steps(out, "multi") == [1, 2, 3]
     assert weights(out) == weights(whole) and not home.exists()
-    stored, _ = read_tensors(out / "stages" / "multi.safetensors")
+    stored, _ = read_tensors(out / "stages" / "multi.safetensors", CHECKPOINT)
     assert {tensor.dtype for tensor in stored.values()} == {torch.float16, torch.uint8}
 
 
@@ -108,11 +109,11 @@ def test_checkpoints_alone_give_the_same_model(recipe, whole, tmp_path):
     assert go(recipe, tmp_path / "out")["multi"] == read_json(whole / "history/multi.json")["steps"]
     assert weights(tmp_path / "out") == weights(whole)
     single = WorldModel(changed(recipe.world, {"players": 1}), recipe.codec)
-    stored, _ = read_tensors(whole / "stages/single.safetensors")
+    stored, _ = read_tensors(whole / "stages/single.safetensors", CHECKPOINT)
     single.load_state_dict({name: stored[f"weights/{name}"] for name in single.state_dict()})
-    assert read_tensors(whole / "checkpoints/multi.safetensors")[1]["start"] == weights_identity(
-        single
-    )
+    assert read_tensors(whole / "checkpoints/multi.safetensors", CHECKPOINT)[1][
+        "start"
+    ] == weights_identity(single)
 
 
 @pytest.mark.parametrize("name, done", [("codec", []), ("multi", ["codec", "single"])])
@@ -129,7 +130,9 @@ def test_an_unfinished_stage_goes_on_from_its_weights(recipe, whole, tmp_path, c
     with pytest.raises(OutOfTime, match=f"step 2 of 3 in {name}"):
         go(recipe, second, minutes=INSTANT)
     assert f"{name!r} goes on from its weights after step 1" in capsys.readouterr().out
-    before, after = (read_tensors(x / "stages" / f"{name}.safetensors")[0] for x in (first, second))
+    before, after = (
+        read_tensors(x / "stages" / f"{name}.safetensors", CHECKPOINT)[0] for x in (first, second)
+    )
     moved = max((before[k] - after[k]).abs().max() for k in before if k.endswith(".weight"))
     assert 0 < moved < 0.05  # one update, and not new weights
     go(recipe, second)

@@ -17,6 +17,7 @@ from miralib.config import changed, parse
 from miralib.data import generate, open_dataset, record
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
+from miralib.formats import CHECKPOINT
 from miralib.labels import BALL_LABEL
 from miralib.model import load_weights
 from miralib.store import read_tensors, write_tensors
@@ -152,7 +153,7 @@ def test_the_model_is_left_with_the_moving_average_of_its_weights(tmp_path):
         return loss(step)
 
     fit(model, watched, changed(FIT, {"ema": 0.5}), tmp_path / "toy.safetensors")
-    last = read_tensors(tmp_path / "toy.safetensors")[0]["weights/0.weight"]
+    last = read_tensors(tmp_path / "toy.safetensors", CHECKPOINT)[0]["weights/0.weight"]
     average = seen[0]
     for step, weight in enumerate([*seen[1:], last]):
         memory = min(0.5, (1 + step) / (10 + step))

@@ -46,9 +46,14 @@ class Codec(nn.Module):
         self.head = nn.Linear(width, frames * self.patch[0] * self.patch[1] * 3 // late)
         nn.init.normal_(self.head.weight, std=0.1 / width**0.5)
         if cfg.features != "frozen":
-            self.encoder = self._fitting(
-                Extractor(cfg.extractor, cfg.blocks, cfg.extractor_size, pretrained=False)
+            untrained = Extractor(
+                cfg.extractor,
+                cfg.blocks,
+                cfg.extractor_size,
+                pretrained=False,
+                normalise=cfg.normalise_blocks,
             )
+            self.encoder = self._fitting(untrained)
         if cfg.features == "distilled":
             self.teach = nn.Linear(channels, cell)
 
@@ -56,7 +61,8 @@ class Codec(nn.Module):
     def extractor(self) -> Extractor:
         """The pretrained one. Not a submodule: it is never saved, and decoding never loads it."""
         cfg, device = self.cfg, self.latent_std.device
-        return self._fitting(extractor(cfg.extractor, cfg.blocks, cfg.extractor_size, device))
+        net = extractor(cfg.extractor, cfg.blocks, cfg.extractor_size, cfg.normalise_blocks, device)
+        return self._fitting(net)
 
     def _fitting(self, net: Extractor) -> Extractor:
         if (net.width, net.patch) != (self.cfg.extractor_width, self.cfg.extractor_patch):

@@ -10,17 +10,18 @@ UPSAMPLE = 2  # the decoder's grid is this much finer than the latent's, each wa
 
 @config
 class CodecConfig:
-    decoder: StackConfig
-    size: tuple[Count, Count] = (64, 112)  # of one view
-    fps: Count = 20
-    extractor: str = "facebook/dinov2-small"
+    decoder: StackConfig  # the transformer that turns latents back into frames
+    size: tuple[Count, Count] = (64, 112)  # the height and width of one view
+    fps: Count = 20  # frames a second, which the data must have too
+    extractor: str = "facebook/dinov2-small"  # a model on Hugging Face, or its folder
     extractor_size: tuple[Count, Count] = (56, 98)  # views are resized to this for the extractor
-    extractor_patch: Count = 14
-    extractor_width: Count = 384
-    blocks: tuple[Whole, ...] = (0, 1)
+    extractor_patch: Count = 14  # the side of its patches, in pixels
+    extractor_width: Count = 384  # its features for each patch
+    blocks: tuple[Whole, ...] = (0, 1)  # whose features are mixed; 0 is the patch embedding
+    normalise_blocks: bool = True  # each goes through the extractor's final LayerNorm first
     space_stride: Count = 1  # a latent token covers this many patches each way
     time_stride: Count = 2  # and this many frames
-    channels: Count = 32
+    channels: Count = 32  # of a latent token
     place_embedding: bool = False  # a learned vector for each place on the decoder's grid
 
     # The rest are the arms of the paper's ablations. Each default is the paper's own choice.

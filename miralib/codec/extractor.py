@@ -11,17 +11,24 @@ from miralib import hub
 from miralib.codec.pixels import for_imagenet
 from miralib.errors import MiraError
 
-UNREAD = ("layernorm.", "norm.", "pooler.")  # they come after the last block
+FINAL_NORMS = ("layernorm", "norm")  # what DINOv2 and ViT call it, and what DINOv3 does
 
 
 class Extractor(nn.Module):
     """`name` is a Hugging Face model or a folder. Block 0 is the patch embedding.
 
     It is frozen. If it is not `pretrained`, it has that model's shape and weights to be trained.
+    With `normalise`, each block's features go through the model's final LayerNorm. Features grow
+    with depth, so without it the deepest block drowns the others when they are mixed.
     """
 
     def __init__(
-        self, name: str, blocks: tuple[int, ...], size: tuple[int, int], pretrained: bool = True
+        self,
+        name: str,
+        blocks: tuple[int, ...],
+        size: tuple[int, int],
+        pretrained: bool = True,
+        normalise: bool = True,
     ) -> None:
         from transformers import AutoConfig, AutoModel  # slow to import, and playing needs neither
 
@@ -34,7 +41,9 @@ class Extractor(nn.Module):
             )
         except (OSError, ValueError, SafetensorError) as error:
             raise MiraError(f"Cannot load the feature extractor {name!r}: {error}") from error
-        self.blocks, self.size = sorted(blocks), size
+        self.blocks, self.size, self.normalise = sorted(blocks), size, normalise
+        if normalise and self.final_norm is None:
+            raise MiraError(f"{name!r} has no final LayerNorm. Set normalise_blocks to false.")
         if max(blocks) > len(self.layers):
             raise MiraError(f"{name!r} has {len(self.layers)} blocks, so no block {max(blocks)}.")
         del self.layers[max(*blocks, 1) :]  # deeper blocks would be computed for nothing
@@ -43,14 +52,19 @@ class Extractor(nn.Module):
         self.options = (
             {"interpolate_pos_encoding": True} if self.net.config.model_type == "vit" else {}
         )
+        unused = ("pooler",) if normalise else ("pooler", *FINAL_NORMS)
         for path, weight in self.net.named_parameters():
-            unread = path.startswith(UNREAD) or path.endswith("mask_token")
+            unread = path.split(".")[0] in unused or path.endswith("mask_token")
             weight.requires_grad_(not pretrained and not unread)
         self.eval()
 
     @property
     def layers(self) -> nn.ModuleList:
         return next(m for m in self.net.modules() if isinstance(m, nn.ModuleList))
+
+    @property
+    def final_norm(self) -> nn.Module | None:
+        return next((m for name, m in self.net.named_children() if name in FINAL_NORMS), None)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[N, H, W, 3] to the patch features of each chosen block, [L, N, rows, columns, width]."""
@@ -70,6 +84,8 @@ class Extractor(nn.Module):
         patches = torch.stack(
             [states[block][:, -rows * columns :].float() for block in self.blocks]
         )
+        if self.normalise and (norm := self.final_norm):
+            patches = norm(patches)
         return patches.unflatten(2, (rows, columns))
 
 
@@ -80,8 +96,8 @@ def aggregate(features: Tensor) -> Tensor:
 
 @lru_cache(maxsize=2)
 def extractor(
-    name: str, blocks: tuple[int, ...], size: tuple[int, int], device: torch.device
+    name: str, blocks: tuple[int, ...], size: tuple[int, int], normalise: bool, device: torch.device
 ) -> Extractor:
     """Loaded on first use, and shared by all codecs that are built on it."""
     with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-        return Extractor(name, blocks, size).to(device)
+        return Extractor(name, blocks, size, normalise=normalise).to(device)

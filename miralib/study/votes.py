@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from miralib.config import Whole, config, parse
 from miralib.errors import MiraError
-from miralib.store import FORMAT_VERSION, check_version
+from miralib.store import PLAIN
 
 Choice = Literal["left", "neutral", "right"]
 LOCK_SECONDS = 30
@@ -49,7 +49,7 @@ def append(path: Path, vote: Vote) -> None:
     if vote.simulated:
         raise MiraError("A simulated vote is never written to a file of votes.")
     # It starts a line of its own even after a torn one. ASCII survives any editor.
-    line = json.dumps({"format_version": FORMAT_VERSION, **asdict(vote)}) + "\n"
+    line = json.dumps({"format_version": PLAIN.version, **asdict(vote)}) + "\n"
     with _lock(path), path.open("a+b") as file:
         file.seek(0)
         old = file.read()
@@ -91,9 +91,10 @@ def read(path: Path) -> tuple[list[Vote], list[int]]:
 def _vote(record: object, path: Path) -> Vote | None:
     if not isinstance(record, dict) or "format_version" not in record:
         return None
-    check_version(record, path)
+    version = record.pop("format_version")
+    fields = PLAIN.upgraded(record, version, path)
     try:
-        return parse(Vote, {k: v for k, v in record.items() if k != "format_version"}, path)
+        return parse(Vote, fields, path)
     except MiraError:
         return None
 

@@ -7,18 +7,17 @@ file names those files and is written last, so a checkpoint is replaced whole or
 
 import json
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from miralib import ranks
 from miralib.errors import MiraError
-from miralib.store import check_version, write_tensors
+from miralib.formats import CHECKPOINT
+from miralib.store import TensorFile, write_tensors
 from miralib.training.parallel import is_sharded, local
 
 History = list[dict[str, float]]
@@ -65,7 +64,7 @@ def save(path: Path, run: dict[str, Any], history: History, state: State) -> Non
     def commit() -> None:
         if not all((folder / name).exists() for name in files):
             raise MiraError(f"All processes must see the same folder {path.parent}.")
-        write_tensors(path, tensors | {"history": _as_tensor(history)}, run)
+        write_tensors(path, tensors | {"history": _as_tensor(history)}, run, CHECKPOINT)
         for old in folder.glob("*"):
             if old.name not in files:
                 old.unlink()
@@ -78,76 +77,68 @@ def save(path: Path, run: dict[str, Any], history: History, state: State) -> Non
 @torch.no_grad()
 def restore(path: Path, run: dict[str, Any], state: State) -> History:
     """Fill `state` from the checkpoint. Each rank reads only the parts that it holds."""
-    with ExitStack() as stack:
-        stored = _Stored(path, stack)
-        # A file that names no code was trained with none of a reader's.
-        if differences := _differences({"code": None} | stored.run, run):
-            raise MiraError(
-                f"{path} was trained with other settings ({'; '.join(differences)}). "
-                "Train into another folder, or delete that file to start its stage again."
-            )
+    stored = _Stored(path)
+    # A file that names no code was trained with none of a reader's.
+    if differences := _differences({"code": None} | stored.run, run):
+        raise MiraError(
+            f"{path} was trained with other settings ({'; '.join(differences)}). "
+            "Train into another folder, or delete that file to start its stage again."
+        )
 
-        def fill(name: str, tensor: Tensor) -> Tensor:
-            part = stored.read(name, state.axis(name, tensor))
-            if part.shape != local(tensor).shape:
-                raise MiraError(f"{name} in {path} does not have the shape that the model needs.")
-            local(tensor).copy_(part)
-            return tensor
+    def fill(name: str, tensor: Tensor) -> Tensor:
+        part = stored.read(name, state.axis(name, tensor))
+        if part.shape != local(tensor).shape:
+            raise MiraError(f"{name} in {path} does not have the shape that the model needs.")
+        local(tensor).copy_(part)
+        return tensor
 
-        for kind, tensors in (("weights", state.weights), ("average", state.average)):
-            for name, tensor in tensors.items():
-                fill(f"{kind}/{name}", tensor)
-        for number, solver in enumerate(state.solvers):
-            parameters = [p for group in solver.param_groups for p in group["params"]]
-            found: dict[int, dict[str, Tensor]] = {}
-            for name in stored.pieces:
-                if name.startswith(f"solver{number}/"):
-                    _, index, key = name.split("/")
-                    p = parameters[int(index)]
-                    rows = is_sharded(p) and stored.pieces[name][0].ndim  # not a step count
-                    value = fill(name, torch.empty_like(p)) if rows else stored.read(name).clone()
-                    found.setdefault(int(index), {})[key] = value
-            solver.load_state_dict(solver.state_dict() | {"state": found})
-        return _from_tensor(stored.read("history"))
+    for kind, tensors in (("weights", state.weights), ("average", state.average)):
+        for name, tensor in tensors.items():
+            fill(f"{kind}/{name}", tensor)
+    for number, solver in enumerate(state.solvers):
+        parameters = [p for group in solver.param_groups for p in group["params"]]
+        found: dict[int, dict[str, Tensor]] = {}
+        for name in stored.files:
+            if name.startswith(f"solver{number}/"):
+                _, index, key = name.split("/")
+                p = parameters[int(index)]
+                piece = stored.files[name][0].unchecked[name]
+                rows = is_sharded(p) and piece.ndim  # not a step count
+                value = fill(name, torch.empty_like(p)) if rows else stored.read(name).clone()
+                found.setdefault(int(index), {})[key] = value
+        solver.load_state_dict(solver.state_dict() | {"state": found})
+    return _from_tensor(stored.read("history"))
 
 
 class _Stored:
     """A checkpoint's files, mapped. Each tensor is one piece, or several that join on an axis."""
 
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.path, self.stack = path, stack
-        self.pieces: dict[str, list[Tensor]] = {}
+    def __init__(self, path: Path) -> None:
+        self.path, main = path, TensorFile(path, CHECKPOINT)
+        self.run = main.header
+        self.files = {name: [main] for name in main.unchecked}  # that hold each tensor's pieces
         self.axes: dict[str, int] = {}
-        self.run = self._open(path)
-        if "shards" in self.pieces:
+        if "shards" in self.files:
             shards = _from_tensor(self.read("shards"))
             self.axes = shards["axes"]
-            for name in shards["files"]:
-                self._open(path.with_suffix(".shards") / name)
-
-    def _open(self, path: Path) -> Any:
-        try:
-            file = self.stack.enter_context(safe_open(path, "pt"))
-            about = json.loads((file.metadata() or {})["miralib"])
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
-            raise MiraError(f"{path} is missing, damaged or not from miralib: {error}") from error
-        check_version(about, path)
-        for name in file.keys():
-            self.pieces.setdefault(name, []).append(file.get_tensor(name))  # a view of the file
-        return about["header"]
+            files = [TensorFile(path.with_suffix(".shards") / name) for name in shards["files"]]
+            self.files |= dict.fromkeys(self.axes, files)
 
     def read(self, name: str, axis: int | None = None) -> Tensor:
         """The whole tensor, or this rank's share of it along `axis`."""
-        if name not in self.pieces:
+        if name not in self.files:
             raise MiraError(f"{self.path} is not a checkpoint of this model: it has no {name}.")
-        parts = self.pieces[name]
+        files = self.files[name]
         if axis is None:
+            parts = [file.read(name) for file in files]
             return torch.cat(parts, self.axes[name]) if name in self.axes else parts[0]
-        mine, kept = ranks.share(sum(part.shape[axis] for part in parts)), []
+        mine, kept = ranks.share(sum(file.unchecked[name].shape[axis] for file in files)), []
         start, stop = mine.start, mine.stop
-        for part in parts:
+        for file in files:
+            length = file.unchecked[name].shape[axis]
+            part = file.read(name) if start < length and stop > 0 else file.unchecked[name]
             kept.append(part.movedim(axis, 0)[max(start, 0) : max(stop, 0)])
-            start, stop = start - part.shape[axis], stop - part.shape[axis]
+            start, stop = start - length, stop - length
         return torch.cat(kept).movedim(0, axis)
 
 

@@ -8,6 +8,7 @@ from miralib.config import Count, Positive, Whole, changed, config, parse
 from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
+from miralib.formats import RECIPE
 from miralib.store import read_json
 from miralib.stream import Sampling
 from miralib.training.codec import CodecStage
@@ -78,12 +79,13 @@ def load_recipe(
     if scale not in NAMES:
         raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
     path = PACKAGE / "recipes" / f"{scale}.json"
-    recipe = parse(Recipe, read_json(path), path)
+    recipe = parse(Recipe, read_json(path, format=RECIPE), path)
     if data is not None and data.imported:
         recipe = _fitted(recipe, data)
     if changes is None:
         return recipe
-    return changed(recipe, read_json(Path(changes).expanduser(), versioned=False), changes)
+    settings = read_json(Path(changes).expanduser(), versioned=False, format=RECIPE)
+    return changed(recipe, settings, changes)
 
 
 def _fitted(recipe: Recipe, data: Dataset) -> Recipe:

@@ -18,6 +18,7 @@ from miralib.data.rendered import Rendered
 from miralib.device import training_dtype
 from miralib.errors import MiraError
 from miralib.files import home
+from miralib.formats import RECIPE
 from miralib.guide import Guide
 from miralib.layers.stack import Block
 from miralib.model import (
@@ -32,6 +33,7 @@ from miralib.model import (
     save_weights,
 )
 from miralib.store import write_json
+from miralib.training.begun import codec_as_begun
 from miralib.training.codec import CodecStage, train_codec
 from miralib.training.guide import train_guide
 from miralib.training.identity import data_identity, weights_identity
@@ -94,6 +96,8 @@ def train(
     _check_folder(out, part != "world" and bool(recipe.codec_stages))
     torch.manual_seed(recipe.codec_stage.fit.seed)
     source = None if start is None else _load_start(start, where, block)
+    if not source:
+        recipe = replace(recipe, codec=codec_as_begun(recipe.codec, out))
     codec = source.codec if source else Codec(recipe.codec).to(where)
     if part == "world" and not source:
         if not (out / "codec.safetensors").exists():
@@ -146,7 +150,7 @@ def train(
     ranks.on_rank_zero(
         Model(codec, world, recipe.sampling, opening, guide=guide, sampler=sampler).save, out
     )
-    ranks.on_rank_zero(write_json, out / "recipe.json", asdict(recipe))
+    ranks.on_rank_zero(write_json, out / "recipe.json", asdict(recipe), RECIPE)
     return histories | more | last
 
 

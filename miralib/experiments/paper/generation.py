@@ -82,7 +82,9 @@ class Generation:
         return sorted({*range(1, self.seconds + 1), *self.marks.values()})
 
     def identity(self) -> Any:
-        return 1, [file_hash(path) for path in sorted((SHIPPED / "instruments").iterdir())]
+        return 1, [
+            file_hash(path) for path in sorted((SHIPPED / "instruments").glob("*.safetensors"))
+        ]
 
     def __call__(self, subject: Subject, clips: range, seed: int) -> Scores:
         model = None if isinstance(subject, str) else subject

@@ -1,0 +1,28 @@
+"""Go on with a run as it was begun, where a default has changed since."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from miralib import ranks
+from miralib.codec import CodecConfig
+from miralib.formats import CHECKPOINT
+from miralib.store import TensorFile
+from miralib.training.stages import CHECKPOINTS, STAGES
+
+CODEC = "codec.safetensors"
+
+
+def codec_as_begun(cfg: CodecConfig, out: Path) -> CodecConfig:
+    """`cfg`, but with raw blocks if the codec in the folder `out` was trained on those."""
+    if not cfg.normalise_blocks or not _has_raw_blocks(out):
+        return cfg
+    ranks.on_rank_zero(print, f"The codec in {out} keeps its codec.normalise_blocks=false.")
+    return replace(cfg, normalise_blocks=False)
+
+
+def _has_raw_blocks(out: Path) -> bool:
+    for path in (out / STAGES / CODEC, out / CHECKPOINTS / CODEC):
+        if path.exists():
+            return not TensorFile(path, CHECKPOINT).header["codec"]["normalise_blocks"]
+    # Weights alone hold no settings. Only 0.1.0, which knew no other way, wrote no checksums.
+    return (out / CODEC).exists() and TensorFile(out / CODEC).checksums is None
