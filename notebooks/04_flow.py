@@ -296,7 +296,7 @@ for tau in (0.0, 0.2, 0.4, 0.6, 0.8):
     with torch.no_grad():
         v = field(now, times, 0 * times)
     states[f"τ = {tau}"] = decode(model, now)[:, -1]
-    guesses[f"τ = {tau}"] = decode(model, now + flow.spread(1 - times, z) * v)[:, -1]
+    guesses[f"τ = {tau}"] = decode(model, now + flow.broadcast(1 - times, z) * v)[:, -1]
     now[:, -1] += 0.2 * v[:, -1]
 slider("flow time", {label: tile(views[:, None])[0] for label, views in states.items()})
 gallery(

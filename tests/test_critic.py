@@ -73,7 +73,7 @@ def test_guided_rollouts_get_the_sketch_of_each_true_state_and_more_noise(match,
     rollouts = Rollouts(model, match[2], 2, sampling, guided=0.5)
     before = [rollouts.advance(model, step) for step in range(2)][-1].before
     states = match[2].sample(1, torch.device("cpu")).state
-    plain, guided = calls[-1]["sketch"]
+    plain, guided = calls[-1]["extra"]
     assert not plain.any() and close(guided, model.sketch(states[0, 1 + LIFE // 2, None]))
     assert close((calls[-1]["previous"] - before).flatten(1).mean(1), torch.tensor([0.3, 0.5]))
 

@@ -14,7 +14,7 @@ from miralib.kernels import plain
 from miralib.kernels.cpu import Tape
 from miralib.stream import Runtime, runtime
 from miralib.stream.fast import Fast
-from miralib.stream.sampling import Given
+from miralib.stream.sampling import StepInputs
 
 pytestmark = pytest.mark.usefixtures("seeded")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -91,8 +91,8 @@ def test_a_step_has_static_shapes_and_never_reads_a_value(kernels):
     model = tiny.model()
     model.codec.to("meta"), model.world.to("meta")
     z, keys = model.opening.z[None].to("meta"), model.opening.keys[None].to("meta")
-    given = Given(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1])
-    now = Given(*(part[:, :1] for part in given))
+    given = StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1])
+    now = StepInputs(*(part[:, :1] for part in given))
     settings = Runtime(kernels=kernels, precision="bf16")
     steps = []
     with torch.inference_mode():

@@ -155,7 +155,7 @@ def test_a_bad_config_is_refused(changes):
 
 def towards(z1):
     """The exact velocity when the data is the one point `z1`."""
-    return lambda z, tau, delta: (z1 - z) / flow.spread(1 - tau, z)
+    return lambda z, tau, delta: (z1 - z) / flow.broadcast(1 - tau, z)
 
 
 def test_time_runs_from_noise_to_data_for_each_latent():
@@ -214,7 +214,7 @@ def test_a_field_that_knows_its_mean_velocity_has_no_distillation_error():
         return z
 
     def mean(z, tau, delta):
-        return z * flow.spread(delta.expm1() / delta, z)
+        return z * flow.broadcast(delta.expm1() / delta, z)
 
     z1, s = torch.randn(4, 3, 5), 0.4 * torch.rand(4, 3)
     assert flow.distillation_error(mean, z1, s, s + 0.5).max() < 1e-10

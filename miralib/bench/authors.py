@@ -99,7 +99,7 @@ def loss(net: Any, model: Model, clips: int, latents: int) -> Loss:
 
     def of_step(step: int) -> tuple[Tensor, dict[str, Tensor]]:
         noise, tau = torch.randn_like(z), torch.rand(z.shape[:2], device=z.device)
-        v = net(flow.interpolate(noise, z, tau), keys, flow.spread(tau, z), clean_past=previous)
+        v = net(flow.interpolate(noise, z, tau), keys, flow.broadcast(tau, z), clean_past=previous)
         return F.mse_loss(v.float(), z - noise), {}
 
     return of_step

@@ -21,7 +21,7 @@ from miralib.model import Model
 from miralib.play.wire import encode
 from miralib.stream import Runtime
 from miralib.stream.fast import Fast
-from miralib.stream.sampling import Given
+from miralib.stream.sampling import StepInputs
 from miralib.stream.stream import Streams
 
 Work = Callable[[], object]
@@ -90,7 +90,7 @@ def step_flops(model: Model) -> int:
     z, keys = ghost.opening.z[None, :1].to(meta), ghost.opening.keys[None, :1].to(meta)
     engine, given = (
         Fast(ghost.codec, ghost.world, ghost.sampling, 1, runtime),
-        Given(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1]),
+        StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1]),
     )
     engine.prime(z, given)
     with FlopCounterMode(display=False) as counter:

@@ -22,7 +22,7 @@ from miralib.model import load as load_model
 from miralib.stream import Sampling
 from miralib.stream.inputs import as_frames
 from miralib.stream.reference import Reference
-from miralib.stream.sampling import Given
+from miralib.stream.sampling import StepInputs
 from miralib.world import WorldConfig, WorldModel, flow
 
 PATH = WEIGHTS / "intentions.safetensors"
@@ -55,7 +55,7 @@ class Onward(WorldModel):
     change: float
 
     def forward(self, z: Tensor, tau: Tensor, delta: Tensor, **given: Any) -> Tensor:
-        t, previous = flow.spread(tau, z), given["previous"]
+        t, previous = flow.broadcast(tau, z), given["previous"]
         deviation = torch.hypot(t * self.change, 1 - t)
         news = (z - t * previous) / deviation
         learned = super().forward(news, tau, delta, **given)
@@ -81,7 +81,7 @@ class Guided(Reference):
 
     guidance: float
 
-    def velocity(self, given: Given) -> flow.Velocity:
+    def velocity(self, given: StepInputs) -> flow.Velocity:
         both = super().velocity(given)
 
         def v(z: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
@@ -127,8 +127,8 @@ class Pilot:
         def noise() -> Tensor:
             return torch.cat([torch.randn(still.shape, generator=rng).to(still)] * 2)[:, :, None]
 
-        def given() -> Given:
-            return Given(text, absent, noise(), noise(), still.new_zeros(1, 1, 1, 1, 1, 1))
+        def given() -> StepInputs:
+            return StepInputs(text, absent, noise(), noise(), still.new_zeros(1, 1, 1, 1, 1, 1))
 
         engine.prime(z[0], given())
         z += [engine.draw(noise(), given()) for _ in range(latents)]

@@ -13,7 +13,7 @@ from torch import Tensor
 from miralib.codec import Codec, to_uint8
 from miralib.stream.cuda import launcher
 from miralib.stream.runtime import Runtime
-from miralib.stream.sampling import Given, Sampling
+from miralib.stream.sampling import Sampling, StepInputs
 from miralib.stream.stack import StreamedStack
 from miralib.world import WorldModel, flow
 
@@ -38,10 +38,10 @@ class Fast:
             self.decoder = StreamedStack(codec.stack, batch * world.cfg.players, runtime)
             self.show = launcher(self._show, self.decoder.cache.rings, runtime.compile)
 
-    def prime(self, z: Tensor, given: Given) -> Tensor:
+    def prime(self, z: Tensor, given: StepInputs) -> Tensor:
         """Remember real latents `z` [B, T, P, ...], and return the last one's frames."""
         previous = self.world.shifted(z) + self.sampling.previous_noise * given.previous_noise
-        x = self._tokens(self._noised(z, given), self.world.known(previous) + given.sketch)
+        x = self._tokens(self._noised(z, given), self.world.known(previous) + given.extra)
         c = self.times[-1] + self.world.keys(given.keys, given.absent).transpose(0, 1)
         mods = self.stack.modulate(F.silu(c))
         length = max(1, PRIMED_TOKENS // z[:, 0, ..., 0].numel())
@@ -55,7 +55,7 @@ class Fast:
         self.state = z[:, -1:].contiguous(), x[-1:].clone(), mods[-1:].clone()
         return frames
 
-    def draw(self, noise: Tensor, given: Given) -> Tensor:
+    def draw(self, noise: Tensor, given: StepInputs) -> Tensor:
         """Turn `noise` [B, 1, P, rows, columns, channels] into the next latent."""
         self.state = self.sample(noise, *self.state, *self.stack.clock(1, 2), *given)
         self.stack.cache.advance()
@@ -86,9 +86,9 @@ class Fast:
         *inputs: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new latent, and the tokens and modulations with which it will be remembered."""
-        world, given = self.world, Given(*inputs)
+        world, given = self.world, StepInputs(*inputs)
         previous = previous + self.sampling.previous_noise * given.previous_noise
-        known = world.known(previous) + given.sketch
+        known = world.known(previous) + given.extra
         mods = self.stack.modulate(F.silu(self.times + world.keys(given.keys, given.absent)[:, 0]))
         for i, delta in enumerate(self.deltas):
             x, now = self._tokens(z, known), mods[i : i + 1]
@@ -106,7 +106,7 @@ class Fast:
         steps = (self.decoder(x[part], None, positions[part], turns[part]) for part in parts)
         return to_uint8(torch.cat([self.codec.paint(step[:, None]) for step in steps], 1))
 
-    def _noised(self, z: Tensor, given: Given) -> Tensor:
+    def _noised(self, z: Tensor, given: StepInputs) -> Tensor:
         return torch.lerp(given.context_noise, z, 1 - self.sampling.context_noise)
 
     def _tokens(self, z: Tensor, known: Tensor) -> Tensor:

@@ -20,11 +20,11 @@ class Sampling:
         return math.hypot(self.previous_noise, guided * self.guided_noise)
 
 
-class Given(NamedTuple):
+class StepInputs(NamedTuple):
     """For T latents of B streams. The noises are [B, T, P, rows, columns, channels]."""
 
     keys: Tensor  # bool [B, T, P, 2, 9]
     absent: Tensor  # bool [B, T, P]
     previous_noise: Tensor
     context_noise: Tensor
-    sketch: Tensor  # [B, T, P, rows, columns, width], or zeros [B, T, 1, 1, 1, 1] with no guide
+    extra: Tensor  # for the tokens: [B, T, P, rows, columns, width], or zeros [B, T, 1, 1, 1, 1]

@@ -15,7 +15,7 @@ from miralib.stream.fast import Fast
 from miralib.stream.inputs import as_absent, as_keys, as_state
 from miralib.stream.reference import Reference
 from miralib.stream.runtime import Runtime
-from miralib.stream.sampling import Given, Sampling
+from miralib.stream.sampling import Sampling, StepInputs
 from miralib.world import WorldModel, flow
 from miralib.world.sketch import seen
 
@@ -68,7 +68,7 @@ class Streams:
         if guide and self._sketch:
             states, self.belief = guide.track(z, keys, absent)
             sketch = self._sketch(seen(states))
-        given = Given(keys, absent, noise[:, 0::2], noise[:, 1::2], sketch)
+        given = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], sketch)
         self._fetch(self.engine.prime(z, given))
 
     @torch.inference_mode()
@@ -81,7 +81,7 @@ class Streams:
             luck = torch.stack([torch.rand(4, 1, generator=g) for g in self._rngs]).to(self._device)
             self.belief = self._guide.step(self.belief, keys[:, 0], absent[:, 0], luck)
             sketch = self._sketch(seen(self.belief.state[:, None]))
-        return self.engine.draw(noise, Given(keys, absent, previous, context, sketch))
+        return self.engine.draw(noise, StepInputs(keys, absent, previous, context, sketch))
 
     @torch.inference_mode()
     def show(self, z: Tensor) -> np.ndarray:

@@ -38,7 +38,7 @@ class ReaderStage:
 
 
 def _noised(z: Tensor, most: float) -> Tensor:
-    return z + flow.spread(most * ranks.rand(len(z), device=z.device), z) * ranks.randn_like(z)
+    return z + flow.broadcast(most * ranks.rand(len(z), device=z.device), z) * ranks.randn_like(z)
 
 
 def _surprise(error: Tensor, doubt: Tensor) -> Tensor:

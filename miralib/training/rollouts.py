@@ -114,7 +114,7 @@ class Rollouts(nn.Module):
         previous = before + torch.stack([n * x for n, x in zip(levels, noise(), strict=True)])
         self.cache.position = step
         given = {"previous": previous, "keys": keys, "absent": absent}
-        v = partial(model, **given, cache=self.cache, sketch=self._sketch(model, ages))
+        v = partial(model, **given, cache=self.cache, extra=self._sketch(model, ages))
         times = flow.linear_quadratic(self.sampling.steps, self.sampling.knee)
         # Eager, because each position would be compiled anew.
         with torch.compiler.set_stance("force_eager"), keeping_activations():

@@ -10,14 +10,14 @@ Velocity = Callable[[Tensor, Tensor, Tensor], Tensor]  # v(z, tau, delta)
 Sampler = Callable[[Velocity, Tensor, Sequence[float], Sequence[int]], Tensor]  # as `integrate`
 
 
-def spread(time: Tensor, z: Tensor) -> Tensor:
+def broadcast(time: Tensor, z: Tensor) -> Tensor:
     """`time`, whose shape begins that of `z`, with axes added so that it broadcasts."""
     return time.reshape(time.shape + (1,) * (z.ndim - time.ndim))
 
 
 def interpolate(z0: Tensor, z1: Tensor, tau: Tensor) -> Tensor:
     """z_tau = tau z1 + (1 - tau) z0."""
-    return torch.lerp(z0, z1, spread(tau, z1))
+    return torch.lerp(z0, z1, broadcast(tau, z1))
 
 
 def flow_matching_error(v: Velocity, z1: Tensor, tau: Tensor, z0: Tensor | None = None) -> Tensor:
@@ -34,7 +34,7 @@ def distillation_error(
     z_s, half = interpolate(z0, z1, s), (t - s) / 2
     with torch.no_grad():
         first = v(z_s, s, half)
-        second = v(z_s + spread(half, z1) * first, s + half, half)
+        second = v(z_s + broadcast(half, z1) * first, s + half, half)
     return (v(z_s, s, t - s) - (first + second) / 2).square()
 
 

@@ -71,15 +71,15 @@ def world_loss(
     draw = partial(ranks.rand, device=z.device)
     absent = draw(clips, steps, players) < cfg.absent_steps
     absent |= draw(clips, 1, players) < cfg.absent_clips
-    fresh = flow.spread(draw(clips) < model.START_SHARE, z)
+    fresh = flow.broadcast(draw(clips) < model.START_SHARE, z)
     previous = torch.where(fresh, model.shifted(z), model.shifted(z, batch.before))
     if cfg.previous_noise:
         level = cfg.previous_noise * draw(clips, steps) ** 2
-        previous = previous + flow.spread(level, z) * ranks.randn_like(z)
+        previous = previous + flow.broadcast(level, z) * ranks.randn_like(z)
     sketch = None
     if model.sketch:
-        guided = flow.spread(draw(clips) < cfg.guided, z)
-        level = cfg.guided_noise * guided * flow.spread(draw(clips, steps), z)
+        guided = flow.broadcast(draw(clips) < cfg.guided, z)
+        level = cfg.guided_noise * guided * flow.broadcast(draw(clips, steps), z)
         sketch, previous = (
             guided * model.sketch(batch.state),
             previous + level * ranks.randn_like(z),
@@ -88,7 +88,7 @@ def world_loss(
     passes: list[tuple[Tensor, Tensor]] = []  # what the model was shown, and what it answered
 
     def v(noisy: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
-        told = {"previous": previous, "keys": batch.keys, "absent": absent, "sketch": sketch}
+        told = {"previous": previous, "keys": batch.keys, "absent": absent, "extra": sketch}
         passes.append((noisy, model(noisy, tau, delta, **told)))
         return passes[-1][1]
 

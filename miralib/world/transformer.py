@@ -130,15 +130,15 @@ class WorldModel(nn.Module):
         keys: Tensor,
         absent: Tensor,
         cache: Cache | None = None,
-        sketch: Tensor | None = None,
+        extra: Tensor | None = None,
     ) -> Tensor:
         """The mean velocity of noisy latents `z` over flow times `tau` to `tau + delta` [B, T].
 
         `previous` has the shape of `z`; `keys` is bool [B, T, P, 2, 9] and `absent` bool [B, T, P].
-        `sketch` is what `self.sketch` makes of their states, if those are known.
+        `extra` is added to the tokens, [B, T, P, rows, columns, width].
         """
         x = self.embed(z) + self.known(previous)
-        x = x if sketch is None else x + sketch
+        x = x if extra is None else x + extra
         c = F.silu(self.time(tau, delta) + self.keys(keys, absent))
         x = self.stack(rearrange(x, "b t p h w d -> b t p (h w) d"), c, cache)
         return self.velocity(x, z, tau)
@@ -148,7 +148,7 @@ class WorldModel(nn.Module):
         out = self.head(x).view(z.shape).float()
         if self.cfg.predict == "velocity":
             return out
-        return (out - z) / flow.spread(1 - tau, z).clamp(min=NEAREST)
+        return (out - z) / flow.broadcast(1 - tau, z).clamp(min=NEAREST)
 
 
 def warm_start(single: WorldModel, players: int) -> WorldModel:
