@@ -50,17 +50,26 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return ".".join(filter(None, self))
 
+    def holder(self) -> Any:
+        module = import_module(self.module)
+        return getattr(module, self.owner, None) if self.owner else module
+
+    def value(self) -> Any:
+        return getattr(self.holder(), "__dict__", {}).get(self.name)
+
 
 class Survey:
     """All that `roots` reach.
 
     hashes: of each function and class that can be imported, by its full name.
     places: the value and the hash of each global and class attribute that was read on the way.
+    defaults: of the package's functions, by the function's full name.
     """
 
     def __init__(self, roots: Iterable[Any] = (), without: Iterable[Any] = ()) -> None:
         self.hashes: dict[str, str] = {}
         self.places: dict[Place, tuple[Any, str]] = {}
+        self.defaults: dict[str, list[Any]] = {}
         self._without = {id(each): each for each in without}
         self._waiting: dict[str, Any] = {}
         self._open: list[int] = []  # the values that are being described, outermost first
@@ -75,9 +84,11 @@ class Survey:
         """What can be imported is described by its name, and is surveyed in its turn."""
         if type(value) in PLAIN:
             return repr(value)
+        if isinstance(value, FunctionType) and vars(value).get("hooked"):
+            value = vars(value)["__wrapped__"]  # torch wraps an optimiser's step at its first use
         if id(value) in self._without:
             return "left out"
-        if name := _import_name(value):
+        if name := import_name(value):
             if name not in self.hashes:
                 self._waiting[name] = value
             return name
@@ -130,17 +141,21 @@ class Survey:
     def _function(self, function: FunctionType) -> Any:
         module = function.__globals__.get("__name__", "__main__")
         if _is_library(module):  # a library's decorator may have wrapped code of ours
-            return module, function.__qualname__, self.describe(vars(function).get("__wrapped__"))
+            wrapped = vars(function).get("__wrapped__")
+            return module, function.__code__.co_qualname, self.describe(wrapped)
         code = _read_code(function.__code__)
         cells = _closure(function)
-        defaults = function.__defaults__, function.__kwdefaults__, vars(function)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        if module.startswith("miralib."):
+            self.defaults[f"{module}.{function.__qualname__}"] = defaults
+        held = [cells, defaults, vars(function), *function.__annotations__.values()]
         read = [
             self._follow(Place(module, "", name), function.__globals__[name], attributes)
             for name, *attributes in code.globals
             if name in function.__globals__
         ]
         read += [self._imported(*names) for names in code.imports]
-        return code.hash, read, self._each([*cells, *defaults, *function.__annotations__.values()])
+        return code.hash, read, self._each(held)
 
     def _class(self, cls: type) -> Any:
         library, members = _is_library(cls.__module__), []
@@ -151,6 +166,10 @@ class Survey:
                 members.append(
                     (name, self._read(Place(cls.__module__, cls.__qualname__, name), value))
                 )
+        if cls.__module__ == "torch.nn.modules.module":  # the hooks that apply to all networks
+            for name in (f"_global{kind}" for kind in HOOKS):
+                hooks = getattr(sys.modules[cls.__module__], name)
+                members.append((name, self._read(Place(cls.__module__, "", name), hooks)))
         if library:
             return cls.__module__, cls.__qualname__, members
         types = [field.type for field in fields(cls)] if is_dataclass(cls) else []
@@ -290,7 +309,7 @@ def _disassemble(code: CodeType) -> _Code:
     return _Code(_hash(text), list(dict.fromkeys(names)), imports)
 
 
-def _import_name(value: Any) -> str | None:
+def import_name(value: Any) -> str | None:
     """The full name of a function or class, if importing that name gives it. A cell's has none."""
     if not callable(value) or not isinstance(name := getattr(value, "__qualname__", None), str):
         return None
