@@ -1,23 +1,18 @@
-"""What the other papers' modules share: their cached data, their stages and their weights."""
+"""What the other papers' modules share: their stages and their weights."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from filelock import FileLock
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
-from miralib.arena import WORLD_VERSION
 from miralib.codec import Codec, to_pixels
 from miralib.config import parse
 from miralib.errors import MiraError
-from miralib.files import home
 from miralib.model import SHIPPED, Model, load_weights
-from miralib.store import FORMAT_VERSION, read_tensors, write_tensors
+from miralib.store import read_tensors, write_tensors
 from miralib.training.identity import weights_identity
 from miralib.training.loop import UNWATCHED, Loss, Monitor, fit
 from miralib.training.optimiser import FitConfig
@@ -25,25 +20,6 @@ from miralib.training.stages import Stage
 
 WEIGHTS = SHIPPED / "papers"
 Net = TypeVar("Net", bound=nn.Module)
-
-
-def kept(
-    kind: str, about: object, seeds: Iterable[int], make: Callable[[int], Mapping[str, Tensor]]
-) -> list[Path]:
-    """A file of what `make` gives for each seed. `about` is all else that decides it."""
-    name = hashlib.sha256(repr((FORMAT_VERSION, WORLD_VERSION, about)).encode()).hexdigest()[:16]
-    paths = {seed: home() / kind / name / f"{seed}.safetensors" for seed in seeds}
-    with FileLock(home() / kind / f"{name}.lock"):
-        missing = [seed for seed, path in paths.items() if not path.exists()]
-        for seed in tqdm(missing, kind, disable=not missing):
-            write_tensors(paths[seed], make(seed))
-    return list(paths.values())
-
-
-def joined(files: Iterable[Path]) -> dict[str, Tensor]:
-    """Their tensors, end to end."""
-    parts = [read_tensors(path)[0] for path in files]
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 @torch.no_grad()

@@ -56,7 +56,7 @@ def encode_matches(folder: Path, matches: int) -> None:
 
 def draw_batches(folder: Path, matches: int) -> None:
     """1,000 of them, from one file of latents that stands for every match."""
-    latents = Latents([next(folder.glob("latents/*/*.safetensors"))] * matches, 4, 8, True)
+    latents = Latents([next(folder.glob("latents/*/*/*.safetensors"))] * matches, 4, 8, True)
     for _ in range(1000):
         latents.sample(8, torch.device("cpu"))
 

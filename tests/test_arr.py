@@ -12,11 +12,11 @@ from torchmetrics.functional.classification import binary_average_precision
 from miralib.arena import Match
 from miralib.errors import MiraError
 from miralib.keys import KEYS, A, D, Q
-from miralib.metrics import action_probe_training as training
 from miralib.metrics.action_probe import MIRRORED, WEIGHTS, load_probe, pressed, shipped_probe
 from miralib.metrics.arr import accuracy, arr, average_precision, model_arr
 from miralib.metrics.clips import unseen_clip
 from miralib.store import read_tensors
+from scripts import train_action_probe as training
 
 
 @cache

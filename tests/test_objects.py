@@ -10,7 +10,7 @@ from miralib.arena import VIEW_SIZE, Match
 from miralib.arena.raycast import FOCAL
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL
-from miralib.metrics import counterfactuals, counterfactuals_cases, objects, spotter_training
+from miralib.metrics import counterfactuals, counterfactuals_cases, objects
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.metrics.counterfactuals_cases import film, hit_cases, steering_cases
 from miralib.metrics.damage import blurred, frozen
@@ -19,7 +19,8 @@ from miralib.metrics.objects_rule import is_there, should_show
 from miralib.metrics.spotter import WEIGHTS, load_spotter
 from miralib.metrics.spotter_check import check, moments, without_ball
 from miralib.metrics.spotter_geometry import ball_places, heading, in_picture, sightings
-from miralib.store import write_tensors
+from miralib.store import read_tensors, write_tensors
+from scripts import train_spotter
 
 
 def sphere(right, radius, size=VIEW_SIZE):
@@ -196,12 +197,13 @@ def test_a_cases_keys_replay_to_its_endings_and_differ_for_one_car_alone(searche
 def test_hits_are_balanced_and_come_from_the_cache(searched, monkeypatch):
     cases, folder = searched
     monkeypatch.setenv("MIRALIB_HOME", str(folder))
-    monkeypatch.setattr(counterfactuals_cases, "_search", None)
+    written = {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
     model = playing(standing)
     found = counterfactuals.hits(model, 2, seed=2)
     right = {arm: scores["right"]["mean"] for arm, scores in found.items()}
     assert right["simulator"] == 1 and right["always_hit"] == right["always_miss"] == 0.5
     assert right["model"] == right["frozen"] <= 0.5 and model.calls == [([0, 0, 1, 1], [])]
+    assert written == {path: path.stat().st_mtime_ns for path in folder.rglob("*.safetensors")}
     blank = counterfactuals.hit_trials(cases, 0 * np.stack([case.endings for case in cases]))
     assert not blank["right"].any() and not blank["ball_found"].any()
     json.dumps(found, allow_nan=False)
@@ -209,16 +211,14 @@ def test_hits_are_balanced_and_come_from_the_cache(searched, monkeypatch):
 
 def test_a_cached_case_that_does_not_hold_is_searched_again(searched, home):
     fork = searched[0][0].fork
-    (good,) = searched[1].glob(f"*/*/{fork.seed}.json")
+    (good,) = searched[1].glob(f"*/*/{fork.seed}.safetensors")
     path = home / good.relative_to(searched[1])
     path.parent.mkdir(parents=True)
-    swapped = fork._replace(plans=fork.plans[::-1])._asdict()
-    path.write_text(json.dumps({"format_version": 1, "fork": swapped}))
+    parts = read_tensors(good)[0]
+    write_tensors(path, parts | {"hit": parts["miss"], "miss": parts["hit"]})
     assert counterfactuals_cases._hit_case(fork.seed, VIEW_SIZE).fork == fork
-    assert path.read_text() == good.read_text()
     path.write_text("{")
-    with pytest.raises(MiraError, match="Delete it"):
-        hit_cases(2, fork.seed)
+    assert hit_cases(2, fork.seed)[0].fork == fork and path.read_bytes() == good.read_bytes()
 
 
 BLACK = np.zeros((2, 4, *VIEW_SIZE, 3), np.uint8)
@@ -246,8 +246,8 @@ def test_bad_input_is_named(call, message):
 
 
 def test_training_moves_every_weight_and_writes_what_loads(tmp_path, monkeypatch):
-    monkeypatch.setattr(spotter_training, "FRAMES", 8)
-    spotter_training.train(path := tmp_path / "spotter.safetensors", 1, 2, 2)
+    monkeypatch.setattr(train_spotter, "FRAMES", 8)
+    train_spotter.train(path := tmp_path / "spotter.safetensors", 1, 2, 2)
     torch.manual_seed(0)
     pairs = zip(load_spotter(path).parameters(), type(load_spotter())().parameters(), strict=True)
     assert not any(

@@ -93,17 +93,18 @@ def test_a_rollout_is_read_without_a_look_at_the_true_future(dino):
         rollout_features(model, replace(clip, keys=clip.keys[:, 1:]))
 
 
-def test_probes_are_fitted_once_for_each_set_of_weights(dino, home, monkeypatch):
+def test_probes_are_fitted_once_for_each_set_of_weights(dino, home):
     model, clip = tiny.model(dino), unseen_clip(0, CONTEXT + 4, tiny.SIZE)
-    reading = read_state(model, state_probes(model, 1), clip)
+    reading = read_state(model, first := state_probes(model, 1), clip)
     assert np.array_equal(reading.truth[-1], true_states(clip)[-1])
     assert state_errors([reading] * 3)["frozen"]["car_position"].shape == (3, 2)
-    monkeypatch.setattr(state_probe, "examples", lambda *_: 1 / 0)
+    (path,) = home.glob("state_probes/*/*.safetensors")
+    written = path.stat().st_mtime_ns
     again = read_state(model, state_probes(model, 1), clip)
     assert all(np.array_equal(again.states[arm], state) for arm, state in reading.states.items())
+    assert [x.stat().st_mtime_ns for x in home.glob("state_probes/*/*.safetensors")] == [written]
     tiny.randomised(model.world, seed=1)
-    with pytest.raises(ZeroDivisionError):
-        state_probes(model, 1)
+    assert not tiny.same_weights(state_probes(model, 1).true, first.true)
 
 
 def test_the_true_state_puts_its_ring_around_the_ball():

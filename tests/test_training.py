@@ -124,6 +124,12 @@ def test_a_checkpoint_from_before_there_were_shards_resumes(tmp_path):
     assert all(map(tiny.close, model.parameters(), whole.parameters()))
 
 
+def test_fit_trains_a_network_with_batch_norm():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    fit(model, lambda _: (model(torch.randn(4, 2))[0].sum(), {}), FIT)
+    assert model[1].num_batches_tracked == FIT.steps and model[1].running_mean.any()
+
+
 def test_a_run_that_is_always_out_of_time_gains_a_step_each_try(tmp_path):
     cfg, path = changed(FIT, {"steps": 3}), tmp_path / "toy.safetensors"
     whole, loss, _ = toy()

@@ -14,10 +14,10 @@ from miralib.codec import Codec
 from miralib.config import Count, config
 from miralib.data import record
 from miralib.data.generate import match_seed
-from miralib.extras import dtype_of, kept, train_stage
+from miralib.disk_cache import cached
+from miralib.extras import dtype_of, train_stage
 from miralib.generalisation.walker import Walk
 from miralib.model import Model
-from miralib.training.identity import weights_identity
 from miralib.training.latents import Latents, encode_span
 from miralib.training.loop import UNWATCHED, Loss, Monitor
 from miralib.training.optimiser import FitConfig
@@ -61,8 +61,7 @@ class FineTune:
     def _loss(self, world: WorldModel, codec: Codec) -> Loss:
         seeds, files = [match_seed(DATA_SEED, number) for number in range(self.matches)], []
         for kind in self.on:
-            about = VERSION, kind, self.seconds, weights_identity(codec)
-            files += kept("drivers", about, seeds, partial(_encoded, codec, kind, self.seconds))
+            files += cached("drivers", partial(_encoded, codec, kind, self.seconds), seeds)
         cfg, device = world.cfg, codec.latent_std.device
         latents = Latents(files, cfg.players, cfg.stack.window, True, cfg.other_keys)
         return lambda _: world_loss(world, latents.sample(self.fit.batch, device), self.objective)

@@ -15,7 +15,8 @@ from miralib.arena import VIEW_SIZE
 from miralib.codec import to_pixels, to_uint8
 from miralib.config import Count, config
 from miralib.data.generate import match_seed
-from miralib.extras import WEIGHTS, joined, kept, load_network, train_stage
+from miralib.disk_cache import cached, concatenated
+from miralib.extras import WEIGHTS, load_network, train_stage
 from miralib.intentions import drone
 from miralib.intentions.words import Intention
 from miralib.metrics.vlm import SMOLVLM, VLM
@@ -124,7 +125,8 @@ def _filmed(seed: int) -> dict[str, Tensor]:
 
 
 def _loss(net: MotionCritic, batch: int, matches: int) -> Loss:
-    data = joined(kept("films", 1, (match_seed(DATA_SEED, n) for n in range(matches)), _filmed))
+    seeds = (match_seed(DATA_SEED, number) for number in range(matches))
+    data = concatenated(cached("films", _filmed, seeds))
 
     def loss(step: int) -> tuple[Tensor, Report]:
         chosen, rng = torch.randint(len(data["videos"]), (batch,)), np.random.default_rng(step)

@@ -14,8 +14,9 @@ from torch import Tensor
 from miralib.codec import Codec
 from miralib.config import Amount, Count, Share, config
 from miralib.data.generate import match_seed
+from miralib.disk_cache import cached
 from miralib.errors import MiraError
-from miralib.extras import dtype_of, encode, kept, train_stage
+from miralib.extras import dtype_of, encode, train_stage
 from miralib.files import file_hash
 from miralib.intentions import critics, drone
 from miralib.intentions.clips import Example, flown
@@ -23,7 +24,6 @@ from miralib.intentions.pilot import SAMPLING, Pilot, PilotConfig, PilotWorld
 from miralib.intentions.words import expand, intend
 from miralib.model import Model
 from miralib.store import read_tensors
-from miralib.training.identity import weights_identity
 from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
 from miralib.world.objective import Batch, ObjectiveConfig, world_loss
@@ -62,7 +62,7 @@ def flights(codec: Codec, matches: int) -> Lessons:
         return {"z": z, "captions": torch.tensor(list(text), dtype=torch.uint8)}
 
     seeds = (match_seed(DATA_SEED, number) for number in range(matches))
-    files = kept("flights", (VERSION, weights_identity(codec)), seeds, make)
+    files = cached("flights", make, seeds)
     parts = [read_tensors(path)[0] for path in files]
     lines = [line for p in parts for line in p["captions"].numpy().tobytes().decode().split("\n")]
     return Lessons(torch.cat([part["z"] for part in parts]), [line.split("\t") for line in lines])

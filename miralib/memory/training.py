@@ -12,13 +12,13 @@ from miralib.arena import FPS
 from miralib.codec import Codec
 from miralib.config import Count, Share, config
 from miralib.data.generate import match_seed
-from miralib.extras import dtype_of, encode, joined, kept, train_stage
+from miralib.disk_cache import cached, concatenated
+from miralib.extras import dtype_of, encode, train_stage
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled
 from miralib.memory.bank import MemoryBank, Retrieval
 from miralib.memory.drive import Memory
 from miralib.memory.gallery import tour
 from miralib.model import Model
-from miralib.training.identity import weights_identity
 from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
 from miralib.world.conditioning import keys_by_latent
@@ -57,10 +57,9 @@ class MemoryStage:
 
     def tracks(self, codec: Codec) -> dict[str, Tensor]:
         """Of each car in each tour: `z`, `keys`, `poses` and `recalled`, all [N, T, ...]."""
-        how = self.seconds * FPS, self.net.retrieval
+        make = partial(_encoded, codec, self.seconds * FPS, self.net.retrieval)
         seeds = (match_seed(DATA_SEED, number) for number in range(self.matches))
-        about = VERSION, weights_identity(codec), how
-        return joined(kept("tours", about, seeds, partial(_encoded, codec, *how)))
+        return concatenated(cached("tours", make, seeds))
 
     def _loss(self, net: MemoryWorld, codec: Codec) -> Loss:
         device, length = codec.latent_std.device, self.net.world.stack.window

@@ -3,29 +3,29 @@
 import math
 from collections.abc import Iterator
 from itertools import islice, product
-from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from miralib.arena import VIEW_SIZE, WORLD_VERSION, Match
+from miralib.arena import VIEW_SIZE, Match
 from miralib.arena.physics import Physics
 from miralib.data.checks import Size
-from miralib.errors import MiraError
-from miralib.files import home
+from miralib.disk_cache import cached
 from miralib.keys import BOOST, KEYS, A, D, S, W
 from miralib.metrics.clips import CONTEXT, TEST_SEED
 from miralib.metrics.counterfactuals_search import chaser, rehearse, touching, watchers
 from miralib.metrics.objects import unseen_seeds
 from miralib.metrics.spotter_geometry import sightings
-from miralib.store import read_json, write_json
+from miralib.store import read_tensors
 
-VERSION = 2  # goes up whenever the search would find other cases
 TURN_FRAMES, HIT_FRAMES = 10, 20
 LAST = 500  # the last frame to search. Each branch is played from frame 0.
 APART = 960.0  # units between the ball that was hit and the one that was missed, at least
 PLANS = ((W,), (W, BOOST), (W, A), (W, D), (W, A, BOOST), (W, D, BOOST))
+FORK_PARTS = "frame", "car", "hit", "miss"  # of a cached one
 KeyPlan = tuple[int, ...]
 
 
@@ -133,31 +133,24 @@ def _steering_case(seed: int, size: Size) -> Case | None:
 
 
 def _hit_case(seed: int, size: Size) -> Case | None:
-    played = Played(seed)
-    path = home() / "counterfactuals" / f"hits-{VERSION}-world-{WORLD_VERSION}" / f"{seed}.json"
-    if path.exists():
-        if (fork := _read_fork(path)) is None:
-            return None
-        # A machine that rounds differently plays another match, and has to search for itself.
-        if branches := _hit_and_miss(played, fork):
-            return _case(played, fork, branches, size)
-    found = next(_search(played), None)
-    try:
-        write_json(path, {"fork": found and found[0]._asdict()})
-    except OSError as error:
-        raise MiraError(
-            f"Cannot write {path}: {error.strerror}. Set MIRALIB_HOME to another folder."
-        ) from error
-    return found and _case(played, *found, size)
+    (path,) = cached("counterfactuals", _first_fork, [seed])
+    if not (found := read_tensors(path)[0]):
+        return None
+    played, (frame, car, hit, miss) = Played(seed), (found[name].tolist() for name in FORK_PARTS)
+    fork = Fork(seed, frame, car, (tuple(hit), tuple(miss)), HIT_FRAMES)
+    if branches := _hit_and_miss(played, fork):
+        return _case(played, fork, branches, size)
+    path.unlink(missing_ok=True)  # from a machine that rounds differently, and plays another match
+    searched = next(_search(played := Played(seed)), None)
+    return searched and _case(played, *searched, size)
 
 
-def _read_fork(path: Path) -> Fork | None:
-    try:
-        if (fork := read_json(path)["fork"]) is None:
-            return None
-        return Fork(**fork | {"plans": tuple(map(tuple, fork["plans"]))})
-    except (MiraError, KeyError, TypeError) as error:
-        raise MiraError(f"{path} is damaged. Delete it, and it will be made again.") from error
+def _first_fork(seed: int) -> dict[str, Tensor]:
+    """Empty for a match with no such moment."""
+    for fork, _ in _search(Played(seed)):
+        parts = map(torch.tensor, (fork.frame, fork.car, *fork.plans))
+        return dict(zip(FORK_PARTS, parts, strict=True))
+    return {}
 
 
 def _search(played: Played) -> Iterator[tuple[Fork, list[Branch]]]:

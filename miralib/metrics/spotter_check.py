@@ -3,15 +3,16 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from miralib.arena import VIEW_SIZE, Match
+from miralib.arena.scene import CAMERA_ABOVE
 from miralib.labels import BALL_LABEL
 from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.intervals import share
 from miralib.metrics.objects import object_trials, unseen_seeds
 from miralib.metrics.spotter import load_spotter
 from miralib.metrics.spotter_geometry import ball_places, car_places, wrapped
-from miralib.metrics.spotter_training import paint_out, true_poses
 
 FIRST, GAP = 100, 30  # frames: to the first moment, since all kickoffs look alike, and between two
 
@@ -24,6 +25,12 @@ class Moments(NamedTuple):
     masks: np.ndarray  # uint8 [B, K, P, H, W]
     poses: np.ndarray  # [B, K, P, 4], as `true_poses` gives them
     balls: np.ndarray  # [B, K, 3]
+
+
+def true_poses(match: Match) -> np.ndarray:
+    """[4, 4]: each car's x and y, and its camera's z and yaw."""
+    cars = match.state.position[1:]
+    return np.column_stack([cars[:, :2], 0.7 * cars[:, 2] + CAMERA_ABOVE, match.cameras])
 
 
 def moments(count: int, each: int, seed: int = TEST_SEED) -> Moments:
@@ -39,6 +46,16 @@ def moments(count: int, each: int, seed: int = TEST_SEED) -> Moments:
             rows.append((frames, before, masks, true_poses(match), match.state.position[0]))
     parts = (np.stack(part) for part in zip(*rows, strict=True))
     return Moments(*(part.reshape(count, each, *part.shape[1:]) for part in parts))
+
+
+def paint_out(frame: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """Uint8 `frame` [H, W, 3] with the pixels `where` [H, W], and a rim, filled from the sides."""
+    hole = ndimage.binary_dilation(where, np.ones((3, 3), bool))
+    frame = frame.copy()
+    for row in np.flatnonzero(hole.any(1) & ~hole.all(1)):
+        gone, whole = np.flatnonzero(hole[row]), np.flatnonzero(~hole[row])
+        frame[row, gone] = frame[row, whole[abs(gone[:, None] - whole).argmin(1)]]
+    return frame
 
 
 def without_ball(truth: Moments) -> np.ndarray:
@@ -63,10 +80,10 @@ def check(truth: Moments, frames: np.ndarray) -> dict[str, Any]:
         "ball_error": np.linalg.norm(ball_places(seen, poses) - truth.balls[:, :, None], axis=-1),
     }
     shares = {name: share(values.reshape(len(frames), -1)) for name, values in trials.items()}
-    return shares | {name: _spread(values[~np.isnan(values)]) for name, values in errors.items()}
+    return shares | {name: _quantiles(values[~np.isnan(values)]) for name, values in errors.items()}
 
 
-def _spread(errors: np.ndarray) -> dict[str, float] | None:
+def _quantiles(errors: np.ndarray) -> dict[str, float] | None:
     if not len(errors):
         return None
     median, p90 = np.percentile(errors, [50, 90]).round(1).tolist()

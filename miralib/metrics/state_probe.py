@@ -4,10 +4,10 @@ A state is [5, 10]: for the ball and then each car, its position, its rotation a
 (x, y, z, w) with w of 0 or more, and its velocity. Lengths are in Unreal units.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,24 +16,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm.auto import trange
 
-from miralib.arena import WORLD_VERSION, Match
+from miralib.arena import Match
+from miralib.config import Count, config
 from miralib.data import Clip, record
 from miralib.data.checks import whole
 from miralib.data.generate import match_seed
+from miralib.disk_cache import cached
 from miralib.errors import MiraError
-from miralib.files import home
 from miralib.metrics.activations import encode, plain, velocity
 from miralib.metrics.clips import CONTEXT
 from miralib.model import Model, load_weights
-from miralib.store import write_tensors
-from miralib.training.identity import weights_identity
+from miralib.training import loop
+from miralib.training.optimiser import FitConfig
 from miralib.world import flow
 
 POSITION, ROTATION, VELOCITY = slice(0, 3), slice(3, 7), slice(7, 10)
 BODIES, VALUES, HIDDEN = 5, 10, 1024
 DATA_SEED = 7  # the world model trains on dataset 0
 CLIPS_A_MATCH, LATENTS, GAP = 8, 4, 24  # a match gives clips of 4 latents, 24 frames apart
-VERSION = 1  # of the fit, and so of the cache
+BATCH = 128
 
 
 def true_states(clip: Clip) -> np.ndarray:
@@ -169,11 +170,18 @@ def _next_play(match: Match, frames: int, model: Model) -> Clip:
                 return Clip(clip.frames[views], clip.keys[views], None, clip.physics, clip.fps)
 
 
+@config
+class EpochSchedule(FitConfig):
+    epochs: Count  # of equal length. The rate falls after each, in a line towards 0.
+
+    def schedule(self, step: int) -> float:
+        return 1 - (step * self.epochs // self.steps) / self.epochs
+
+
 def fit(
     features: Tensor, states: Tensor, epochs: int = 20, seed: int = 0, hidden: int = HIDDEN
 ) -> StateProbe:
     """Learn from seven eighths of the examples, and keep the epoch that is best on the rest."""
-    cut = len(features) * 7 // 8
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
         probe = StateProbe(features.shape[1], states.shape[1], hidden)
@@ -182,19 +190,33 @@ def fit(
         probe.mean = states.mean(0)
         for part in (POSITION, ROTATION, VELOCITY):  # one scale for each, so that distances count
             probe.std[:, part] = (states - probe.mean)[..., part].square().mean().sqrt() + 1e-6
-        adam = torch.optim.AdamW(probe.parameters(), 1e-3, weight_decay=0.1, fused=True)
-        schedule = torch.optim.lr_scheduler.LinearLR(adam, 1, 0, epochs)
-        best, kept = torch.inf, probe
+        return _best_epoch(probe, features, states, epochs)
+
+
+def _best_epoch(probe: StateProbe, features: Tensor, states: Tensor, epochs: int) -> StateProbe:
+    cut, least, best = len(features) * 7 // 8, torch.inf, probe
+
+    def losses(rng: Tensor) -> Iterator[tuple[Tensor, loop.Report]]:
+        """On one run of random numbers, as for the recorded results. `loop.fit` seeds each step."""
+        nonlocal least, best
+        torch.set_rng_state(rng)
         for _ in range(epochs):
-            for batch in torch.randperm(cut).split(128):
-                adam.zero_grad()
-                probe.train().loss(features[batch], states[batch]).backward()
-                adam.step()
-            schedule.step()
-            adam.zero_grad()
-            if (loss := probe.eval().loss(features[cut:], states[cut:]).item()) < best:
-                best, kept = loss, deepcopy(probe)
-    return kept
+            for batch in torch.randperm(cut).split(BATCH):
+                loss, rng = (
+                    probe.train().loss(features[batch], states[batch]),
+                    torch.get_rng_state(),
+                )
+                yield loss, {"loss": loss.detach()}
+                torch.set_rng_state(rng)
+            if (held_out := probe.eval().loss(features[cut:], states[cut:]).item()) < least:
+                least, best = held_out, deepcopy(probe)
+
+    steps, updates = epochs * -(-cut // BATCH), losses(torch.get_rng_state())
+    cfg = EpochSchedule(steps=steps, epochs=epochs, batch=BATCH, clip_norm=1e9, ema=0)
+    adam = torch.optim.AdamW(probe.parameters(), 1e-3, weight_decay=0.1, fused=True)
+    loop.fit(probe, lambda _: next(updates), cfg, solvers=[adam], monitor=loop.Monitor(bar=False))
+    next(updates, None)  # judges the last epoch
+    return best
 
 
 class Probes(NamedTuple):
@@ -204,28 +226,18 @@ class Probes(NamedTuple):
 
 def state_probes(model: Model, matches: int = 48) -> Probes:
     """The probes of `model`. They are fitted on the first call, and kept under `home()`."""
-    matches = whole("matches", matches, 1)
-    weights = weights_identity(model.codec), weights_identity(model.world)
-    about = (
-        VERSION,
-        WORLD_VERSION,
-        weights,
-        model.codec.cfg,
-        model.world.cfg,
-        model.sampling,
-        matches,
-    )
-    name = hashlib.sha256(repr(about).encode()).hexdigest()[:16]
-    path = home() / "state_probes" / f"{name}.safetensors"
-    if not path.exists():
-        features, states = examples(model, matches)
-        order = torch.randperm(len(states), generator=torch.Generator().manual_seed(0))
-        fitted = nn.ModuleList([fit(features, states), fit(features, states[order])])
-        write_tensors(path, fitted.state_dict())
+    make = partial(_fitted, plain(model), whole("matches", matches, 1))
+    (path,) = cached("state_probes", make, [0])
     with torch.random.fork_rng(devices=[]):
         probes = Probes(*(StateProbe(model.players * model.world.cfg.stack.width) for _ in "ab"))
     load_weights(nn.ModuleList(probes).eval(), path)
     return probes
+
+
+def _fitted(model: Model, matches: int, seed: int) -> dict[str, Tensor]:
+    features, states = examples(model, matches)
+    order = torch.randperm(len(states), generator=torch.Generator().manual_seed(seed))
+    return nn.ModuleList(fit(features, x, seed=seed) for x in (states, states[order])).state_dict()
 
 
 class Reading(NamedTuple):

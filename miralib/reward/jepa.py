@@ -14,7 +14,8 @@ from miralib.arena import FPS, VIEW_SIZE
 from miralib.codec import to_pixels
 from miralib.config import Count, config
 from miralib.data.generate import match_seed
-from miralib.extras import WEIGHTS, joined, kept, train_stage
+from miralib.disk_cache import cached, concatenated
+from miralib.extras import WEIGHTS, train_stage
 from miralib.layers import Stack, StackConfig
 from miralib.metrics.clips import unseen_clip
 from miralib.reward.surprise import TUBELET
@@ -91,11 +92,13 @@ def train_jepa(out: Path, cfg: FitConfig, matches: int) -> SmallJepa:
 
 
 def _loss(net: SmallJepa, teacher: nn.Module, batch: int, matches: int) -> Loss:
+    size = net.cfg.size
+
     def make(seed: int) -> dict[str, Tensor]:
-        return {"views": torch.from_numpy(unseen_clip(seed, FRAMES, net.cfg.size).frames)}
+        return {"views": torch.from_numpy(unseen_clip(seed, FRAMES, size).frames)}
 
     seeds = (match_seed(DATA_SEED, number) for number in range(matches))
-    views = joined(kept("views", (FRAMES, net.cfg.size), seeds, make))["views"]
+    views = concatenated(cached("views", make, seeds))["views"]
 
     def loss(step: int) -> tuple[Tensor, Report]:
         window = WINDOWS[step % len(WINDOWS)]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from miralib import ranks
 from miralib.arena import WORLD_VERSION
@@ -22,10 +21,11 @@ from miralib.data import Clip, Dataset
 from miralib.data.dataset import Piece
 from miralib.data.index import Entry
 from miralib.device import autocast
+from miralib.disk_cache import cache_folder, fill
 from miralib.errors import MiraError
 from miralib.files import home
 from miralib.labels import BALL_LABEL
-from miralib.store import FORMAT_VERSION, write_tensors
+from miralib.store import FORMAT_VERSION
 from miralib.training.clips import check_rate, send
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.loop import OutOfTime
@@ -47,7 +47,7 @@ def cache_latents(
     deadline: float = math.inf,
     states: bool = False,
 ) -> list[Path]:
-    """One file for each gap-free span of the first `matches`. Those that exist are not made again.
+    """One file for each gap-free span of the first `matches`. Whole ones are not made again.
 
     The ranks share the work. When `time.monotonic()` passes `deadline`, they finish the file in
     hand and raise `OutOfTime` if more are missing. `states` keeps the true states too.
@@ -56,27 +56,31 @@ def cache_latents(
     stride = codec.cfg.time_stride
     name = f"v{FORMAT_VERSION}-{weights_identity(codec)}-{data_identity(data)}"
     name += "-states" if states else ""
+    makers = encode_span, _pieces, states and true_states, type(data), codec, dtype
+    folder = cache_folder("latents", *makers) / name  # a checkpoint records the last part
     spans = {
-        home() / "latents" / name / f"{number:06}-{span.start:06}.safetensors": (match, span)
+        folder / f"{number:06}-{span.start:06}.safetensors": (match, span)
         for number, match in enumerate(data.matches[:matches])
         for span in data.spans(match)
         if len(span) >= stride
     }
-    missing = [
-        path for path in list(spans)[ranks.rank() :: ranks.world_size()] if not path.exists()
-    ]
-    pieces = {path: _pieces(*spans[path], stride) for path in missing}
-    late, quiet = False, not missing or ranks.rank() > 0
-    with closing(data.clips(list(chain(*pieces.values())), codec.cfg.size)) as clips:
-        for path in tqdm(missing, "latents", unit="match", disable=quiet):
-            own = islice(clips, len(pieces[path]))
-            match, span = spans[path]
-            tensors = encode_span(codec, own, match.events(), span, dtype)
-            if states:
-                tensors["state"] = true_states(data, match, span, tensors["keys"])
-            write_tensors(path, tensors)
-            if late := time.monotonic() > deadline:
-                break
+    late = False
+
+    def encoded(missing: list[Path]) -> Generator[dict[str, Tensor], None, None]:
+        nonlocal late
+        pieces = [_pieces(*spans[path], stride) for path in missing]
+        with closing(data.clips(list(chain(*pieces)), codec.cfg.size)) as clips:
+            for path, own in zip(missing, pieces, strict=True):
+                match, span = spans[path]
+                tensors = encode_span(codec, islice(clips, len(own)), match.events(), span, dtype)
+                if states:
+                    tensors["state"] = true_states(data, match, span, tensors["keys"])
+                late = time.monotonic() > deadline
+                yield tensors
+                if late:
+                    break
+
+    fill("latents", list(spans)[ranks.rank() :: ranks.world_size()], encoded)
     (stopped,) = ranks.all_reduce_max(late)
     if (done := sum(path.exists() for path in spans)) < len(spans):
         if stopped:

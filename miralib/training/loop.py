@@ -81,7 +81,11 @@ def fit(
 
     with fused(model), distributed(model, loss, solvers, parallel, recompute) as (loss, weights):
         parameters = list(model.parameters())
-        average = {key: x.detach().clone() for key, x in weights.items() if key not in split}
+        average = {
+            key: x.detach().clone()
+            for key, x in weights.items()
+            if key not in split and x.is_floating_point()  # not a batch norm's counter
+        }
         state, averaged = State(weights, average, solvers, split), [weights[k] for k in average]
         history = restore(checkpoint, run, state) if checkpoint and checkpoint.exists() else []
         done, unread = len(history), []

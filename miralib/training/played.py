@@ -1,20 +1,17 @@
 """Matches as states and keys alone. With nothing rendered, an hour of play takes seconds."""
 
-from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from miralib import ranks
-from miralib.arena import FPS, WORLD_VERSION, Match
+from miralib.arena import FPS, Match
 from miralib.data.generate import match_seed
-from miralib.data.workers import cores, run_each
-from miralib.files import home
-from miralib.store import FORMAT_VERSION, read_tensors, write_tensors
+from miralib.data.workers import cores
+from miralib.disk_cache import cached, concatenated
 
 
 class Played(NamedTuple):
@@ -35,16 +32,13 @@ def play(frames: int, seed: int, noise: bool = True) -> tuple[np.ndarray, ...]:
 
 def played(matches: int, seconds: float, seed: int) -> Played:
     """The matches that `generate` would write, [matches, T, ...]. They are kept on disk."""
-    frames = round(seconds * FPS)
-    folder = home() / "states" / f"v{FORMAT_VERSION}-world{WORLD_VERSION}-{frames}"
-    paths = {s: folder / f"{s}.safetensors" for s in map(partial(match_seed, seed), range(matches))}
+    seeds = (match_seed(seed, number) for number in range(matches))
+    workers = min(cores(), torch.get_num_threads())
     with ranks.rank_zero_first():
-        missing = [s for s, path in paths.items() if not path.exists()]
-        workers = min(cores(), torch.get_num_threads())
-        with closing(run_each(partial(play, frames), missing, workers)) as results:
-            bar = tqdm(missing, "playing", unit="match", disable=not missing)
-            for s, parts in zip(bar, results, strict=True):
-                tensors = map(torch.from_numpy, parts)
-                write_tensors(paths[s], dict(zip(Played._fields, tensors, strict=True)))
-    found = [read_tensors(path)[0] for path in paths.values()]
-    return Played(*(torch.stack([one.pop(name) for one in found]) for name in Played._fields))
+        files = cached("states", partial(_one_match, round(seconds * FPS)), seeds, workers)
+    return Played(**concatenated(files))
+
+
+def _one_match(frames: int, seed: int) -> dict[str, Tensor]:
+    parts = zip(Played._fields, play(frames, seed), strict=True)
+    return {name: torch.from_numpy(part)[None] for name, part in parts}
