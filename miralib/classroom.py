@@ -22,23 +22,29 @@ RERUNS = (
 
 
 def handout(folder: str | Path) -> list[Path]:
-    """Write each chapter as a notebook with no solutions in it. No file is overwritten."""
+    """Write each chapter as a notebook with no solutions in it. No other file is overwritten.
+
+    The same call finishes a handout that was interrupted.
+    """
+    sources = sorted(bundled("notebooks").glob("[0-9][0-9]_*.ipynb"))
+    chapters = {Path(folder).expanduser() / path.name: _without_solutions(path) for path in sources}
+    for path, content in chapters.items():
+        if path.with_suffix(".py").exists() or (path.exists() and path.read_bytes() != content):
+            raise MiraError(f"{path.with_suffix('')} exists already. Choose a new folder.")
+    for path, content in chapters.items():
+        with atomic(path) as partial:
+            partial.write_bytes(content)
+    return list(chapters)
+
+
+def _without_solutions(path: Path) -> bytes:
     import nbformat
 
-    sources = sorted(bundled("notebooks").glob("[0-9][0-9]_*.ipynb"))
-    targets = [Path(folder).expanduser() / source.name for source in sources]
-    if taken := [path for path in targets if path.exists() or path.with_suffix(".py").exists()]:
-        raise MiraError(f"{taken[0].with_suffix('')} exists already. Choose a new folder.")
-    for source, target in zip(sources, targets, strict=True):
-        notebook = nbformat.read(source, as_version=4)
-        notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith(SOLUTION)]
-        for cell in notebook.cells:
-            cell.update(
-                {"outputs": [], "execution_count": None} if cell.cell_type == "code" else {}
-            )
-        with atomic(target) as partial:
-            nbformat.write(notebook, partial)
-    return targets
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith(SOLUTION)]
+    for cell in notebook.cells:
+        cell.update({"outputs": [], "execution_count": None} if cell.cell_type == "code" else {})
+    return f"{nbformat.writes(notebook)}\n".encode()
 
 
 def fetch(reruns: bool = False) -> Path:

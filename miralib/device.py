@@ -1,6 +1,5 @@
 """Which device to compute on, and in which precision."""
 
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,9 +55,13 @@ def at_most_threads(count: int) -> Iterator[None]:
 
 def describe(device: torch.device, precision: str) -> dict[str, str | int]:
     """What a result says of the machine that it came from."""
+    from llvmlite.binding import get_host_cpu_name
+
+    # A virtual machine may give only a brand, such as "AMD EPYC". LLVM knows the generation.
+    processor = f"{torch.cpu.get_capabilities()['cpu_name']} ({get_host_cpu_name()})"
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        "processor": platform.machine(),
+        "processor": processor,
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "precision": precision,

@@ -4,11 +4,13 @@ An observation is a player's latest frame, and an action is the keys that are he
 A world model draws pictures and keeps no score, so the reward is 0 unless you give a function.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -116,5 +118,11 @@ class WorldEnv(gymnasium.Env):
     def render(self) -> Any:
         return self._match.render()
 
+
+# Gymnasium's async vector environment makes one environment, and then forks its workers. OpenMP's
+# threads do not survive a fork, and a child that waited for them would hang. On one thread neither
+# PyTorch nor our kernels use them.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 gymnasium.register("MIRA-v0", f"{__name__}:WorldEnv")

@@ -22,6 +22,9 @@ def test_a_handout_has_every_exercise_and_no_solution(tmp_path):
     for path in paths:
         text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
         assert text.count(".check\n") >= 2 and "solved_" not in text and ".solution" not in text
+    whole = [path.read_bytes() for path in paths]
+    paths[-1].unlink()  # as if the command had been killed
+    assert [path.read_bytes() for path in classroom.handout(paths[0].parent)] == whole
     paths[-1].write_text("a student's work")
     paths[0].unlink()
     with pytest.raises(MiraError, match="exists already"):

@@ -1,7 +1,13 @@
 """The environments pass their libraries' own checks, and give the stream what they are given."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 import tiny
 from gymnasium.utils.env_checker import check_env
@@ -37,3 +43,28 @@ def test_a_step_is_the_streams_and_an_agent_with_no_action_is_absent():
     assert rewards["player_3"] == frames[3].mean()
     with pytest.raises(MiraError, match="reset"):
         env.step({})
+
+
+def test_async_workers_step_after_the_parent_has_started_its_threads():
+    code = """
+import gymnasium, numpy, tiny, torch, miralib.envs
+torch.set_num_threads(2)
+model, reward = tiny.model(), lambda *_: torch.ones(2**20).sum()  # enough work for both threads
+seen = []
+for mode in ("sync", "async"):
+    envs = gymnasium.make_vec("MIRA-v0", 2, vectorization_mode=mode, model=model, reward=reward)
+    envs.reset(seed=0)
+    seen.append(envs.step(numpy.ones((2, 9), "int8"))[0].astype(int))
+    envs.close()
+assert abs(seen[0] - seen[1]).mean() < 0.1 and torch.get_num_threads() == 2
+"""
+    env = {name: value for name, value in os.environ.items() if "NUM_THREADS" not in name}
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=env, cwd=Path(__file__).parent
+    ) as process:
+        try:
+            assert process.wait(300) == 0
+        except subprocess.TimeoutExpired:
+            for hung in psutil.Process(process.pid).children(recursive=True) + [process]:
+                hung.kill()
+            raise

@@ -9,6 +9,9 @@ import pytest
 import tiny
 
 from miralib import MiraError, cli, load
+from miralib.data.video import read_video
+from miralib.play.rollout import rollout
+from miralib.play.saving import write_new
 
 pytestmark = [
     pytest.mark.usefixtures("seeded", "home"),
@@ -68,3 +71,29 @@ def test_a_command_on_a_full_disk_leaves_no_part_of_a_file(
     assert "partial" not in str(stop.value) and not list(tmp_path.rglob(f"*{name}*"))
     cli.main(line.split())
     assert len(list(tmp_path.rglob(f"*{name}*"))) == 1
+
+
+def test_a_killed_rollout_leaves_nothing_in_the_way_of_its_rerun(tmp_path):
+    out = tmp_path / "my [first] match.mp4"
+    code = f"""
+import os, pathlib, numpy
+from miralib.play.saving import write_new
+def pictures():
+    yield from numpy.zeros((30, 8, 8, 3), "uint8")
+    os.kill(os.getpid(), 9)
+write_new(pathlib.Path({str(out)!r}), pictures(), 20)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -9
+    assert [path.name[0] for path in tmp_path.iterdir()] == ["."]
+    assert rollout(out, 0.1, tiny.model()) == out
+    assert list(tmp_path.iterdir()) == [out] and len(read_video(out)) == 2
+
+
+def test_a_file_that_appears_while_a_video_is_written_is_spared(tmp_path):
+    def pictures():
+        (tmp_path / "a.mp4").write_text("mine")
+        yield from tiny.frames(3).numpy()
+
+    assert len(read_video(write_new(tmp_path / "a.mp4", pictures(), 20))) == 3
+    assert (tmp_path / "a.mp4").read_text() == "mine"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a-2.mp4", "a.mp4"]

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import miralib
 from miralib import store
 from miralib.config import changed, parse
-from miralib.device import choose, training_dtype
+from miralib.device import choose, describe, training_dtype
 from miralib.errors import MiraError
 from miralib.store import read_tensors, write_tensors
 from miralib.stream import Sampling
@@ -204,3 +204,12 @@ def test_auto_precision_is_fp32_on_a_cpu_without_bf16(monkeypatch):
     assert dtypes == [torch.float32, torch.float32, torch.bfloat16]
     with pytest.raises(MiraError, match="Unknown precision"):
         training_dtype("fp16", choose("cpu"))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/cpuinfo"), reason="it asks Linux")
+def test_a_result_names_the_processors_model():
+    with open("/proc/cpuinfo") as file:
+        names = [line.split(":")[1] for line in file if line.startswith("model name")]
+    found = describe(choose("cpu"), "fp32")["processor"]
+    brand = found.split()[0]  # PyTorch leaves out words such as "(R)" and "CPU"
+    assert all(brand in name for name in names) and brand not in ("x86_64", "aarch64")
