@@ -8,10 +8,10 @@ from miralib.keys import KEYS
 
 if TYPE_CHECKING:
     from miralib.data import open_dataset
-    from miralib.model import load
+    from miralib.loading import load
 
 __all__ = ["KEYS", "MiraError", "load", "open_dataset"]
-_HOMES = {"load": "miralib.model", "open_dataset": "miralib.data"}
+_HOMES = {"load": "miralib.loading", "open_dataset": "miralib.data"}
 
 
 def __getattr__(name: str) -> Any:

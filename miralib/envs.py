@@ -17,7 +17,8 @@ from pettingzoo import ParallelEnv
 from miralib.data.checks import whole
 from miralib.data.video import mosaic
 from miralib.errors import MiraError
-from miralib.model import Model, load
+from miralib.loading import load
+from miralib.model import Model
 from miralib.stream import Stream
 from miralib.stream.inputs import as_keys
 

@@ -15,12 +15,21 @@ def _with_raw_blocks(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"codec": {"normalise_blocks": False} | codec}
 
 
+def _without_sketch(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Version 1 had the sketch in the world model's own config. In a recipe it was always null."""
+    if not isinstance(world := settings.get("world"), dict):
+        return settings, None
+    rest = {name: value for name, value in world.items() if name != "sketch"}
+    return settings | {"world": rest}, world.get("sketch")
+
+
 def _model_1_to_2(model: dict[str, Any]) -> dict[str, Any]:
-    return _with_raw_blocks(model)
+    model, sketch = _without_sketch(model)
+    return _with_raw_blocks(model) | {"sketch": sketch}
 
 
 def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
-    return _with_raw_blocks(recipe)
+    return _with_raw_blocks(_without_sketch(recipe)[0])
 
 
 def _checkpoint_1_to_2(settings: dict[str, Any]) -> dict[str, Any]:

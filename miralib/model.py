@@ -1,7 +1,7 @@
 """A trained model: a codec, a world model, how to sample from them, and an opening to start on."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -11,43 +11,30 @@ import torch
 from torch import Tensor, nn
 
 from miralib import hub
-from miralib.codec import Codec, CodecConfig, to_pixels
-from miralib.config import config, parse
-from miralib.device import choose, training_dtype
+from miralib.codec import Codec, to_pixels
+from miralib.device import training_dtype
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import MODEL
-from miralib.guide import Guide, GuideConfig
-from miralib.layers.stack import Block
 from miralib.names import name_of
-from miralib.store import read_json, read_tensors, write_json, write_tensors
+from miralib.store import read_tensors, write_json, write_tensors
 from miralib.stream import Runtime, Sampling, Stream
 from miralib.stream.inputs import as_absent, as_frames, as_future_keys, as_keys
 from miralib.stream.stream import Streams
-from miralib.world import WorldConfig, WorldModel, flow
+from miralib.world import WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
 
 SHIPPED = PACKAGE / "weights"
-CONFIG, PARTS = "model.json", ("codec", "world", "guide", "opening")
+CONFIG = "model.json"
 
 
 class Opening(NamedTuple):
-    """The first `frames` frames of `Match(match_seed, noise=False)`, already encoded."""
+    """The first `frames` frames of the match with that seed, already encoded."""
 
     z: Tensor  # [T, P, rows, columns, channels]
     keys: Tensor  # bool [T, P, 2, 9]
     match_seed: int | None  # None when it was cut from recorded data instead
     frames: int
-
-
-@config
-class ModelConfig:
-    codec: CodecConfig
-    world: WorldConfig
-    sampling: Sampling
-    guide: GuideConfig | None = None
-    block: str | None = None  # the name of a reader's class, which `load` must be given
-    sampler: str | None = None  # and of a reader's sampler
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,8 +44,8 @@ class Model:
     sampling: Sampling
     opening: Opening
     runtime: Runtime = Runtime()
-    # It serves a world model that has a sketch. Without it, the transformer alone keeps track.
-    guide: Guide | None = None
+    # Its streams' `Conditioner`. To be saved it must be a module, with its config as `cfg`.
+    guide: Any = None
     sampler: flow.Sampler | None = None  # None is `flow.integrate`
 
     @property
@@ -79,10 +66,6 @@ class Model:
         """Along the last axis of its keys: `miralib.KEYS`, unless it learned another game."""
         return self.world.cfg.key_names
 
-    @property
-    def _how(self) -> tuple[Runtime, Guide | None, flow.Sampler | None]:
-        return self.runtime, self.guide, self.sampler
-
     def __repr__(self) -> str:
         millions = sum(p.numel() for p in self.world.parameters()) / 1e6
         height, width = self.size
@@ -90,8 +73,7 @@ class Model:
 
     def start(self, seed: int = 0) -> Stream:
         """A stream primed on the opening. This needs no feature extractor, and so no download."""
-        z, keys = self.opening.z, self.opening.keys
-        return Stream(self.codec, self.world, self.sampling, z, keys, seed, *self._how)
+        return self._stream(self.opening.z, self.opening.keys, seed)
 
     def stream(self, frames: Any, keys: Any = None, seed: int = 0) -> Stream:
         """A stream primed on uint8 `frames` [P, T, H, W, 3] and their `keys` [P, T, 9], if known.
@@ -99,7 +81,20 @@ class Model:
         Of a long clip only the end is read: as much as can still affect the next frame.
         """
         z, causes = self._encode(frames, keys)
-        return Stream(self.codec, self.world, self.sampling, z, causes, seed, *self._how)
+        return self._stream(z, causes, seed)
+
+    def _stream(self, z: Tensor, keys: Tensor | None, seed: int) -> Stream:
+        return Stream(
+            self.codec,
+            self.world,
+            self.sampling,
+            z,
+            keys,
+            seed,
+            runtime=self.runtime,
+            conditioner=self.guide,
+            sampler=self.sampler,
+        )
 
     def rollouts(
         self, frames: Any, keys: Any, seeds: Sequence[int], absent: Iterable[int] = ()
@@ -131,7 +126,7 @@ class Model:
         away = as_absent(absent, self.world.cfg.key_streams).expand(len(clips), -1)
         encoded = [self._encode(c, k[:, :context]) for c, k in zip(clips, rows, strict=True)]
         z, causes = (torch.stack(part) for part in zip(*encoded, strict=True))
-        batch = Streams(self.codec, self.world, self.sampling, z, causes, seeds, *self._how)
+        batch = self.streams(z, causes, seeds)
         ahead = range(1, 1 + _reach(self.codec))  # the decoder must have seen a latent's past
         for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
             latent = batch.draw(held, away)
@@ -139,6 +134,20 @@ class Model:
                 yield batch.show(latent)
             elif any(n + later in shown for later in ahead):
                 batch.show(latent)
+
+    def streams(self, z: Tensor, keys: Tensor | None, seeds: Sequence[int]) -> Streams:
+        """A batch that is primed on latents `z` [B, T, P, ...] and the `keys` that caused them."""
+        return Streams(
+            self.codec,
+            self.world,
+            self.sampling,
+            z,
+            keys,
+            seeds,
+            runtime=self.runtime,
+            conditioner=self.guide,
+            sampler=self.sampler,
+        )
 
     def _encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
         frames = as_frames(frames, self.players, self.size)
@@ -154,19 +163,21 @@ class Model:
         save_weights(self.world, folder / "world.safetensors")
         about = {"match_seed": opening.match_seed, "frames": opening.frames}
         write_tensors(folder / "opening.safetensors", {"z": opening.z, "keys": opening.keys}, about)
-        cfg = ModelConfig(codec=self.codec.cfg, world=self.world.cfg, sampling=self.sampling)
+        configs: dict[str, Any] = {
+            "codec": self.codec.cfg,
+            "world": self.world.cfg,
+            "sampling": self.sampling,
+        }
         if self.guide:
             save_weights(self.guide, folder / "guide.safetensors")
-            cfg = replace(cfg, guide=self.guide.cfg)
-        settings = asdict(cfg)
-        for kind, code, stock in (
-            ("block", self.world.block, Block),
-            ("sampler", self.sampler, flow.integrate),
-        ):
-            del settings[kind]
-            if code not in (None, stock):
-                settings[kind] = name_of(code)
-        write_json(folder / CONFIG, settings, MODEL)
+            configs["guide"] = self.guide.cfg
+        settings: dict[str, Any] = {name: asdict(cfg) for name, cfg in configs.items()}
+        # Of a reader's code only the names are kept, so that loading never runs any.
+        if self.world.block:
+            settings["block"] = name_of(self.world.block)
+        if self.sampler not in (None, flow.integrate):
+            settings["sampler"] = name_of(self.sampler)
+        write_json(folder / CONFIG, settings | self.world.attached_settings(), MODEL)
 
     def push(self, name: str, private: bool = True) -> None:
         """Save it on Hugging Face as `owner/name`, which `load` takes too. Log in there first."""
@@ -207,85 +218,6 @@ def load_weights(module: nn.Module, path: Path) -> None:
         raise MiraError(f"The weights in {path} do not fit their config: {error}") from error
 
 
-def make_guide(cfg: GuideConfig, world: WorldModel) -> Guide:
-    if not world.cfg.sketch or world.cfg.players != 4:
-        raise MiraError("A guide needs a world model of four views that has a `sketch`.")
-    return Guide(cfg, world.codec_cfg, world.cfg.sketch.camera)
-
-
 def choose_runtime(device: torch.device, precision: str = "auto", compile: bool = False) -> Runtime:
     half = training_dtype(precision, device) == torch.bfloat16
     return Runtime(precision="bf16" if half else "fp32", compile=compile)
-
-
-def load(
-    path: str | Path | None = None,
-    device: str | torch.device = "auto",
-    precision: str = "auto",
-    compile: bool = False,
-    guide: bool = True,
-    *,
-    block: type[Block] | None = None,
-    sampler: flow.Sampler | None = None,
-) -> Model:
-    """Load a model's folder, or its Hugging Face name. With no path: the shipped model.
-
-    `precision` is that of its streams: "fp32", "bf16", or "auto" for bf16 where the hardware has
-    it. With `compile` they go through torch.compile, which pays on a GPU. `guide=False` leaves
-    out its guide, if it has one, so that the transformer works alone, as in the paper.
-
-    No code is ever read from the files. A model that was saved with a `block` or a `sampler` of
-    your own must be given it again.
-    """
-    where = choose(device)
-    runtime = choose_runtime(where, precision, compile)
-    folder, cfg = read_config(path)
-    _check_code(folder, cfg, block, sampler)
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
-        helper = make_guide(cfg.guide, world) if guide and cfg.guide else None
-    load_weights(codec, folder / "codec.safetensors")
-    load_weights(world, folder / "world.safetensors")
-    if helper:
-        load_weights(helper.to(where), folder / "guide.safetensors")
-    opening = _read_opening(folder / "opening.safetensors", cfg)
-    return Model(codec.to(where), world.to(where), cfg.sampling, opening, runtime, helper, sampler)
-
-
-def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
-    """The folder of the model at `path`, as `load` takes it, and its config."""
-    folder = SHIPPED if path is None else Path(path).expanduser()
-    if hub.is_name(folder):
-        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
-    if folder.is_file() and folder.name == CONFIG:
-        folder = folder.parent
-    if not (folder / CONFIG).is_file():
-        raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
-    return folder, parse(ModelConfig, read_json(folder / CONFIG, format=MODEL), folder / CONFIG)
-
-
-def _check_code(
-    folder: Path, cfg: ModelConfig, block: type[Block] | None, sampler: flow.Sampler | None
-) -> None:
-    """The block must be the one that was trained, or a subclass of it. Any sampler will do."""
-    names = [name_of(each) for each in getattr(block, "__mro__", [block])]
-    for kind, name, lacking in (
-        ("block", cfg.block, block is None or block is Block or cfg.block not in names),
-        ("sampler", cfg.sampler, sampler is None),
-    ):
-        if name and lacking:
-            raise MiraError(
-                f"The model in {folder} was made with the {kind} {name}, and its files hold no "
-                f"code. Define that in Python, and pass it: miralib.load(folder, {kind}={name})."
-            )
-
-
-def _read_opening(path: Path, cfg: ModelConfig) -> Opening:
-    tensors, about = read_tensors(path)
-    try:
-        opening = Opening(tensors["z"], tensors["keys"], **about)
-    except (KeyError, TypeError) as error:
-        raise MiraError(f"{path} does not hold an opening: {error}") from error
-    if opening.z.shape[1:] != (cfg.world.players, *cfg.codec.grid, cfg.codec.channels):
-        raise MiraError(f"{path} is the opening of a model of another shape.")
-    return opening

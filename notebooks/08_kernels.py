@@ -38,7 +38,7 @@ from miralib.book.text import say, source, table
 from miralib.kernels import hopper, plain
 from miralib.layers.attention import attend
 from miralib.layers.rope import rotate, time_angles
-from miralib.training.recipes import load_recipe
+from miralib.recipes import load_recipe
 
 if has_triton := find_spec("triton") is not None:
     import triton.language as tl

@@ -30,9 +30,9 @@ from miralib.book.text import source
 from miralib.data import record
 from miralib.data.video import tile
 from miralib.guide import Guide
+from miralib.guide.sketch import seen
 from miralib.metrics.clips import CONTEXT, TEST_SEED
 from miralib.world.conditioning import keys_by_latent
-from miralib.world.sketch import seen
 
 chapter = begin("15_guide", scale, device, minutes={"smoke": 0.3, "cpu": 1})
 model = miralib.load(weights, chapter.device)

@@ -23,8 +23,8 @@ from miralib.book.plots import chain
 from miralib.book.text import source
 from miralib.experiments.paper.ablation import resized
 from miralib.experiments.rules import budget
+from miralib.guide.played import play
 from miralib.keys import KEYS
-from miralib.training.played import play
 
 chapter = begin("23_scaling", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
 model = miralib.load(device=chapter.device)

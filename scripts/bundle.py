@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save
 from miralib.codec import CodecConfig, resnet
 from miralib.errors import MiraError
 from miralib.files import atomic
-from miralib.training.recipes import load_recipe
+from miralib.recipes import load_recipe
 
 FORMAT_VERSION = 1
 CONSTRAINTS = Path(__file__).parents[1] / "constraints.txt"

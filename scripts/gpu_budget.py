@@ -22,17 +22,17 @@ from torch.utils.flop_counter import flop_registry
 from miralib.arena import FPS, TEAMS
 from miralib.codec import Codec
 from miralib.data.rendered import Rendered
-from miralib.guide import Guide
+from miralib.guide import Guide, truth
+from miralib.guide.played import played
+from miralib.guide.sketch import with_sketch
+from miralib.guide.training.stages import GUIDE_STAGES, fit_part
 from miralib.markdown import markdown_table, table_row
 from miralib.training import Recipe, fused, load_recipe
 from miralib.training.clips import RENDERED_USES
 from miralib.training.codec import train_codec
-from miralib.training.guide import GUIDE_STAGES, fit_part
 from miralib.training.latents import cache_latents
-from miralib.training.played import played
 from miralib.training.world import WorldStage, train_world
 from miralib.world import WorldModel
-from miralib.world.transformer import with_sketch
 
 LAUNCH = 12e-6  # seconds of the host for each operator, with its share of Python and autograd
 FLOPS, BYTES = 300e12, 2e12  # a second, for small bf16 products and for strided memory traffic
@@ -102,7 +102,7 @@ def main() -> None:
     recipe = load_recipe("gpu")
     assert recipe.data
     data, codec = Rendered(1, 20), recipe.codec_stage
-    files = cache_latents(Codec(recipe.codec), data, states=True)
+    files = cache_latents(Codec(recipe.codec), data, states=truth.states)
     seen = codec.fit.steps * codec.fit.batch * codec.latents * recipe.codec.time_stride
     rows = [("codec", codec.fit, seen / RENDERED_USES, partial(codec_steps, recipe, data))]
     for stage in recipe.stages:

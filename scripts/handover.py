@@ -10,7 +10,7 @@ from miralib.experiments import handover
 from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define, unrecorded
 from miralib.files import bundled
-from miralib.model import load
+from miralib.loading import load
 
 
 def main(

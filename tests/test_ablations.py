@@ -14,9 +14,9 @@ from miralib.experiments import rules, run
 from miralib.experiments.paper import NAMES, ablation, define, generation
 from miralib.experiments.paper.truth import truth
 from miralib.experiments.plan import jobs
+from miralib.loading import load
 from miralib.metrics.arr import arr, precisions
 from miralib.metrics.clips import CONTEXT
-from miralib.model import load
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
 ABLATIONS = [name for name in NAMES if isinstance(define(name).measure, generation.Generation)]

@@ -9,9 +9,9 @@ from miralib.experiments.paper import NAMES, define
 from miralib.experiments.plan import jobs
 from miralib.files import bundled
 from miralib.intentions.pilot import PilotConfig
+from miralib.loading import load
 from miralib.metrics.networks import RESNET
 from miralib.metrics.vlm import SMOLVLM
-from miralib.model import load
 from miralib.reward.surprise import VJEPA2
 
 

@@ -12,8 +12,8 @@ import miralib
 from miralib import cli
 from miralib.data import open_dataset
 from miralib.data.video import read_video
+from miralib.recipes import NAMES
 from miralib.training import load_recipe
-from miralib.training.recipes import NAMES
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
 COMMANDS = ("lab", "generate", "train", "rollout", "evaluate", "bench", "serve", "handout")

@@ -70,7 +70,7 @@ def test_guided_rollouts_get_the_sketch_of_each_true_state_and_more_noise(match,
     model, calls = tiny.guided().world, []
     model.register_forward_pre_hook(lambda _, args, given: calls.append(given), with_kwargs=True)
     sampling = Sampling(steps=1, previous_noise=0.3, guided_noise=0.4)
-    rollouts = Rollouts(model, match[2], 2, sampling, guided=0.5)
+    rollouts = Rollouts(model, match[2], 2, sampling, conditioned=0.5)
     before = [rollouts.advance(model, step) for step in range(2)][-1].before
     states = match[2].sample(1, torch.device("cpu")).state
     plain, guided = calls[-1]["extra"]

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import tiny
 import torch
+from miralib.training.played import played
 
 from miralib.arena import Match
 from miralib.codec import Codec
@@ -15,7 +16,6 @@ from miralib.disk_cache import cached, concatenated
 from miralib.errors import MiraError
 from miralib.store import read_tensors
 from miralib.training.latents import cache_latents
-from miralib.training.played import played
 
 
 def counted(log, scale, seed):

@@ -25,7 +25,7 @@ from miralib.experiments.hashing import digest
 from miralib.experiments.plan import jobs
 from miralib.experiments.report import markdown
 from miralib.experiments.rules import budget
-from miralib.model import load
+from miralib.loading import load
 from miralib.training import load_recipe, train
 from miralib.training.loop import OutOfTime
 from miralib.training.optimiser import FitConfig

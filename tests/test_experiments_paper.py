@@ -20,7 +20,8 @@ from miralib.experiments.paper.failures import Failures, comings
 from miralib.experiments.paper.hud import read_clock, read_goals, read_replay
 from miralib.experiments.plan import jobs
 from miralib.keys import BOOST, JUMP
-from miralib.model import Model, Opening, load
+from miralib.loading import load
+from miralib.model import Model, Opening
 from miralib.stream import Sampling
 from miralib.world import WorldModel
 

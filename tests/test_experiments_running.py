@@ -22,7 +22,7 @@ from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
 from miralib.experiments.progress import Progress
 from miralib.experiments.workers import run_in_workers
-from miralib.model import load
+from miralib.loading import load
 from miralib.store import write_json
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")

@@ -14,16 +14,15 @@ from miralib.codec import CodecConfig
 from miralib.config import changed
 from miralib.errors import MiraError
 from miralib.guide import Belief
+from miralib.guide.camera import Camera, picture_points, unturned
+from miralib.guide.played import Played, play
 from miralib.guide.reader import VECTORS, Reading
+from miralib.guide.sketch import Sketch, SketchConfig, seen, with_sketch
+from miralib.guide.training.motion import MotionStage, Moves, dynamics_loss, train_motion
+from miralib.guide.training.stages import GUIDE_STAGES
 from miralib.labels import BALL_LABEL
 from miralib.stream import Runtime
 from miralib.training import load_recipe, train
-from miralib.training.guide import GUIDE_STAGES
-from miralib.training.motion import MotionStage, Moves, dynamics_loss, train_motion
-from miralib.training.played import Played, play
-from miralib.world.camera import Camera, picture_points, unturned
-from miralib.world.sketch import Sketch, SketchConfig, seen
-from miralib.world.transformer import with_sketch
 
 CPU = torch.device("cpu")
 
@@ -236,11 +235,11 @@ def test_a_recipe_with_a_guide_trains_resumes_and_can_be_trained_on_without_one(
     assert tiny.same_weights(miralib.load(tmp_path / "a").guide, first.guide)
 
     train(replace(recipe, guide=None), tmp_path / "b", "world", start=tmp_path / "a")
-    assert (plain := miralib.load(tmp_path / "b")).guide is None and plain.world.sketch is None
+    assert (plain := miralib.load(tmp_path / "b")).guide is None and not plain.world.conditioning
 
 
 def test_data_without_true_states_is_refused_before_any_training(dino, tmp_path, monkeypatch):
-    monkeypatch.setattr("miralib.training.latents.WORLD_VERSION", -1)
+    monkeypatch.setattr("miralib.guide.truth.WORLD_VERSION", -1)
     with pytest.raises(MiraError, match='cannot be played again.*"guide": null'):
         train(guided_recipe(dino), tmp_path / "run")
     assert not (tmp_path / "run").exists()

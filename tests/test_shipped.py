@@ -1,11 +1,11 @@
 """The weights in the package are trained. docs/figures.md has the full measurement."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import miralib
+from miralib.guide.training.stages import GUIDE_STAGES
 from miralib.keys import BOOST, A, D, W
 from miralib.labels import BALL_LABEL
 from miralib.metrics import evaluate
@@ -13,7 +13,6 @@ from miralib.metrics.spotter import load_spotter
 from miralib.model import SHIPPED
 from miralib.store import read_json
 from miralib.training import load_recipe
-from miralib.training.guide import GUIDE_STAGES
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +23,8 @@ def model():
 def test_it_is_what_the_shipped_recipe_trains(model):
     recipe = load_recipe("shipped")
     assert load_recipe("shipped", SHIPPED / "recipe.json") == recipe
-    world = replace(recipe.world, sketch=recipe.guide.sketch)
-    assert (model.codec.cfg, model.world.cfg) == (recipe.codec, world)
+    assert (model.codec.cfg, model.world.cfg) == (recipe.codec, recipe.world)
+    assert model.world.sketch.cfg == recipe.guide.sketch
     assert (model.sampling, model.guide.cfg) == (recipe.sampling, recipe.guide.networks)
     steps = {stage.name: stage.fit.steps for stage in recipe.stages}
     steps |= {name: getattr(recipe.guide, name).fit.steps for name in GUIDE_STAGES}

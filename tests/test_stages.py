@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -18,6 +18,8 @@ from miralib.data import generate, record
 from miralib.data.rendered import Rendered
 from miralib.errors import MiraError
 from miralib.formats import CHECKPOINT
+from miralib.guide import truth
+from miralib.guide.sketch import with_sketch
 from miralib.store import read_json, read_tensors
 from miralib.training import latents, load_recipe, train
 from miralib.training.clips import Clips
@@ -193,7 +195,7 @@ def test_the_gpu_recipe_makes_a_model_of_the_shipped_shapes_in_small_files():
     assert (gpu.codec, gpu.world, gpu.sampling) == (shipped.codec, shipped.world, shipped.sampling)
     assert gpu.data.render and gpu.guide.networks == shipped.guide.networks
     with torch.device("meta"):
-        world = WorldModel(replace(gpu.world, sketch=gpu.guide.sketch), gpu.codec)
+        world = with_sketch(WorldModel(gpu.world, gpu.codec), gpu.guide.sketch)
         values = sum(x.numel() for x in world.state_dict().values())
     for stage in gpu.stages:  # 16-bit weights, and a row of history for each step
         assert 2 * values + 150 * stage.fit.steps < 16 * 2**20
@@ -239,7 +241,9 @@ def test_rendered_latents_have_the_keys_balls_and_replays_of_generated_ones(goal
 
 @pytest.mark.parametrize("players", [1, 4])
 def test_latents_that_do_not_fit_in_memory_give_the_same_batches(dino, monkeypatch, players):
-    files = cache_latents(tiny.codec(extractor=dino), Rendered(2, 9, 8, tiny.SIZE), states=True)
+    files = cache_latents(
+        tiny.codec(extractor=dino), Rendered(2, 9, 8, tiny.SIZE), states=truth.states
+    )
     opened, safe_open = [], latents.safe_open
     monkeypatch.setattr(latents, "safe_open", lambda *a: opened.append(a) or safe_open(*a))
 

@@ -20,6 +20,8 @@ from miralib.files import PACKAGE
 from miralib.formats import CHECKPOINT
 from miralib.labels import BALL_LABEL
 from miralib.model import load_weights
+from miralib.recipes import NAMES
+from miralib.recipes.matches import make_opening
 from miralib.store import read_tensors, write_tensors
 from miralib.stream import Runtime
 from miralib.training import Recipe, clips, latents, load_recipe, loop, optimiser, train
@@ -29,8 +31,6 @@ from miralib.training.identity import data_identity
 from miralib.training.latents import Latents, cache_latents
 from miralib.training.loop import Monitor, OutOfTime, fit
 from miralib.training.optimiser import FitConfig, Muon, optimisers, orthogonalise
-from miralib.training.recipes import NAMES
-from miralib.training.run import make_opening
 from miralib.training.world import train_world
 from miralib.world import WorldModel
 

@@ -7,11 +7,12 @@ import torch
 from miralib.codec import Codec, CodecConfig
 from miralib.config import changed, parse
 from miralib.guide import Guide, GuideConfig
+from miralib.guide.camera import Camera
+from miralib.guide.sketch import SketchConfig, with_sketch
 from miralib.layers import StackConfig
 from miralib.model import Model, Opening
 from miralib.stream import Sampling
 from miralib.world import WorldConfig, WorldModel
-from miralib.world.camera import Camera
 
 SIZE, GRID, CHANNELS = (16, 24), (2, 3), 4
 STACK = StackConfig(width=16, layers=2, heads=2, kv_heads=1, window=3, mlp=2)
@@ -89,7 +90,9 @@ def guide(random=True):
 
 
 def guided(extractor=CODEC.extractor):
-    return replace(model(extractor, EXTRAS | {"sketch": {"texels": 4}}), guide=guide())
+    plain = model(extractor)
+    sketched = randomised(with_sketch(plain.world, SketchConfig(texels=4)))
+    return replace(plain, world=sketched, guide=guide())
 
 
 def close(a, b):

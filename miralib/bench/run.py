@@ -14,10 +14,11 @@ from miralib.config import changed
 from miralib.data.checks import whole
 from miralib.device import choose, describe
 from miralib.errors import MiraError
-from miralib.model import SHIPPED, Model, choose_runtime, load
+from miralib.guide.sketch import with_sketch
+from miralib.loading import load
+from miralib.model import SHIPPED, Model, choose_runtime
 from miralib.store import FORMAT_VERSION
 from miralib.training import load_recipe
-from miralib.world.transformer import with_sketch
 
 STREAM_BYTES, TRAINING_BYTES = 8, 28  # for each parameter, at the least
 

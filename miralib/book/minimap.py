@@ -10,8 +10,8 @@ from miralib import bodies
 from miralib.arena import CAR_COLOURS, field
 from miralib.book.pictures import beside
 from miralib.data.video import tile
+from miralib.guide.camera import Camera
 from miralib.metrics.state_probe import POSITION, ROTATION, VELOCITY
-from miralib.world.camera import Camera
 
 COLOURS = ((255, 255, 255), *CAR_COLOURS)
 RADII = (field.BALL_RADIUS, *[0.65 * field.CAR_SIZE[0]] * 4)  # in Unreal units

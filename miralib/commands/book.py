@@ -38,7 +38,7 @@ def serve(
         device: auto, cpu, cuda, cuda:N or mps.
         guide: Without the model's guide, the transformer works alone, as in the paper.
     """
-    from miralib.model import load
+    from miralib.loading import load
     from miralib.play.server import serve
 
     serve(load(model, device, guide=guide), host, port, seed, guests)

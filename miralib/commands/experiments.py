@@ -52,7 +52,7 @@ def experiment(
     from miralib.experiments import report, results, runner
     from miralib.experiments.paper import NAMES, define, unrecorded
     from miralib.experiments.workers import run_in_workers
-    from miralib.model import load
+    from miralib.loading import load
 
     if record and (model or seed):
         raise MiraError("A recorded result is of the shipped model, with seed 0.")

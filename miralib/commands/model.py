@@ -51,7 +51,7 @@ def train(
     from miralib import ranks
     from miralib.config import changed
     from miralib.data import open_dataset
-    from miralib.training import load_recipe, train
+    from miralib.recipes import load_recipe, train
     from miralib.training.board import logged
     from miralib.training.loop import Monitor, OutOfTime
 
@@ -110,7 +110,7 @@ def rollout(
         device: auto, cpu, cuda, cuda:N or mps.
         guide: Without the model's guide, the transformer works alone, as in the paper.
     """
-    from miralib.model import load
+    from miralib.loading import load
     from miralib.play.rollout import rollout
 
     print("Wrote", rollout(out, seconds, load(model, device, guide=guide), seed, video, zoom))
@@ -152,9 +152,9 @@ def evaluate(
         perceptual: Distances for the codec, of lpips, resnet18 and the three DINOs.
         guide: Without the model's guide, the transformer works alone, as in the paper.
     """
+    from miralib.loading import load
     from miralib.metrics.card import report_card
     from miralib.metrics.report import table
-    from miralib.model import load
     from miralib.store import FORMAT_VERSION
 
     result = report_card(

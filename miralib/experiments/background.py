@@ -20,7 +20,7 @@ from miralib.experiments.definition import Experiment
 from miralib.experiments.progress import News
 from miralib.experiments.results import Result, own_path, read
 from miralib.experiments.runner import run
-from miralib.model import load
+from miralib.loading import load
 
 LOG_TAIL = 1500  # bytes of a crashed run's output that its error shows
 

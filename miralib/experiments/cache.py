@@ -21,11 +21,12 @@ from miralib.errors import MiraError
 from miralib.experiments.definition import SAMPLE, Further
 from miralib.experiments.plan import Job, parts, sampled
 from miralib.files import atomic, home
-from miralib.model import Model, load, save_weights
+from miralib.loading import load
+from miralib.model import Model, save_weights
+from miralib.recipes.matches import generated
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.training import Recipe, train
 from miralib.training.loop import UNWATCHED, Monitor
-from miralib.training.run import _dataset
 from miralib.training.stages import CHECKPOINTS
 
 DONE, CODEC, FILM = "done.json", "codec.safetensors", "sample.safetensors"
@@ -122,7 +123,7 @@ class ExperimentCache:
     def _train(self, recipe: Recipe, before: Path | None, out: Path) -> dict[str, Any]:
         """The codec, or one stage on from the codec or the model in the folder `before`."""
         with _locked(home() / "experiments" / "data.lock"):  # two writers would spoil a dataset
-            _dataset(recipe, None, recipe.codec.size)
+            generated(recipe.data, recipe.codec.size)
         start = before if before and (before / "world.safetensors").exists() else None
         if before and not start:
             with atomic(out / CODEC) as copy:

@@ -23,7 +23,8 @@ from miralib.experiments.plan import Job, experiment_hash, jobs
 from miralib.experiments.progress import Progress, Watch
 from miralib.experiments.results import Finding, Result, Row, own_path, recorded_path, save_samples
 from miralib.files import PACKAGE, atomic
-from miralib.model import Model, load
+from miralib.loading import load
+from miralib.model import Model
 
 Scores = Mapping[str, Mapping[str, np.ndarray]]  # by arm and score, [seeds, clips]
 

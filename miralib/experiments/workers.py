@@ -28,7 +28,7 @@ from miralib.experiments.plan import Job, jobs
 from miralib.experiments.progress import News, Progress
 from miralib.experiments.results import Result, own_path, read
 from miralib.files import atomic, home
-from miralib.model import load
+from miralib.loading import load
 
 POLL_SECONDS = 1
 LOCAL_MINUTES = 60 * 24 * 365  # submitit's local executor insists on a time limit

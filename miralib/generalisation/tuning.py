@@ -23,7 +23,7 @@ from miralib.training.loop import UNWATCHED, Loss, Monitor
 from miralib.training.optimiser import FitConfig
 from miralib.world import WorldModel
 from miralib.world.objective import ObjectiveConfig, world_loss
-from miralib.world.transformer import with_sketch
+from miralib.world.transformer import without_conditioning
 
 VERSION, DATA_SEED = 1, 21
 PLAYERS = {"bots": Match, "walker": Walk}
@@ -51,7 +51,11 @@ class FineTune:
         return VERSION
 
     def __call__(self, before: Model, out: Path, monitor: Monitor = UNWATCHED) -> Model:
-        world = with_sketch(before.world, None) if before.world.sketch else deepcopy(before.world)
+        world = (
+            without_conditioning(before.world)
+            if before.world.conditioning
+            else deepcopy(before.world)
+        )
         loss = partial(self._loss, world, before.codec)
         train_stage(
             world, loss, self.fit, out, "tune", asdict(self), dtype_of(before), monitor=monitor

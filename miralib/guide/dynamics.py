@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from miralib import bodies as B
+from miralib.guide.camera import direction, turned
 from miralib.guide.network import Network
 from miralib.keys import KEYS
-from miralib.world.camera import direction, turned
 
 REACH = 1.0  # a car that is further from the ball cannot touch it within one latent
 KICKOFFS = 32

@@ -1,31 +1,38 @@
 """The guide: it reads a state from the primed latents, and carries it on from the keys."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from miralib.bodies import FIELDS
 from miralib.codec import CodecConfig
 from miralib.config import Count, config
+from miralib.errors import MiraError
+from miralib.guide.camera import Camera
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import Dynamics
 from miralib.guide.reader import Reader, Reading
+from miralib.guide.sketch import Sketch, seen
 from miralib.guide.tracker import Tracker, settled
-from miralib.world.camera import Camera
+from miralib.stream.inputs import as_array
+from miralib.world import WorldModel
 
 
 @config
 class NetworkConfig:
-    width: Count
-    layers: Count
+    width: Count  # of its residual stream
+    layers: Count  # SwiGLU layers
 
 
 @config
 class GuideConfig:
-    reader: NetworkConfig
-    dynamics: NetworkConfig
-    driver: NetworkConfig
-    tracker: NetworkConfig
+    reader: NetworkConfig  # from one view's latent to its car and the ball
+    dynamics: NetworkConfig  # from a state and keys to the next state
+    driver: NetworkConfig  # presses the keys of absent players
+    tracker: NetworkConfig  # weighs the reader against the dynamics while a stream is primed
 
 
 class Belief(NamedTuple):
@@ -34,6 +41,8 @@ class Belief(NamedTuple):
 
 
 class Guide(nn.Module):
+    """A stream's `Conditioner`, whose memory is a `Belief`."""
+
     def __init__(self, cfg: GuideConfig, codec: CodecConfig, camera: Camera) -> None:
         super().__init__()
         self.cfg, self.camera = cfg, camera
@@ -78,6 +87,34 @@ class Guide(nn.Module):
         state = self.dynamics.step(belief.state, torch.cat([belief.held, keys], 2), luck[:, 0, 0])
         return Belief(state, keys)
 
+    def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
+        states, belief = self.track(z, keys, absent)
+        return seen(states), belief
+
+    def advance(
+        self, memory: Belief, keys: Tensor, absent: Tensor, rngs: Sequence[torch.Generator]
+    ) -> tuple[Tensor, Belief]:
+        luck = torch.stack([torch.rand(4, 1, generator=rng) for rng in rngs]).to(keys.device)
+        belief = self.step(memory, keys[:, 0], absent[:, 0], luck)
+        return seen(belief.state[:, None]), belief
+
+    def get_state(self, memory: Belief) -> np.ndarray:
+        """A copy, float32 [5, FIELDS]."""
+        return memory.state[0].cpu().numpy().copy()
+
+    def set_state(self, memory: Belief, values: Any) -> Belief:
+        state = as_array(values, "state")
+        fits = state.shape == (5, FIELDS) and state.dtype.kind in "iuf"
+        if not fits or not np.isfinite(state).all():
+            raise MiraError(f"state must be finite numbers of shape [5, {FIELDS}].")
+        return memory._replace(state=memory.state.new_tensor(state.astype(np.float32))[None])
+
     def _keys(self, belief: Belief, keys: Tensor, absent: Tensor, luck: Tensor) -> Tensor:
         chosen = self.driver.choose(*belief, luck)
         return torch.where(absent[..., None, None], chosen[:, :, None], keys)
+
+
+def make_guide(cfg: GuideConfig, world: WorldModel) -> Guide:
+    if not isinstance(world.conditioning, Sketch) or world.cfg.players != 4:
+        raise MiraError("A guide needs a world model of four views that has a `sketch`.")
+    return Guide(cfg, world.codec_cfg, world.conditioning.cfg.camera)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from miralib import bodies as B
 from miralib.codec import CodecConfig
+from miralib.guide.camera import picture_points
 from miralib.guide.network import Network
-from miralib.world.camera import picture_points
 from miralib.world.transformer import neighbours
 
 VECTORS = (B.VELOCITY, B.SPIN, B.FORWARD, B.UP)  # read as the camera sees them

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from miralib import bodies as B
+from miralib.guide.camera import Camera, turned, unturned
 from miralib.guide.dynamics import square
 from miralib.guide.network import Network
 from miralib.guide.reader import VECTORS, Reading
-from miralib.world.camera import Camera, turned, unturned
 
 MEMORY = 24  # values that are kept for each body, from one latent to the next
 # About how far off a reading is, in each field.

@@ -17,8 +17,8 @@ from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
 from miralib.extras import WEIGHTS, encode, load_network, save_network
 from miralib.intentions.text import TextEmbedding, clauses
+from miralib.loading import load as load_model
 from miralib.model import Model
-from miralib.model import load as load_model
 from miralib.stream import Sampling
 from miralib.stream.inputs import as_frames
 from miralib.stream.reference import Reference

@@ -17,7 +17,7 @@ import torch
 from miralib.codec.config import UPSAMPLE
 from miralib.errors import MiraError
 from miralib.layers import StackConfig
-from miralib.training.recipes import load_recipe
+from miralib.recipes import load_recipe
 
 TYPES = {torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.int64: "*i64"}
 

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from miralib import bodies
 from miralib.codec import CodecConfig
 from miralib.config import Whole, config
+from miralib.guide.camera import Camera, picture_points, unturned
 from miralib.memory.bank import Retrieval
 from miralib.world import WorldConfig, WorldModel
-from miralib.world.camera import Camera, picture_points, unturned
 
 WAVES = 32
 RATES = (4, 4, 4, 1, 1, 1, 0.1)  # how finely a ray's direction, its moment and the gap are read

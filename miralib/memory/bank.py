@@ -11,7 +11,7 @@ from torch import Tensor
 
 from miralib.arena import VIEW_SIZE
 from miralib.config import Amount, Count, Share, Whole, config
-from miralib.world.camera import Camera
+from miralib.guide.camera import Camera
 
 # For the Monte Carlo. They reach past the walls, so that a camera near one still sees some.
 POINTS = np.random.default_rng(0).uniform([-4.5, -5.5, 0], [4.5, 5.5, 1.6], (2048, 3))

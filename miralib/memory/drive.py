@@ -14,11 +14,11 @@ from miralib.codec import Codec
 from miralib.errors import MiraError
 from miralib.extras import WEIGHTS, encode, load_network, save_network
 from miralib.keys import KEYS
+from miralib.loading import load as load_model
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled
 from miralib.memory.bank import Entry, MemoryBank
 from miralib.memory.poses import PoseProbe, load_probe
 from miralib.model import Model
-from miralib.model import load as load_model
 from miralib.stream import Runtime, Sampling
 from miralib.stream.inputs import as_frames, as_keys
 from miralib.stream.stream import Streams

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from miralib.bodies import FIELDS
 from miralib.errors import MiraError
 from miralib.keys import KEYS
 
 
-def _array(values: Any, what: str) -> np.ndarray:
+def as_array(values: Any, what: str) -> np.ndarray:
     try:
         return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
     except (TypeError, ValueError) as error:
@@ -21,7 +20,7 @@ def _array(values: Any, what: str) -> np.ndarray:
 
 def as_frames(values: Any, players: int, size: tuple[int, int]) -> np.ndarray:
     """Uint8 [P, T, H, W, 3] with T at least 1."""
-    frames = _array(values, "frames")
+    frames = as_array(values, "frames")
     if frames.shape[:1] + frames.shape[2:] != (players, *size, 3) or not frames.size:
         wanted = f"[{players}, T, {size[0]}, {size[1]}, 3]"
         raise MiraError(f"frames must have shape {wanted}, not {list(frames.shape)}.")
@@ -32,7 +31,7 @@ def as_frames(values: Any, players: int, size: tuple[int, int]) -> np.ndarray:
 
 def as_keys(values: Any, *shapes: tuple[int, ...]) -> Tensor:
     """Bool, of one of `shapes`."""
-    keys = _array(values, "keys")
+    keys = as_array(values, "keys")
     if keys.shape not in shapes:
         wanted = " or ".join(str(list(shape)) for shape in shapes)
         raise MiraError(f"keys must have shape {wanted}, not {list(keys.shape)}.")
@@ -45,7 +44,7 @@ def as_future_keys(
     values: Any, players: int, context: int, stride: int, count: int = len(KEYS)
 ) -> Tensor:
     """Bool [B, P, context + n, 9], where n frames make one or more whole latents."""
-    keys = _array(values, "keys")
+    keys = as_array(values, "keys")
     ahead = keys.shape[2] - context if keys.ndim == 4 else 0
     if ahead <= 0 or ahead % stride:
         wanted = f"[B, {players}, {context} + n, {count}], for an n of {stride}, {2 * stride}..."
@@ -53,17 +52,9 @@ def as_future_keys(
     return as_keys(keys, (len(keys), players, context + ahead, count))
 
 
-def as_state(values: Any) -> Tensor:
-    """Float32 [5, FIELDS]."""
-    state = _array(values, "state")
-    if state.shape != (5, FIELDS) or state.dtype.kind not in "iuf" or not np.isfinite(state).all():
-        raise MiraError(f"state must be finite numbers of shape [5, {FIELDS}].")
-    return torch.from_numpy(state.astype(np.float32))
-
-
 def as_absent(players: Iterable[int], count: int) -> Tensor:
     """Player numbers to bool [P]."""
-    numbers = _array(list(players) if np.iterable(players) else players, "absent")
+    numbers = as_array(list(players) if np.iterable(players) else players, "absent")
     valid = numbers.dtype.kind in "iu" and ((0 <= numbers) & (numbers < count)).all()
     if numbers.ndim != 1 or (numbers.size and not valid):
         raise MiraError(f"absent must list players from 0 to {count - 1}, not {players!r}.")

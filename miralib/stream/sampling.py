@@ -10,14 +10,14 @@ from miralib.config import Amount, Count, Share, config
 
 @config
 class Sampling:
-    steps: Count = 8
+    steps: Count = 8  # passes of the sampler from noise to a latent
     knee: Share = 0.025  # the flow time at which the schedule turns from linear to quadratic
     context_noise: Share = 0.0  # latents are remembered at flow time 1 - context_noise
     previous_noise: Amount = 0.0  # added to the previous latent, for a model that reads it
-    guided_noise: Amount = 0.0  # more of that with a guide, so that the picture keeps to the sketch
+    guided_noise: Amount = 0.0  # more of that with a conditioner, so that the picture follows it
 
-    def noise_on_previous(self, guided: bool) -> float:
-        return math.hypot(self.previous_noise, guided * self.guided_noise)
+    def noise_on_previous(self, conditioned: bool) -> float:
+        return math.hypot(self.previous_noise, conditioned * self.guided_noise)
 
 
 class StepInputs(NamedTuple):

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from miralib.codec import Codec
 from miralib.errors import MiraError
-from miralib.guide import Belief, Guide
+from miralib.stream.conditioner import Conditioner
 from miralib.stream.fast import Fast
-from miralib.stream.inputs import as_absent, as_keys, as_state
+from miralib.stream.inputs import as_absent, as_keys
 from miralib.stream.reference import Reference
 from miralib.stream.runtime import Runtime
 from miralib.stream.sampling import Sampling, StepInputs
 from miralib.world import WorldModel, flow
-from miralib.world.sketch import seen
 
 
 class Streams:
@@ -28,7 +27,7 @@ class Streams:
     """
 
     frames: np.ndarray  # the latest, uint8 [B, P, 2, H, W, 3]
-    belief: Belief | None = None  # the guide's
+    conditioner_state: Any = None  # the memory of its conditioner, if it has one
 
     @torch.inference_mode()
     def __init__(
@@ -40,7 +39,7 @@ class Streams:
         keys: Tensor | None,
         seeds: Sequence[int],
         runtime: Runtime,
-        guide: Guide | None = None,
+        conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
     ) -> None:
         for seed in seeds:
@@ -51,9 +50,11 @@ class Streams:
         z = z.to(world.head.weight)
         self._shape, self._device = z.shape[2:], z.device
         self.runtime = runtime.on(z.device)
-        self._guide, self._sketch = guide, world.sketch
-        if guide and self._sketch:
-            sampling = replace(sampling, previous_noise=sampling.noise_on_previous(guided=True))
+        self._conditioning = world.conditioning
+        self.conditioner = conditioner if self._conditioning else None
+        if self.conditioner:
+            level = sampling.noise_on_previous(conditioned=True)
+            sampling = replace(sampling, previous_noise=level)
         self.engine = (
             Reference(codec, world, sampling, len(z), sampler)
             if self.runtime.kernels == "reference" or sampler or world.block
@@ -64,11 +65,11 @@ class Streams:
             keys = absent.new_zeros(*absent.shape, codec.cfg.time_stride, len(world.cfg.key_names))
         noise = self._noise(2 * z.shape[1])
         keys, absent = keys.to(z.device), absent.to(z.device)
-        sketch = z.new_zeros(*z.shape[:2], 1, 1, 1, 1)
-        if guide and self._sketch:
-            states, self.belief = guide.track(z, keys, absent)
-            sketch = self._sketch(seen(states))
-        given = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], sketch)
+        extra = z.new_zeros(*z.shape[:2], 1, 1, 1, 1)
+        if self.conditioner and self._conditioning:
+            states, self.conditioner_state = self.conditioner.prime(z, keys, absent)
+            extra = self._conditioning(states)
+        given = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], extra)
         self._fetch(self.engine.prime(z, given))
 
     @torch.inference_mode()
@@ -76,12 +77,13 @@ class Streams:
         """The next latent [B, 1, P, ...], for bool `keys` [B, P, 2, 9] and `absent` [B, P]."""
         previous, noise, context = self._noise(3).split(1, 1)
         keys, absent = (x[:, None].to(self._device).contiguous() for x in (keys, absent))
-        sketch = noise.new_zeros(len(noise), 1, 1, 1, 1, 1)
-        if self._guide and self._sketch and self.belief:
-            luck = torch.stack([torch.rand(4, 1, generator=g) for g in self._rngs]).to(self._device)
-            self.belief = self._guide.step(self.belief, keys[:, 0], absent[:, 0], luck)
-            sketch = self._sketch(seen(self.belief.state[:, None]))
-        return self.engine.draw(noise, StepInputs(keys, absent, previous, context, sketch))
+        extra = noise.new_zeros(len(noise), 1, 1, 1, 1, 1)
+        if self.conditioner and self._conditioning:
+            states, self.conditioner_state = self.conditioner.advance(
+                self.conditioner_state, keys, absent, self._rngs
+            )
+            extra = self._conditioning(states)
+        return self.engine.draw(noise, StepInputs(keys, absent, previous, context, extra))
 
     @torch.inference_mode()
     def show(self, z: Tensor) -> np.ndarray:
@@ -114,12 +116,12 @@ class Stream:
         keys: Tensor | None,
         seed: int,
         runtime: Runtime | None = None,
-        guide: Guide | None = None,
+        conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
     ) -> None:
         rows, runtime = None if keys is None else keys[None], runtime or Runtime()
         self._batch = Streams(
-            codec, world, sampling, z[None], rows, [seed], runtime, guide, sampler
+            codec, world, sampling, z[None], rows, [seed], runtime, conditioner, sampler
         )
         self._key_shape = (world.cfg.key_streams, codec.cfg.time_stride, len(world.cfg.key_names))
         self.frames: np.ndarray = self._batch.frames[0]
@@ -138,15 +140,15 @@ class Stream:
 
     @property
     def state(self) -> np.ndarray:
-        """A copy of the guide's state, float32 [5, FIELDS]. Set it to change the match."""
-        return self._belief().state[0].cpu().numpy().copy()
+        """What its conditioner holds of the match. Set it to change the match."""
+        return self._conditioner().get_state(self._batch.conditioner_state)
 
     @state.setter
     def state(self, values: Any) -> None:
-        belief = self._belief()
-        self._batch.belief = belief._replace(state=as_state(values).to(belief.state)[None])
+        batch = self._batch
+        batch.conditioner_state = self._conditioner().set_state(batch.conditioner_state, values)
 
-    def _belief(self) -> Belief:
-        if self._batch.belief is None:
+    def _conditioner(self) -> Conditioner:
+        if self._batch.conditioner is None:
             raise MiraError("This stream has no guide, and so no state.")
-        return self._batch.belief
+        return self._batch.conditioner

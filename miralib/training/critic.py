@@ -28,9 +28,9 @@ class CriticConfig:
     life: Count = 80  # latents, after which a rollout begins again from real play
     weight: Positive = 0.06  # the size of the critic's gradient on a latent
     noise: Amount = 0.2  # hides from the critic what is too faint to matter
-    width: Count = 128
-    layers: Count = 3
-    learning_rate: Positive = 4e-3
+    width: Count = 128  # of the critic's convolutions
+    layers: Count = 3  # how many of them
+    learning_rate: Positive = 4e-3  # the critic's own
 
     def fit(self, stage: FitConfig) -> FitConfig:
         """It learns fast and forgets fast. A model that chases a stale verdict blows up."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,6 @@ from safetensors import safe_open
 from torch import Tensor
 
 from miralib import ranks
-from miralib.arena import WORLD_VERSION
 from miralib.codec import Codec, to_pixels
 from miralib.data import Clip, Dataset
 from miralib.data.dataset import Piece
@@ -25,18 +24,18 @@ from miralib.disk_cache import cache_folder, fill
 from miralib.errors import MiraError
 from miralib.files import home
 from miralib.labels import BALL_LABEL
-from miralib.store import FORMAT_VERSION
+from miralib.store import FORMAT_VERSION, TensorFile
 from miralib.training.clips import check_rate, send
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.loop import OutOfTime
-from miralib.training.played import play
 from miralib.world.conditioning import keys_by_latent
 from miralib.world.objective import Batch
-from miralib.world.sketch import seen
 
 PIECE = 40  # latents that are read and encoded at a time
 HELD_BYTES = 2**30  # of latents in RAM. A GPU gives a quarter of its free memory.
-PARTS = ("z", "keys", "ball", "state")  # the last only for a guide
+PARTS = ("z", "keys", "ball", "state")  # the last only for a model with conditioning
+# From a span of a match, and the keys [T, P, 2, 9] of its latents, to their states [T, P, ...].
+States = Callable[[Dataset, Entry, range, Tensor], Tensor]
 
 
 def cache_latents(
@@ -45,18 +44,18 @@ def cache_latents(
     dtype: torch.dtype = torch.float32,
     matches: int | None = None,
     deadline: float = math.inf,
-    states: bool = False,
+    states: States | None = None,
 ) -> list[Path]:
     """One file for each gap-free span of the first `matches`. Whole ones are not made again.
 
     The ranks share the work. When `time.monotonic()` passes `deadline`, they finish the file in
-    hand and raise `OutOfTime` if more are missing. `states` keeps the true states too.
+    hand and raise `OutOfTime` if more are missing. What `states` gives is kept too.
     """
     check_rate(data, codec.cfg)
     stride = codec.cfg.time_stride
     name = f"v{FORMAT_VERSION}-{weights_identity(codec)}-{data_identity(data)}"
     name += "-states" if states else ""
-    makers = encode_span, _pieces, states and true_states, type(data), codec, dtype
+    makers = encode_span, _pieces, states, type(data), codec, dtype
     folder = cache_folder("latents", *makers) / name  # a checkpoint records the last part
     spans = {
         folder / f"{number:06}-{span.start:06}.safetensors": (match, span)
@@ -74,7 +73,7 @@ def cache_latents(
                 match, span = spans[path]
                 tensors = encode_span(codec, islice(clips, len(own)), match.events(), span, dtype)
                 if states:
-                    tensors["state"] = true_states(data, match, span, tensors["keys"])
+                    tensors["state"] = states(data, match, span, tensors["keys"])
                 late = time.monotonic() > deadline
                 yield tensors
                 if late:
@@ -122,30 +121,39 @@ def encode_span(
         latents.append(z.half().cpu())
         keys.append(torch.from_numpy(clip.keys))
         balls.append((ball > 0).cpu())
-    replay = torch.zeros(span.stop, dtype=torch.bool)
-    for event in events:
-        if event.name in ("GoalReplayStarted", "GoalReplayEnded"):
-            replay[max(event.frame, 0) :] = event.name == "GoalReplayStarted"
     return {
         "z": torch.cat(latents, 1).transpose(0, 1),
         "keys": keys_by_latent(torch.cat(keys, 1), stride),
         "ball": torch.cat(balls, 1).transpose(0, 1),
-        "replay": replay[span.start : span.stop].view(-1, stride).any(1),
+        "replay": _replays(events, span, stride),
     }
 
 
-def true_states(data: Dataset, match: Entry, span: range, keys: Tensor) -> Tensor:
-    """[T, P, 6, FIELDS] at each latent's last frame, from playing the match again."""
-    length, _, stride, _ = keys.shape
-    span = span[: length * stride]
-    if data.world_version == WORLD_VERSION and match.seed is not None:
-        for noise in (True, False):
-            state, pressed, _ = map(torch.from_numpy, play(span.stop, match.seed, noise))
-            if keys_by_latent(pressed[span.start :].transpose(0, 1), stride).equal(keys):
-                return seen(state[span.start + stride - 1 :: stride])
+def _replays(events: Iterable[Any], span: range, stride: int) -> Tensor:
+    """Bool [T]: which of the whole latents in `span` show some of a goal's replay."""
+    replay = torch.zeros(span.stop, dtype=torch.bool)
+    for event in events:
+        if event.name in ("GoalReplayStarted", "GoalReplayEnded"):
+            replay[max(event.frame, 0) :] = event.name == "GoalReplayStarted"
+    return replay[span.start : span.stop].view(-1, stride).any(1)
+
+
+def check_length(
+    data: Dataset, stride: int, name: str, latents: int, skip_replays: bool, matches: int | None
+) -> None:
+    """Refuse data that `Latents` would find no clip in, without encoding any of it."""
+    longest = 0
+    for match in data.matches[:matches]:
+        for span in data.spans(match):
+            count = len(span) // stride
+            if skip_replays and count > latents:
+                count -= int(_replays(match.events(), span[: count * stride], stride).sum())
+            if (longest := max(longest, count)) > latents:
+                return
     raise MiraError(
-        f"A guide learns from true states, and match {match.match_id} cannot be played again for "
-        'them. Use matches generated on this machine, or a --recipe with {"guide": null}.'
+        f"No match is long enough for stage {name!r}: it needs {(latents + 1) * stride} frames "
+        f"without a gap, and the longest has {longest * stride}. Use longer recordings, or a "
+        "--recipe with fewer `latents` in that stage, or a shorter `life` for its critic."
     )
 
 
@@ -162,19 +170,20 @@ class Latents:
     ) -> None:
         self.files, self.players, self.length = files, players, length
         self.key_streams = players + other_keys
-        self.kept, views = [], []  # for each file: which latents are used, and how many views
+        self.usable, views = [], []  # for each file: which latents are used, and how many views
         for path in files:
-            with safe_open(path, "np") as file:
-                self.parts = [name for name in PARTS if name in file.keys()]
-                views.append(file.get_slice("z").get_shape()[1])
-                self.kept.append(np.flatnonzero(~(file.get_tensor("replay") & skip_replays)))
+            file = TensorFile(path)
+            # The shape of each part that it has, for one latent of one view.
+            self.parts = {n: file.unchecked[n].shape[2:] for n in PARTS if n in file.unchecked}
+            views.append(file.unchecked["z"].shape[1])
+            self.usable.append(np.flatnonzero(~(file.read("replay").numpy() & skip_replays)))
             if players not in (1, views[-1]):
                 raise MiraError(f"A model of {players} views cannot learn from {views[-1]}.")
             if self.key_streams > views[-1]:
                 raise MiraError(
                     f"The data has keys of {views[-1]} players, not {self.key_streams}."
                 )
-        self.views, lengths = np.array(views), np.array([len(times) for times in self.kept])
+        self.views, lengths = np.array(views), np.array([len(times) for times in self.usable])
         self.starts = (lengths - length).clip(0)  # how many clips begin in each file
         if not self.starts.sum():
             raise MiraError(f"No match is long enough for a clip of {length + 1} latents.")
@@ -217,7 +226,7 @@ class Latents:
     def _clip(self, place: list[int], count: int) -> list[np.ndarray]:
         """Each of PARTS as [count, players, ...]."""
         index, start, first = place
-        times = self.kept[index][start : start + count]
+        times = self.usable[index][start : start + count]
         stretch = slice(int(times[0]), int(times[-1]) + 1)
         views = (first + np.arange(self.key_streams)) % self.views[index]
         with safe_open(self.files[index], "np") as file:
@@ -233,11 +242,11 @@ class Latents:
         if np.ptp(self.views) or sum(path.stat().st_size for path in self.files) > room:
             return None
         held: list[Tensor] = []
-        for path, times, offset in zip(self.files, self.kept, self.offsets, strict=True):
+        for path, times, offset in zip(self.files, self.usable, self.offsets, strict=True):
             with safe_open(path, "np") as file:
                 parts = [torch.from_numpy(file.get_tensor(name)[times]) for name in self.parts]
             if not held:
-                total = sum(map(len, self.kept))
+                total = sum(map(len, self.usable))
                 held = [part.new_empty(total, *part.shape[1:], device=device) for part in parts]
             for whole, part in zip(held, parts, strict=True):
                 whole[offset : offset + len(times)] = part

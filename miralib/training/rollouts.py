@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from miralib import ranks
-from miralib.bodies import FIELDS
 from miralib.stream import Sampling
 from miralib.training.latents import Latents
 from miralib.training.recompute import keeping_activations
@@ -29,7 +28,7 @@ class Rollouts(nn.Module):
     """`count` rollouts of staggered ages. Each takes its start and its keys from one of `clips`.
 
     All their state is in float buffers, so that a checkpoint holds it as it holds weights. Each
-    rank runs its share of them. The share `guided` of them gets sketches of the clip's true states.
+    rank runs its share of them. Of them, the share `conditioned` is also given its clip's states.
     """
 
     latest: Tensor
@@ -45,7 +44,7 @@ class Rollouts(nn.Module):
         clips: Latents,
         count: int,
         sampling: Sampling,
-        guided: float = 0,
+        conditioned: float = 0,
         sampler: flow.Sampler | None = None,
     ) -> None:
         super().__init__()
@@ -63,10 +62,10 @@ class Rollouts(nn.Module):
             "absent": (1, players),
         }
         # Spread evenly over the ages.
-        flags = [int((n + 1) * guided) > int(n * guided) for n in range(count)]
-        self.guided = flags[ranks.share(count)]
-        if guided:
-            shapes["states"] = (clips.length, players, 6, FIELDS)
+        flags = [int((n + 1) * conditioned) > int(n * conditioned) for n in range(count)]
+        self.conditioned = flags[ranks.share(count)]
+        if conditioned:
+            shapes["states"] = (clips.length, players, *clips.parts["state"])
         self.batch_axes = dict.fromkeys(shapes, 0) | {"rings": 2}
         for name, shape in shapes.items():
             self.register_buffer(name, self.rings.new_zeros(mine, *shape))
@@ -86,16 +85,16 @@ class Rollouts(nn.Module):
             clip = self.clips.read(place, self.latest.device)
             self.latest[slot], self.primer[slot] = clip.before[0], clip.z[0, : self.primed]
             self.keys[slot], self.absent[slot] = clip.keys[0], absent
-            if self.guided[slot] and clip.state is not None:
+            if self.conditioned[slot] and clip.state is not None:
                 self.states[slot] = clip.state[0]
 
-    def _sketch(self, model: WorldModel, ages: list[int]) -> Tensor | None:
-        """[B, 1, P, rows, columns, width], with zeros for the rollouts that are not guided."""
-        if model.sketch is None or "states" not in self.batch_axes:
+    def _extra(self, model: WorldModel, ages: list[int]) -> Tensor | None:
+        """[B, 1, P, rows, columns, width], with zeros for the rollouts that are not conditioned."""
+        if model.conditioning is None or "states" not in self.batch_axes:
             return None
         states = torch.stack([self.states[slot, age, None] for slot, age in enumerate(ages)])
-        drawn = model.sketch(states)
-        return torch.stack([one * flag for one, flag in zip(drawn, self.guided, strict=True)])
+        extra = model.conditioning(states)
+        return torch.stack([one * flag for one, flag in zip(extra, self.conditioned, strict=True)])
 
     def advance(self, model: WorldModel, step: int) -> Move:
         """Generate latent number `step` of every rollout, with gradients through its sampling."""
@@ -110,11 +109,11 @@ class Rollouts(nn.Module):
         before, noise = self.latest.clone(), partial(ranks.randn_like, self.latest)
         keys = torch.stack([self.keys[slot, age, None] for slot, age in enumerate(ages)]).bool()
         absent = self.absent.bool()
-        levels = map(self.sampling.noise_on_previous, self.guided)
+        levels = map(self.sampling.noise_on_previous, self.conditioned)
         previous = before + torch.stack([n * x for n, x in zip(levels, noise(), strict=True)])
         self.cache.position = step
         given = {"previous": previous, "keys": keys, "absent": absent}
-        v = partial(model, **given, cache=self.cache, extra=self._sketch(model, ages))
+        v = partial(model, **given, cache=self.cache, extra=self._extra(model, ages))
         times = flow.linear_quadratic(self.sampling.steps, self.sampling.knee)
         # Eager, because each position would be compiled anew.
         with torch.compiler.set_stance("force_eager"), keeping_activations():

@@ -10,6 +10,8 @@ from torch import nn
 
 from miralib import ranks
 from miralib.config import Count, config
+from miralib.fingerprint import fingerprint
+from miralib.layers.stack import Block, Context, StackConfig
 from miralib.names import name_of
 from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents, first_matches
@@ -18,19 +20,19 @@ from miralib.training.optimiser import FitConfig, optimisers
 from miralib.training.parallel import Parallel
 from miralib.training.rollouts import Rollouts
 from miralib.world import WorldModel, flow, objective
-from miralib.world.objective import LossTerm, ObjectiveConfig
+from miralib.world.objective import LossTerm, ObjectiveConfig, Prediction
 
 
 @config
 class WorldStage:
     name: Annotated[str, pydantic.Field(pattern=r"^[a-z0-9-]+$")]  # of its checkpoint
-    players: Count
+    players: Count  # views in a clip: 1, or all
     latents: Count  # in a clip
-    fit: FitConfig
-    objective: ObjectiveConfig = ObjectiveConfig()
-    skip_replays: bool = False
+    fit: FitConfig  # its steps, batch and optimiser
+    objective: ObjectiveConfig = ObjectiveConfig()  # what it learns from
+    skip_replays: bool = False  # a goal cuts straight to the next kickoff
     matches: Count | None = None  # learn from this many of the data's first matches alone
-    critic: CriticConfig | None = None
+    critic: CriticConfig | None = None  # it also learns from its own rollouts
 
     def check_shares(self) -> None:
         """Refuse a stage that the ranks cannot share equally."""
@@ -44,7 +46,11 @@ def own_code(
 ) -> dict[str, str | None] | None:
     """A reader's part in some training, as its checkpoint records it. None if there is none."""
     parts = {"block": model.block, "loss": loss, "sampler": sampler}
-    found = {kind: None if code is None else name_of(code) for kind, code in parts.items()}
+    ours = (Block, Context, StackConfig, Prediction, WorldModel)  # which an upgrade may change
+    found = {
+        kind: None if code is None else f"{name_of(code)} {fingerprint(code, without=ours)}"
+        for kind, code in parts.items()
+    }
     return found if any(found.values()) else None
 
 
@@ -70,7 +76,8 @@ def train_world(
     files = first_matches(files, stage.matches)
     latents = Latents(files, stage.players, stage.latents, stage.skip_replays, model.cfg.other_keys)
     device = model.head.weight.device
-    settings = asdict(stage) | {"world": asdict(model.cfg), "start": start}
+    world = asdict(model.cfg) | model.attached_settings()
+    settings = asdict(stage) | {"world": world, "start": start}
     settings["codec and data"] = files[0].parent.name
     settings["code"] = own_code(model, loss, sampler if stage.critic else None)
     terms = () if loss is None else (loss,)
@@ -95,8 +102,8 @@ def train_world(
     torch.manual_seed(stage.fit.seed)
     critic = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
     lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
-    guided = stage.objective.guided if model.sketch else 0
-    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, guided, sampler)
+    conditioned = stage.objective.guided if model.conditioning else 0
+    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, conditioned, sampler)
 
     def judged_loss(step: int) -> tuple[torch.Tensor, Report]:
         value, report = flow_loss(step)

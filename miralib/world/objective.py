@@ -24,8 +24,8 @@ class ObjectiveConfig:
     logit_normal: bool = False  # flow times crowd towards the middle, before that shift
     ball_weight: Positive = 1.0  # of the tokens that show the ball, where the data has masks
     previous_noise: Amount = 0.0  # the most noise on the previous latent, if the model reads it
-    guided: Share = 0.0  # the share of clips that come with a sketch of their true states
-    guided_noise: Amount = 0.0  # the most noise on their previous latent, so that they heed it
+    guided: Share = 0.0  # the share of clips whose states the model's conditioning is given
+    guided_noise: Amount = 0.0  # the most noise on their previous latent, so that those count
     teacher_forcing: bool = False  # only a clip's last latent is noised and scored
 
 
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     before: Tensor  # [B, 1, P, rows, columns, channels]: the latent before the first
     keys: Tensor  # bool [B, T, P, 2, 9]
     ball: Tensor  # bool [B, T, P, rows, columns]
-    state: Tensor | None = None  # [B, T, P, 6, FIELDS], as `sketch.seen` gives it
+    state: Tensor | None = None  # [B, T, P, ...]: what a model's `conditioning` reads
 
 
 class Prediction(NamedTuple):
@@ -76,20 +76,18 @@ def world_loss(
     if cfg.previous_noise:
         level = cfg.previous_noise * draw(clips, steps) ** 2
         previous = previous + flow.broadcast(level, z) * ranks.randn_like(z)
-    sketch = None
-    if model.sketch:
-        guided = flow.broadcast(draw(clips) < cfg.guided, z)
-        level = cfg.guided_noise * guided * flow.broadcast(draw(clips, steps), z)
-        sketch, previous = (
-            guided * model.sketch(batch.state),
-            previous + level * ranks.randn_like(z),
-        )
+    extra = None
+    if model.conditioning:
+        told = flow.broadcast(draw(clips) < cfg.guided, z)
+        level = cfg.guided_noise * told * flow.broadcast(draw(clips, steps), z)
+        extra = told * model.conditioning(batch.state)
+        previous = previous + level * ranks.randn_like(z)
 
+    conditioned = partial(model, previous=previous, keys=batch.keys, absent=absent, extra=extra)
     passes: list[tuple[Tensor, Tensor]] = []  # what the model was shown, and what it answered
 
     def v(noisy: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
-        told = {"previous": previous, "keys": batch.keys, "absent": absent, "extra": sketch}
-        passes.append((noisy, model(noisy, tau, delta, **told)))
+        passes.append((noisy, conditioned(noisy, tau, delta)))
         return passes[-1][1]
 
     tau = flow_times(z, cfg.noise_shift, cfg.logit_normal)

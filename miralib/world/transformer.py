@@ -1,6 +1,7 @@
 """The velocity network, and its warm start from one view to several."""
 
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -17,22 +18,20 @@ from miralib.layers import Cache, Stack, StackConfig
 from miralib.layers.stack import Block
 from miralib.world import flow
 from miralib.world.conditioning import KeyEmbedding, TimeEmbedding
-from miralib.world.sketch import Sketch, SketchConfig
 
 NEAREST = 0.05  # to the data in flow time, where a velocity is worked out from a clean latent
 
 
 @config
 class WorldConfig:
-    stack: StackConfig
-    players: Count = 4
+    stack: StackConfig  # the transformer's shape
+    players: Count = 4  # views that it draws together, one for each player
     # Each token is also given this many cells each way of the previous clean latent. The paper
     # has 0, and its authors' code has 1.
     previous: Whole = 0
     own_keys: bool = False  # a view is modulated by its own player's keys, not by everybody's
     place_embedding: bool = False  # a learned vector for each place in each view
     key_names: tuple[str, ...] = KEYS  # those of its game
-    sketch: SketchConfig | None = None  # it can also be told where the bodies are, by a guide
 
     # The rest are the arms of the paper's ablations.
     other_keys: Whole = 0  # a model of one view also reads the keys of this many other players
@@ -104,7 +103,25 @@ class WorldModel(nn.Module):
         self.stack = Stack(cfg.stack, cfg.players, codec.grid, rate, conditioned=True, block=make)
         self.head = nn.Linear(width, channels)
         nn.init.normal_(self.head.weight, std=0.1 / width**0.5)
-        self.sketch = Sketch(cfg.sketch, codec, width) if cfg.sketch else None
+        self._attached: str | None = None
+
+    def attach(self, name: str, conditioning: nn.Module) -> None:
+        """Give it a module that turns states [B, T, P, ...] into the `extra` of `forward`.
+
+        That is trained and saved with the model, under `name`. Its config is its `cfg`.
+        """
+        self.add_module(name, conditioning.to(self.head.weight.device))
+        self._attached = name
+
+    @property
+    def conditioning(self) -> nn.Module | None:
+        """What `attach` gave it. The paper's model has none."""
+        return self.get_submodule(self._attached) if self._attached else None
+
+    def attached_settings(self) -> dict[str, Any]:
+        """The config of its `conditioning` by that one's name, as files record it."""
+        module: Any = self.conditioning
+        return {self._attached: asdict(module.cfg)} if self._attached else {}
 
     def shifted(self, z: Tensor, before: Tensor | None = None) -> Tensor:
         """Each latent's predecessor. The first has `before` [B, 1, ...], or the start token."""
@@ -160,29 +177,31 @@ def warm_start(single: WorldModel, players: int) -> WorldModel:
         state["places"] = state["places"].repeat(players, 1, 1, 1)
     if not single.cfg.own_keys:  # the mean of the players' vectors
         state["keys.mix.weight"] = state["keys.mix.weight"].repeat(1, players) / players
-    model = WorldModel(replace(single.cfg, players=players), single.codec_cfg, single.block)
-    model.load_state_dict(state)
-    return model.to(single.head.weight.device)
+    return _rebuilt(single, replace(single.cfg, players=players), single.block, state)
 
 
 def with_block(source: WorldModel, block: type[Block]) -> WorldModel:
     """The same model with other blocks. Weights that `source` lacks begin as new."""
-    model = WorldModel(source.cfg, source.codec_cfg, block)
-    state = source.state_dict()
-    shared = {
-        name: state[name]
-        for name, new in model.state_dict().items()
-        if name in state and state[name].shape == new.shape
-    }
-    model.load_state_dict(shared, strict=False)
-    return model.to(source.head.weight.device)
+    return _rebuilt(source, source.cfg, block, source.state_dict())
 
 
-def with_sketch(source: WorldModel, cfg: SketchConfig | None) -> WorldModel:
-    """The same model with a new sketch, which it begins by ignoring, or with none."""
-    model = WorldModel(replace(source.cfg, sketch=cfg), source.codec_cfg, source.block)
-    for parameter in model.sketch.embed.parameters() if model.sketch else ():
-        nn.init.zeros_(parameter)
-    kept = {name: x for name, x in source.state_dict().items() if not name.startswith("sketch.")}
-    model.load_state_dict(model.state_dict() | kept)
+def without_conditioning(source: WorldModel) -> WorldModel:
+    """A copy of the transformer alone."""
+    return _rebuilt(source, source.cfg, source.block, source.state_dict(), conditioned=False)
+
+
+def _rebuilt(
+    source: WorldModel,
+    cfg: WorldConfig,
+    block: type[Block] | None,
+    weights: dict[str, Tensor],
+    conditioned: bool = True,
+) -> WorldModel:
+    """A new model on the device of `source`, with those of the `weights` that fit it."""
+    model = WorldModel(cfg, source.codec_cfg, block)
+    if conditioned and source._attached:
+        model.attach(source._attached, deepcopy(source.get_submodule(source._attached)))
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    fitting = {name: x for name, x in weights.items() if shapes.get(name) == x.shape}
+    model.load_state_dict(fitting, strict=False)
     return model.to(source.head.weight.device)

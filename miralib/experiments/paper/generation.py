@@ -17,6 +17,7 @@ from miralib.experiments.evidence import pseudo_values
 from miralib.experiments.paper.common import each_clip
 from miralib.experiments.paper.truth import NETWORKS, Scores, truth
 from miralib.files import file_hash
+from miralib.guide.played import play
 from miralib.keys import BOOST, JUMP, KEYS, A, D, E, Q, W
 from miralib.metrics import state_probe
 from miralib.metrics.arr import precisions
@@ -25,7 +26,6 @@ from miralib.metrics.networks import RESNET
 from miralib.metrics.objects import object_trials
 from miralib.metrics.pixels import psnr
 from miralib.model import SHIPPED, Model
-from miralib.training.played import play
 
 COMMON, RARE = [W, A, D, BOOST], [JUMP, Q, E]  # in the bots' play
 DRIFT = ("early", "drift_1", "drift_2", "drift_3", "late")  # `frames` along a long rollout

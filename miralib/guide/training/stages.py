@@ -8,27 +8,27 @@ from typing import Any
 
 from miralib.config import Count, Positive, Whole, config
 from miralib.guide import Guide, GuideConfig
+from miralib.guide.played import Played, played
+from miralib.guide.sketch import SketchConfig
+from miralib.guide.training.motion import MotionStage, train_motion
+from miralib.guide.training.reader import ReaderStage, train_reader, train_tracker
 from miralib.training.identity import weights_identity
 from miralib.training.loop import UNWATCHED, History, Monitor
-from miralib.training.motion import MotionStage, train_motion
 from miralib.training.optimiser import FitConfig
-from miralib.training.played import Played, played
-from miralib.training.reader import ReaderStage, train_reader, train_tracker
 from miralib.training.stages import Stage
-from miralib.world.sketch import SketchConfig
 
 GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker")
 
 
 @config
 class GuideRecipe:
-    networks: GuideConfig
+    networks: GuideConfig  # their sizes
     matches: Count  # that the dynamics and the driver learn from
-    seconds: Positive
-    dynamics: MotionStage
-    driver: MotionStage
-    reader: ReaderStage
-    tracker: ReaderStage
+    seconds: Positive  # the length of each
+    dynamics: MotionStage  # the first stage, on those matches' states
+    driver: MotionStage  # the second, on their keys
+    reader: ReaderStage  # the third, on the dataset's latents
+    tracker: ReaderStage  # the last, which needs the other three
     seed: Whole = 1  # of those matches, as in `generate`
     sketch: SketchConfig = SketchConfig()  # the world model gains it at its first guided stage
 

@@ -13,9 +13,9 @@ from miralib.config import Amount, Count, Share, config
 from miralib.errors import MiraError
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import KICKOFFS, Dynamics
+from miralib.guide.played import Played
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
-from miralib.training.played import Played
 
 TOUCHING = 0.55  # a car and the ball are about to touch, or just have
 # What an error in each field costs, up to the tank. A tenth of a second turns them into each other.
@@ -26,7 +26,7 @@ SHAKE = (0.01,) * 3 + (0.03,) * 3 + (0.1,) * 3 + (0.005,) * 8 + (0.05, 0.0)
 
 @config
 class MotionStage:
-    fit: FitConfig
+    fit: FitConfig  # its batch counts clips of all five bodies
     latents: Count = 1  # the dynamics run on their own states for this long
     near_ball: Share = 0.0  # the share of clips that are drawn around a touch of the ball
     shake: Amount = 0.0  # noise on a clip's first state, which the reader never gets quite right

@@ -33,8 +33,8 @@ class Camera:
     A point of the picture is (right, down) from its centre, in picture widths.
     """
 
-    behind: Amount = 0.68
-    above: Amount = 0.44
+    behind: Amount = 0.68  # the car, in thousands of Unreal units
+    above: Amount = 0.44  # the floor, when the car's height is 0
     rise: Amount = 0.7  # the share of the car's height that it follows
     tilt: float = 0.25  # radians downwards
     focal: Positive = 0.46  # in picture widths

@@ -1,18 +1,21 @@
-"""A recipe is all that decides a trained model. Each scale has one, in `miralib/recipes`."""
+"""A recipe is all that decides a trained model. Each scale has one, in a JSON file here."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from miralib.codec import CodecConfig
-from miralib.config import Count, Positive, Whole, changed, config, parse
+from miralib.config import changed, config, parse
 from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import RECIPE
+from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
+from miralib.recipes.matches import DataConfig
 from miralib.store import read_json
 from miralib.stream import Sampling
 from miralib.training.codec import CodecStage
-from miralib.training.guide import GUIDE_STAGES, GuideRecipe
 from miralib.training.world import WorldStage
 from miralib.world import WorldConfig
 
@@ -20,25 +23,14 @@ NAMES = ("smoke", "cpu", "gpu", "paper", "shipped")
 
 
 @config
-class DataConfig:
-    """The matches that are generated when no dataset is given."""
-
-    matches: Count
-    seconds: Positive
-    seed: Whole = 0
-    render: bool = False  # render them straight into training, and write no video
-    noise: bool = True  # the paper's action noise, on top of the bots' keys
-
-
-@config
 class Recipe:
-    data: DataConfig | None
-    codec: CodecConfig
-    codec_stage: CodecStage
-    world: WorldConfig
+    data: DataConfig | None  # None needs a dataset to be given
+    codec: CodecConfig  # its shapes
+    codec_stage: CodecStage  # and its training
+    world: WorldConfig  # the world model's shapes, with all its views
     stages: tuple[WorldStage, ...]  # each begins with the weights that the one before it left
-    sampling: Sampling
-    guide: GuideRecipe | None = None
+    sampling: Sampling  # of the model's streams. It changes no weight.
+    guide: GuideRecipe | None = None  # not in the paper. Its stages follow the world model's.
     decoder_stage: CodecStage | None = None  # follows the codec's, and changes no latent
 
     def __post_init__(self) -> None:
@@ -48,8 +40,6 @@ class Recipe:
             raise ValueError(f"each stage needs a name of its own, other than {', '.join(taken)}")
         if self.world.other_keys and any(stage.critic for stage in self.stages):
             raise ValueError("a critic cannot judge a model with other_keys")
-        if self.world.sketch:
-            raise ValueError("a recipe's sketch belongs in guide.sketch")
         if self.guide and not (views[-1:] == [4] and self.stages[-1].objective.guided):
             raise ValueError("with a guide, the last stage needs four views and objective.guided")
         if any(stage.objective.guided and not stage.skip_replays for stage in self.stages):
@@ -78,24 +68,58 @@ def load_recipe(
     """
     if scale not in NAMES:
         raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
-    path = PACKAGE / "recipes" / f"{scale}.json"
-    recipe = parse(Recipe, read_json(path, format=RECIPE), path)
+    recipe = _bundled(scale)
     if data is not None and data.imported:
         recipe = _fitted(recipe, data)
     if changes is None:
         return recipe
     settings = read_json(Path(changes).expanduser(), versioned=False, format=RECIPE)
-    return changed(recipe, settings, changes)
+    return changed_recipe(recipe, settings, changes)
+
+
+def _bundled(scale: str) -> Recipe:
+    """A file that names a `parent` says only what differs from that one."""
+    path = PACKAGE / "recipes" / f"{scale}.json"
+    settings = read_json(path, format=RECIPE)
+    if parent := settings.pop("parent", None):
+        return changed_recipe(_bundled(parent), settings, path)
+    return parse(Recipe, settings, path)
+
+
+def changed_recipe(
+    recipe: Recipe, changes: Mapping[str, Any], source: object = "the changes"
+) -> Recipe:
+    """`changed`, where `stages` may also be the changes to some stages by their names.
+
+    Those under "*" come first, and are for every stage. None leaves a stage out.
+    """
+    if not isinstance(edits := changes.get("stages"), Mapping):
+        return changed(recipe, changes, source)
+    names = [stage.name for stage in recipe.stages]
+    for name, edit in edits.items():
+        if name not in ("*", *names):
+            raise MiraError(f"The recipe has no stage {name!r} for {source}. It has {names}.")
+        if not isinstance(edit, Mapping) and (edit is not None or name == "*"):
+            raise MiraError(f"Bad settings in {source}. stages.{name}: Input should be an object")
+    stages = []
+    for stage in recipe.stages:
+        if (own := edits.get(stage.name, {})) is not None:
+            where = f"{source}, stage {stage.name!r}"
+            stages.append(asdict(changed(changed(stage, edits.get("*", {}), where), own, where)))
+    return changed(recipe, {**changes, "stages": stages}, source)
 
 
 def _fitted(recipe: Recipe, data: Dataset) -> Recipe:
-    """Views keep the recipe's height. A guide knows only the arena, and so is left out."""
+    """Views shrink to the recipe's height, and are never enlarged, unless smaller than one token.
+
+    A guide knows only the arena, and so is left out.
+    """
     first, codec = data.matches[0], recipe.codec
     height, width = data.clip(0, 0, 1, players=[0]).frames.shape[2:4]
-    rows = codec.grid[0]
-    columns = max(1, round(rows * width / height))
-    shapes = {x: getattr(codec, x)[0] for x in ("size", "extractor_size")}
-    sizes = {name: (side, side // rows * columns) for name, side in shapes.items()}
+    cells = {name: getattr(codec, name)[0] // codec.grid[0] for name in ("size", "extractor_size")}
+    rows = max(1, min(codec.grid[0], height // cells["size"]))
+    columns = max(1, min(round(rows * width / height), width // cells["size"]))
+    sizes = {name: (rows * side, columns * side) for name, side in cells.items()}
     stages = [asdict(stage) for stage in recipe.stages]
     for stage in stages:
         if stage["players"] > 1:  # as many views in a batch as before

@@ -11,12 +11,12 @@ from miralib import bodies as B
 from miralib import ranks
 from miralib.config import Amount, Count, config
 from miralib.guide import Guide
+from miralib.guide.camera import Camera, unturned
 from miralib.guide.reader import VECTORS, Reader
 from miralib.training.latents import Latents
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 from miralib.world import flow
-from miralib.world.camera import Camera, unturned
 from miralib.world.objective import Batch
 
 # What an error in each field costs. The place and the camera decide the whole picture.
@@ -31,7 +31,7 @@ ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
 
 @config
 class ReaderStage:
-    fit: FitConfig
+    fit: FitConfig  # its batch counts clips: of one view for the reader, of four for the tracker
     latents: Count = 1  # in a clip
     noise: Amount = 0.0  # the most that is added to a latent
     matches: Count | None = None  # learn from this many of the data's first matches alone

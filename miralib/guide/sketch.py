@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from miralib import bodies as B
 from miralib.codec import CodecConfig
 from miralib.config import Count, Positive, config
-from miralib.world.camera import Camera, direction, picture_points, turned, unturned
+from miralib.guide.camera import Camera, direction, picture_points, turned, unturned
+from miralib.world.transformer import WorldModel, without_conditioning
 
 
 @config
 class SketchConfig:
-    camera: Camera = Camera()
+    camera: Camera = Camera()  # the one that the views were filmed with
     box: tuple[Positive, Positive, Positive] = (2.9, 3.9, 2.7)  # half width, half length, height
     radius: Positive = 0.2  # of a body, roughly
     rays: Count = 4  # for each token and frame, each way
@@ -119,3 +120,14 @@ class Sketch(nn.Module):
         mine += [own[:, B.TURN] / 2, 4 * own[:, B.TANK] - 2]
         shared = torch.cat(mine, -1)[:, None, None].expand(*near.shape[:3], -1)
         return torch.cat([2 * ball, 2 * cars, shared], -1)
+
+
+def with_sketch(source: WorldModel, cfg: SketchConfig | None) -> WorldModel:
+    """The same model with a new sketch, which it begins by ignoring, or with none."""
+    model = without_conditioning(source)
+    if cfg:
+        sketch = Sketch(cfg, model.codec_cfg, model.cfg.stack.width)
+        for parameter in sketch.embed.parameters():
+            nn.init.zeros_(parameter)
+        model.attach("sketch", sketch)
+    return model

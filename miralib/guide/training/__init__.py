@@ -1,0 +1,1 @@
+"""Training: the dynamics and driver on states, the reader and tracker on latents."""

@@ -1,0 +1,112 @@
+"""Open a model's folder, and put together its parts: the paper's, a guide, and a reader's code."""
+
+from pathlib import Path
+
+import torch
+
+from miralib import hub
+from miralib.codec import Codec, CodecConfig
+from miralib.config import config, parse
+from miralib.device import choose
+from miralib.errors import MiraError
+from miralib.formats import MODEL
+from miralib.guide.guide import GuideConfig, make_guide
+from miralib.guide.sketch import Sketch, SketchConfig
+from miralib.layers.stack import Block
+from miralib.model import CONFIG, SHIPPED, Model, Opening, choose_runtime, load_weights
+from miralib.names import name_of
+from miralib.store import read_json, read_tensors
+from miralib.stream import Sampling
+from miralib.world import WorldConfig, WorldModel, flow
+
+PARTS = ("codec", "world", "guide", "opening")  # each is a file of tensors
+
+
+@config
+class ModelConfig:
+    """What model.json holds."""
+
+    codec: CodecConfig  # the shapes of codec.safetensors
+    world: WorldConfig  # and of world.safetensors
+    sampling: Sampling  # how its streams draw a latent
+    sketch: SketchConfig | None = None  # its weights are among the world model's
+    guide: GuideConfig | None = None  # the shapes of guide.safetensors
+    block: str | None = None  # the name of a reader's class, which `load` must be given
+    sampler: str | None = None  # and of a reader's sampler
+
+
+def load(
+    path: str | Path | None = None,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    compile: bool = False,
+    guide: bool = True,
+    *,
+    block: type[Block] | None = None,
+    sampler: flow.Sampler | None = None,
+) -> Model:
+    """Load a model's folder, or its Hugging Face name. With no path: the shipped model.
+
+    `precision` is that of its streams: "fp32", "bf16", or "auto" for bf16 where the hardware has
+    it. With `compile` they go through torch.compile, which pays on a GPU. `guide=False` leaves
+    out its guide, if it has one, so that the transformer works alone, as in the paper.
+
+    No code is ever read from the files. A model that was saved with a `block` or a `sampler` of
+    your own must be given it again.
+    """
+    where = choose(device)
+    runtime = choose_runtime(where, precision, compile)
+    folder, cfg = read_config(path)
+    _check_code(folder, cfg, block, sampler)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
+        if cfg.sketch:
+            world.attach("sketch", Sketch(cfg.sketch, cfg.codec, cfg.world.stack.width))
+        networks = make_guide(cfg.guide, world) if guide and cfg.guide else None
+    load_weights(codec, folder / "codec.safetensors")
+    load_weights(world, folder / "world.safetensors")
+    if networks:
+        load_weights(networks.to(where), folder / "guide.safetensors")
+    opening = _read_opening(folder / "opening.safetensors", cfg)
+    return Model(
+        codec.to(where), world.to(where), cfg.sampling, opening, runtime, networks, sampler
+    )
+
+
+def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
+    """The folder of the model at `path`, as `load` takes it, and its config."""
+    folder = SHIPPED if path is None else Path(path).expanduser()
+    if hub.is_name(folder):
+        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
+    if folder.is_file() and folder.name == CONFIG:
+        folder = folder.parent
+    if not (folder / CONFIG).is_file():
+        raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
+    return folder, parse(ModelConfig, read_json(folder / CONFIG, format=MODEL), folder / CONFIG)
+
+
+def _check_code(
+    folder: Path, cfg: ModelConfig, block: type[Block] | None, sampler: flow.Sampler | None
+) -> None:
+    """The block must be the one that was trained, or a subclass of it. Any sampler will do."""
+    names = [name_of(each) for each in getattr(block, "__mro__", [block])]
+    for kind, name, lacking in (
+        ("block", cfg.block, block is None or block is Block or cfg.block not in names),
+        ("sampler", cfg.sampler, sampler is None),
+    ):
+        if name and lacking:
+            raise MiraError(
+                f"The model in {folder} was made with the {kind} {name}, and its files hold no "
+                f"code. Define that in Python, and pass it: miralib.load(folder, {kind}={name})."
+            )
+
+
+def _read_opening(path: Path, cfg: ModelConfig) -> Opening:
+    tensors, about = read_tensors(path)
+    try:
+        opening = Opening(tensors["z"], tensors["keys"], **about)
+    except (KeyError, TypeError) as error:
+        raise MiraError(f"{path} does not hold an opening: {error}") from error
+    if opening.z.shape[1:] != (cfg.world.players, *cfg.codec.grid, cfg.codec.channels):
+        raise MiraError(f"{path} is the opening of a model of another shape.")
+    return opening

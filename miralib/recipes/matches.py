@@ -1,0 +1,49 @@
+"""All that a recipe takes from a game: matches to learn from, and an opening to play from."""
+
+import torch
+
+from miralib.arena import Match
+from miralib.codec import Codec
+from miralib.config import Count, Positive, Whole, config
+from miralib.data import Dataset, generate, record
+from miralib.data.rendered import Rendered
+from miralib.errors import MiraError
+from miralib.files import home
+from miralib.model import Opening, encode_clip
+
+OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no dataset holds
+
+
+@config
+class DataConfig:
+    """The matches that are generated when no dataset is given."""
+
+    matches: Count  # how many
+    seconds: Positive  # the length of each
+    seed: Whole = 0  # as in `generate`
+    render: bool = False  # render them straight into training, and write no video
+    noise: bool = True  # the paper's action noise, on top of the bots' keys
+
+
+def generated(cfg: DataConfig | None, size: tuple[int, int]) -> Dataset:
+    """A recipe's matches, with views of `size`. Unless they are rendered, they are kept on disk."""
+    if cfg is None:
+        raise MiraError("This recipe generates no matches. Give it a dataset with --data.")
+    if cfg.render:
+        return Rendered(cfg.matches, cfg.seconds, cfg.seed, size, noise=cfg.noise)
+    name = f"seed{cfg.seed}-{cfg.matches}x{cfg.seconds:g}s-{size[0]}x{size[1]}"
+    name += "" if cfg.noise else "-clean"
+    return generate(home() / "data" / name, cfg.matches, cfg.seconds, cfg.seed, size, cfg.noise)
+
+
+def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0) -> Opening:
+    """A kickoff in the arena, or the start of the data if that came from another game."""
+    seed = OPENING_SEED if data.world_version else None
+    if seed is None:
+        clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
+    else:
+        clip = record(Match(seed, noise=False), OPENING_FRAMES, codec.cfg.size)
+    keys = torch.from_numpy(clip.keys[: players + other_keys])
+    z, causes = encode_clip(codec, clip.frames[:players], keys, OPENING_FRAMES)
+    assert causes is not None
+    return Opening(z, causes, seed, clip.frames.shape[1])

@@ -1,0 +1,186 @@
+"""Follow a recipe from data to a model that `miralib.load` opens."""
+
+import math
+import time
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from miralib import ranks
+from miralib.codec import Codec
+from miralib.data import Dataset, open_dataset
+from miralib.data.checks import positive
+from miralib.device import training_dtype
+from miralib.errors import MiraError
+from miralib.guide import Guide, truth
+from miralib.guide.guide import make_guide
+from miralib.guide.sketch import with_sketch
+from miralib.guide.training.stages import GuideRecipe, train_guide
+from miralib.layers.stack import Block
+from miralib.loading import load, read_config
+from miralib.model import Model, load_weights
+from miralib.recipes.folder import check_folder, save_run
+from miralib.recipes.matches import generated, make_opening
+from miralib.recipes.recipe import Recipe
+from miralib.training.begun import codec_as_begun
+from miralib.training.identity import data_identity, weights_identity
+from miralib.training.latents import check_length
+from miralib.training.loop import UNWATCHED, History, Monitor
+from miralib.training.parallel import Parallel, check_parallel
+from miralib.training.run import Conditioning, Run
+from miralib.training.stages import CHECKPOINTS
+from miralib.training.world import WorldStage
+from miralib.world import WorldModel, flow
+from miralib.world.objective import LossTerm
+from miralib.world.transformer import with_block
+
+Part = Literal["all", "codec", "world"]
+
+
+def train(
+    recipe: Recipe,
+    out: str | Path,
+    part: Part = "all",
+    data: str | Path | Dataset | None = None,
+    start: str | Path | None = None,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    compile: bool = False,
+    parallel: Parallel = None,
+    recompute: bool = False,
+    minutes: float | None = None,
+    *,
+    block: type[Block] | None = None,
+    loss: LossTerm | None = None,
+    sampler: flow.Sampler | None = None,
+    monitor: Monitor = UNWATCHED,
+) -> dict[str, History]:
+    """Train into the folder `out`, or go on from its checkpoints. Returns each stage's history.
+
+    `start` is a model whose weights, and whose shapes, are used in place of new ones. Part "world"
+    leaves the codec as it is: the one in `start`, or else the one already trained in `out`.
+
+    Under torchrun the processes share each batch: with `parallel` "ddp", the default there, or
+    "fsdp", which also shares out the weights. `recompute` is activation checkpointing.
+
+    After `minutes` it saves and raises `OutOfTime`, and the same call goes on. Each stage reports
+    to `monitor`.
+
+    An idea of your own is a `block` in place of the world model's, a term `loss` that is added to
+    its loss, or a `sampler` in place of `flow.integrate`. A `start` with stock blocks lends a
+    `block` the weights that they share.
+    """
+    limit = math.inf if minutes is None else 60 * positive("minutes", minutes)
+    monitor = replace(monitor, deadline=min(monitor.deadline, time.monotonic() + limit))
+    out, where = Path(out).expanduser(), ranks.initialise(device)
+    check_parallel(parallel)
+    dtype = training_dtype(precision, where)
+    if part not in ("all", "codec", "world"):
+        raise MiraError(f"Unknown part {part!r}. Choose all, codec or world.")
+    check_folder(out, part != "world" and bool(recipe.codec_stages))
+    torch.manual_seed(recipe.codec_stage.fit.seed)
+    source = None if start is None else _load_start(start, where, block)
+    if not source:
+        recipe = replace(recipe, codec=codec_as_begun(recipe.codec, out))
+    codec = source.codec if source else Codec(recipe.codec).to(where)
+    if part == "world" and not source:
+        if not (out / "codec.safetensors").exists():
+            raise MiraError(f"{out} has no codec. Train one first, or give a model to start from.")
+        load_weights(codec, out / "codec.safetensors")
+    if part != "world":
+        for name, plan in recipe.codec_stages.items():
+            ranks.per_rank(plan.fit.batch, f"The {name}'s batch")
+    views = source.players if source else 1
+    ahead = [stage for stage in recipe.stages if part != "codec" and stage.players >= views]
+    for stage in ahead:
+        stage.check_shares()
+    with ranks.rank_zero_first():
+        if not codec.raw:
+            codec.extractor  # noqa: B018  A failed download stops the run before any data is made.
+        data = generated(recipe.data, codec.cfg.size) if data is None else data
+        dataset = data if isinstance(data, Dataset) else open_dataset(data)
+    if (known := (source.world.cfg if source else recipe.world).key_names) != dataset.key_names:
+        raise MiraError(f"The data has the keys {dataset.key_names}, and the model has {known}.")
+    if part != "codec":
+        _check_data(dataset, codec.cfg.time_stride, ahead, recipe.guide)
+    try:
+        (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MiraError(f"Cannot train into {out}: {error.strerror}.") from error
+    team = (
+        f"{ranks.world_size()} processes ({parallel or 'ddp'}) on "
+        if ranks.is_distributed()
+        else ""
+    )
+    ranks.on_rank_zero(print, f"Training on {dataset} with {team}{where}, {dtype}, into {out}")
+
+    run = Run(
+        out=out,
+        data=dataset,
+        dtype=dtype,
+        compile=compile,
+        parallel=parallel,
+        recompute=recompute,
+        monitor=monitor,
+        block=block,
+        loss=loss,
+        sampler=sampler,
+        conditioning=_sketching(recipe.guide) if recipe.guide else None,
+    )
+    histories = {} if part == "world" else run.codec(codec, recipe.codec_stages, bool(source))
+    if part == "codec":
+        return histories
+    world, more = run.world(codec, recipe.world, recipe.stages, source.world if source else None)
+    histories |= more
+    guide = None
+    if recipe.guide:
+        guide, more = _train_guide(
+            run, recipe.guide, codec, world, source.guide if source else None
+        )
+        histories |= more
+    opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
+    model = Model(codec, world, recipe.sampling, opening, guide=guide, sampler=sampler)
+    ranks.on_rank_zero(save_run, model, recipe, out)
+    return histories
+
+
+def _load_start(path: str | Path, device: torch.device, block: type[Block] | None) -> Model:
+    stock = read_config(path)[1].block is None
+    model = load(path, device, block=None if stock else block, sampler=flow.integrate)
+    return replace(model, world=with_block(model.world, block)) if stock and block else model
+
+
+def _check_data(
+    data: Dataset, stride: int, stages: list[WorldStage], guide: GuideRecipe | None
+) -> None:
+    """Refuse data that a later stage cannot learn from before anything is trained."""
+    for stage in stages:
+        latents = max(stage.latents, stage.critic.life if stage.critic else 0)
+        check_length(data, stride, stage.name, latents, stage.skip_replays, stage.matches)
+    if guide:
+        for name, plan in (("reader", guide.reader), ("tracker", guide.tracker)):
+            check_length(data, stride, name, plan.latents, skip_replays=True, matches=plan.matches)
+        truth.check_replayable(data)
+
+
+def _sketching(recipe: GuideRecipe) -> Conditioning:
+    return Conditioning(
+        states=truth.states,
+        attach=partial(with_sketch, cfg=recipe.sketch),
+        settings={"sketch": asdict(recipe.sketch)},
+    )
+
+
+def _train_guide(
+    run: Run, recipe: GuideRecipe, codec: Codec, world: WorldModel, start: Guide | None
+) -> tuple[Guide, dict[str, History]]:
+    torch.manual_seed(recipe.dynamics.fit.seed)
+    guide = start or make_guide(recipe.networks, world).to(codec.latent_std.device)
+    source = {"codec": weights_identity(codec), "data": data_identity(run.data)}
+    latents = partial(run.latents, codec)
+    return guide, train_guide(
+        guide, recipe, run.out, latents, source, started=bool(start), monitor=run.monitor
+    )

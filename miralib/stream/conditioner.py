@@ -1,0 +1,33 @@
+"""What tells a world model more than the keys while it plays. The paper has no such thing."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Conditioner(Protocol):
+    """It gives a state for each latent, which the model's `conditioning` adds to the tokens.
+
+    It holds nothing of any one stream. That is in its `memory`, a plain value that the stream keeps
+    and that `copy.deepcopy` can copy. States have the layout of `Batch.state`, [B, T, P, ...].
+    """
+
+    def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Any]:
+        """The states of the real latents `z` [B, T, P, ...], and the memory after the last."""
+
+    def advance(
+        self, memory: Any, keys: Tensor, absent: Tensor, rngs: Sequence[torch.Generator]
+    ) -> tuple[Tensor, Any]:
+        """The next latent's states and memory, for `keys` [B, 1, P, 2, 9] and `absent` [B, 1, P].
+
+        `rngs` are the B streams' own generators, on the CPU.
+        """
+
+    def get_state(self, memory: Any) -> np.ndarray:
+        """What `Stream.state` shows of the memory of a batch of one."""
+
+    def set_state(self, memory: Any, values: Any) -> Any:
+        """That memory once `Stream.state` has been set to `values`."""
