@@ -116,6 +116,12 @@ def test_workers_write_the_same_bytes_from_a_script_with_no_main_guard(tmp_path,
     assert contents(tmp_path / "out") == three
 
 
+def test_workers_run_a_patch_that_was_made_here(monkeypatch):
+    monkeypatch.setattr(sys.modules[match_seed.__module__], "MAX_MATCHES", 7)
+    seeds = list(run_each(partial(match_seed, 0), [0, 1], 2))
+    assert seeds == [match_seed(0, 0), match_seed(0, 1)] and max(seeds) < MAX_MATCHES
+
+
 def test_a_workers_failure_reaches_the_caller():
     with pytest.raises(MiraError, match="seed"):
         list(run_each(partial(whole, "seed", least=0), [0, -1, 1], 2))

@@ -1,5 +1,6 @@
 """Surprise, the staged faults, best-of-N and gradient guidance."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -126,6 +127,17 @@ def test_a_gradient_lowers_the_surprise_and_each_option_tells(dino, whole):
         return float(to_pixels(torch.from_numpy(drawn[1])).mean())
 
     assert cost(scale=2) < cost(scale=2, every=4) < cost(scale=0) != cost(scale=0, context=2)
+
+
+def test_steering_goes_through_the_models_sampler(dino):
+    model, frames, keys = tiny.model(dino), tiny.frames(4, 10).numpy(), tiny.keys(4, 12).numpy()
+    idle = replace(model, sampler=lambda v, z, times, shape: z)
+
+    def drawn(model, scale):
+        return steer(model, frames, keys, darkness, Steering(scale=scale, windows=SHORT))
+
+    assert np.array_equal(drawn(idle, 0), drawn(idle, 2))
+    assert not np.array_equal(drawn(idle, 0), drawn(model, 0))
 
 
 def test_steering_needs_only_the_frames_that_it_reads(dino):

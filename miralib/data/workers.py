@@ -10,18 +10,21 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from threading import Thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import loky
 import psutil
 
 from miralib.errors import MiraError
+from miralib.patches import Parcel
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 ONE_THREAD = {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_parcel: Parcel  # in a worker: the function that it runs
 
 
 def cores() -> int:
@@ -34,17 +37,18 @@ def run_each(
 ) -> Generator[Result, None, None]:
     """Yield what `function` gives for each job, in order. One worker: this process.
 
-    The workers go on while the caller is busy, until they are two jobs each ahead of it.
+    The workers go on while the caller is busy, until they are two jobs each ahead of it. They
+    run it with any patch that has been made to the package in this process.
     """
     workers = min(workers, len(jobs))
     if workers <= 1:
         yield from map(function, jobs)
         return
     pool = loky.ProcessPoolExecutor(
-        workers, initializer=exit_with, initargs=(os.getpid(),), env=ONE_THREAD
+        workers, initializer=_begin, initargs=(os.getpid(), Parcel(function)), env=ONE_THREAD
     )
     try:
-        futures = (pool.submit(function, job) for job in jobs)
+        futures = (pool.submit(_run, job) for job in jobs)
         ahead = deque(islice(futures, 2 * workers))
         while ahead:
             yield ahead.popleft().result()
@@ -53,6 +57,22 @@ def run_each(
         raise MiraError(str(error)) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _begin(caller: int, parcel: Parcel) -> None:
+    global _parcel
+    exit_with(caller)
+    _parcel = parcel
+
+
+@cache
+def _function() -> Callable[[Any], Any]:
+    """Opened in the first job, since an error in `_begin` would not reach the caller."""
+    return _parcel.open()
+
+
+def _run(job: Any) -> Any:
+    return _function()(job)
 
 
 def exit_with(caller: int) -> None:

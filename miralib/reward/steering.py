@@ -1,10 +1,11 @@
 """Gradient guidance: while a video is denoised, push it towards less surprise."""
 
-from itertools import pairwise
+from bisect import bisect
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from miralib.codec import to_uint8
@@ -87,16 +88,15 @@ def _denoise(
     keys = keys[:, -seen - count :]
     absent = keys.new_zeros(keys.shape[:3])
 
-    def velocity(z: Tensor, tau: float, delta: float, remembering: bool) -> Tensor:
+    def velocity(z: Tensor, tau: Tensor, delta: Tensor, remembering: bool) -> Tensor:
         """With no past, the context is pure noise, as diffusion forcing has taught it."""
         then = (1 - sampling.context_noise) * remembering
         clip = torch.cat([torch.lerp(blur, past[:, past.shape[1] - seen :], then), z], 1)
         previous = past[:, -seen - 1 :] + sampling.previous_noise * static
         if not remembering:
             previous = world.shifted(previous[:, :1]).expand_as(previous)
-        times = z.new_tensor([[then] * seen + [tau] * count, [0] * seen + [delta] * count])
-        v = world(clip, times[:1], times[1:], previous=previous, keys=keys, absent=absent)
-        return v[:, seen:]
+        tau, delta = F.pad(tau, (seen, 0), value=then), F.pad(delta, (seen, 0))
+        return world(clip, tau, delta, previous=previous, keys=keys, absent=absent)[:, seen:]
 
     def cost(clean: Tensor) -> Tensor:
         context = cfg.windows.context
@@ -105,16 +105,18 @@ def _denoise(
         chunk = Windows(window=context + stride, context=context)
         return surprise(predictor, pixels, cfg.windows if cfg.whole else chunk).mean()
 
-    times = flow.linear_quadratic(sampling.steps, sampling.knee)
-    for number, (s, t) in enumerate(pairwise(times)):
-        guiding = cfg.scale > 0 and number % cfg.every == 0
+    def steered(z: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
+        step = bisect(tau.new_tensor(times).tolist(), tau[0, 0].item()) - 1
+        guiding = cfg.scale > 0 and step % cfg.every == 0
         with torch.set_grad_enabled(guiding):
             z = z.detach().requires_grad_(guiding)
-            v = velocity(z, s, t - s, True)
+            v = velocity(z, tau, delta, True)
             if cfg.context != 1:
-                v = torch.lerp(velocity(z, s, t - s, False), v, cfg.context)
+                v = torch.lerp(velocity(z, tau, delta, False), v, cfg.context)
             if guiding:  # scaled to unit size, so that one `scale` suits any reward
-                (slope,) = torch.autograd.grad(cost(z + (1 - s) * v), z)
+                (slope,) = torch.autograd.grad(cost(z + flow.broadcast(1 - tau, z) * v), z)
                 v = v - cfg.scale * slope / (slope[:, :, view].square().mean().sqrt() + 1e-12)
-        z = (z + (t - s) * v).detach()
-    return z
+        return v.detach()
+
+    times = flow.linear_quadratic(sampling.steps, sampling.knee)
+    return (model.sampler or flow.integrate)(steered, z, times, z.shape[:2])
