@@ -170,3 +170,14 @@ def test_files_of_another_idea_are_refused(runs, left):
         for other in [{"block": Halved}, *(x for x in ideas.values() if x is not idea)]:
             with pytest.raises(MiraError, match=r"other settings \(code"):
                 runs(copy.name, **other)
+
+
+def test_files_are_refused_once_the_term_is_edited(runs):
+    runs("slow", loss=slowness)
+
+    def edited(prediction):
+        return prediction.velocity.abs().mean()
+
+    edited.__name__ = "slowness"
+    with pytest.raises(MiraError, match=r"code\.loss was slowness \w+, and is now slowness"):
+        runs("slow", loss=edited)

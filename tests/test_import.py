@@ -200,7 +200,7 @@ def test_another_game_trains_and_plays_from_the_command_line(source, tmp_path, d
     monkeypatch.chdir(tmp_path)
     cli.main(["import", str(source), "data", "--fps", "12", "--size", "32", "32"])
     recipe = load_recipe("cpu", data=open_dataset("data"))
-    assert (recipe.codec.size, recipe.codec.grid, recipe.codec.fps) == ((64, 64), (4, 4), 12)
+    assert (recipe.codec.size, recipe.codec.grid, recipe.codec.fps) == ((32, 32), (2, 2), 12)
     assert [(x.players, x.fit.batch) for x in recipe.stages] == [(1, 8), (3, 3), (3, 3)]
 
     small = tiny.recipe(dino)
