@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from miralib import ranks
 from miralib.data.workers import run_each
 from miralib.errors import MiraError
-from miralib.files import home
+from miralib.files import atomic, home
 from miralib.fingerprint import fingerprint
 from miralib.store import is_intact, read_tensors, write_tensors
 
@@ -25,6 +25,18 @@ Tensors = Mapping[str, Tensor]
 def cache_folder(kind: str, *makers: object) -> Path:
     """A folder for what `makers` make. Any change to their code or their state gives another."""
     return home() / kind / fingerprint(*makers)
+
+
+def owned_folder(folder: Path, *makers: object) -> Path:
+    """`folder`, for the first `makers` that ask for it. Any others get one beside it.
+
+    It is for what users refer to by its path, such as a generated dataset.
+    """
+    code, owner = fingerprint(*makers), folder.with_name(f".{folder.name}.code")
+    if not owner.exists():
+        with atomic(owner) as partial:
+            partial.write_text(code)
+    return folder if owner.read_text() == code else folder.with_name(f"{folder.name}-{code}")
 
 
 def fill(

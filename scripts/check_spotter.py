@@ -9,6 +9,7 @@ import tyro
 import miralib
 from miralib.book.spotted import percent
 from miralib.errors import MiraError
+from miralib.markdown import table_row
 from miralib.metrics.clips import TEST_SEED, reconstruct
 from miralib.metrics.counterfactuals import score_hits, score_steering
 from miralib.metrics.counterfactuals_cases import hit_cases, steering_cases
@@ -20,7 +21,7 @@ ERRORS = ("yaw_error", "car_error", "ball_error")
 
 
 def row(*cells: Any) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    print(table_row(cells), flush=True)
 
 
 def main(matches: int = 16, cases: int = 12, seed: int = TEST_SEED) -> None:

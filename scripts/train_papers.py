@@ -4,24 +4,119 @@
 They need `pose` and `motion-critic`. Stop it at any time, and run it again to go on.
 """
 
+from copy import deepcopy
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Literal
 
+import numpy as np
+import torch
+import torch.nn.functional as F
 import tyro
+from torch import Tensor, nn
 
-from miralib import load
+from miralib import bodies, load
+from miralib.codec import to_pixels
+from miralib.data.generate import match_seed
+from miralib.disk_cache import cached, concatenated
 from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.paper.others import memory
 from miralib.experiments.paper.others.common import schedule
 from miralib.experiments.plan import jobs
-from miralib.extras import WEIGHTS, save_network
+from miralib.extras import WEIGHTS, save_network, train_stage
 from miralib.files import home
-from miralib.intentions.critics import train_critic
-from miralib.memory.poses import fit_probe
-from miralib.reward.jepa import train_jepa
+from miralib.intentions import drone
+from miralib.intentions.critics import DAMAGES, MotionConfig, MotionCritic, damaged
+from miralib.memory.poses import FACING, PoseConfig, PoseProbe, latent_pairs
+from miralib.metrics import state_probe
+from miralib.metrics.clips import unseen_clip
+from miralib.metrics.state_probe import POSITION, VALUES, VELOCITY
+from miralib.reward.jepa import WINDOWS, JepaConfig, SmallJepa, future_tokens
+from miralib.reward.surprise import TUBELET
+from miralib.training.loop import Loss, Report
+from miralib.training.optimiser import FitConfig
 
 Name = Literal["pose", "motion-critic", "small-jepa", "memory", "intentions"]
 ARMS = {"memory": "retrieval", "intentions": "self-play"}
+CRITIC_SEED, JEPA_SEED = 23, 24  # of their matches
+FRAMES = 64  # that the JEPA sees of each
+MOMENTUM = 0.99  # of the encoder that gives its targets
+
+
+def fit_probe(z: Tensor, poses: Tensor, epochs: int = 20) -> PoseProbe:
+    """From tracks of latents [N, T, ...] and their true `poses` [N, T, FIELDS]."""
+    features, after = latent_pairs(z)[:, :-1].flatten(0, 1), poses[:, 1:].flatten(0, 1)
+    states = torch.zeros(len(after), VALUES)
+    states[:, POSITION], states[:, FACING] = after[:, bodies.POSITION], after[:, bodies.CAMERA]
+    states[:, VELOCITY] = after[:, bodies.VELOCITY]
+    probe = PoseProbe(PoseConfig(features=features.shape[1]))
+    probe.net = state_probe.fit(features, states[:, None], epochs, hidden=probe.cfg.hidden)
+    return probe.eval()
+
+
+def train_critic(out: Path, cfg: FitConfig, matches: int) -> MotionCritic:
+    torch.manual_seed(cfg.seed)
+    net, settings = MotionCritic(MotionConfig()), {"fit": asdict(cfg), "matches": matches}
+    train_stage(net, partial(_critic_loss, net, cfg.batch, matches), cfg, out, "critic", settings)
+    return net
+
+
+def _filmed(seed: int) -> dict[str, Tensor]:
+    rng, match = np.random.default_rng([seed, 5]), drone.under_way(seed)
+    paths = [drone.random_path(rng, family) for family in [*drone.FAMILIES] * 4]
+    videos, motions = [drone.film(match, p) for p in paths], [drone.motion_of(p) for p in paths]
+    return {"videos": torch.tensor(np.stack(videos)), "motions": torch.tensor(np.stack(motions))}
+
+
+def _critic_loss(net: MotionCritic, batch: int, matches: int) -> Loss:
+    seeds = (match_seed(CRITIC_SEED, number) for number in range(matches))
+    data = concatenated(cached("films", _filmed, seeds))
+
+    def loss(step: int) -> tuple[Tensor, Report]:
+        chosen, rng = torch.randint(len(data["videos"]), (batch,)), np.random.default_rng(step)
+        videos, sound = data["videos"][chosen], torch.ones(batch, len(DAMAGES))
+        for number, criterion in enumerate(DAMAGES):  # one clip of the batch for each
+            videos[number], sound[number, number] = damaged(videos[number], criterion, rng), 0
+        motion, logits = net(videos)
+        error = F.mse_loss(motion[len(DAMAGES) :], data["motions"][chosen[len(DAMAGES) :]].float())
+        noticing = F.binary_cross_entropy_with_logits(logits, sound)
+        return error + 0.3 * noticing, {"loss": error.detach(), "damage": noticing.detach()}
+
+    return loss
+
+
+def train_jepa(out: Path, cfg: FitConfig, matches: int) -> SmallJepa:
+    torch.manual_seed(cfg.seed)
+    net, settings = SmallJepa(JepaConfig()), {"fit": asdict(cfg), "matches": matches}
+    both = nn.ModuleDict({"net": net, "teacher": deepcopy(net.encoder).requires_grad_(False)})
+    loss = partial(_jepa_loss, net, both["teacher"], cfg.batch, matches)
+    train_stage(both, loss, cfg, out, "jepa", settings)
+    return net
+
+
+def _jepa_loss(net: SmallJepa, teacher: nn.Module, batch: int, matches: int) -> Loss:
+    size = net.cfg.size
+
+    def make(seed: int) -> dict[str, Tensor]:
+        return {"views": torch.from_numpy(unseen_clip(seed, FRAMES, size).frames)}
+
+    seeds = (match_seed(JEPA_SEED, number) for number in range(matches))
+    views = concatenated(cached("views", make, seeds))["views"]
+
+    def loss(step: int) -> tuple[Tensor, Report]:
+        window = WINDOWS[step % len(WINDOWS)]
+        context = TUBELET * int(torch.randint(window // 8, window // TUBELET, ()))
+        times = torch.randint(FRAMES - window + 1, (batch, 1)) + torch.arange(window)
+        pixels = to_pixels(views[torch.randint(len(views), (batch, 1)), times])
+        with torch.no_grad():
+            torch._foreach_lerp_([*teacher.parameters()], [*net.encoder.parameters()], 1 - MOMENTUM)
+            target = future_tokens(teacher, pixels, context)
+        error = F.l1_loss(net.guess(pixels[:, :context], window - context), target)
+        return error, {"loss": error.detach(), "deviation": target.std(0).mean()}  # 0 is a collapse
+
+    return loss
 
 
 def main(names: list[Name], /) -> None:

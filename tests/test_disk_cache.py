@@ -7,13 +7,14 @@ from functools import partial
 import pytest
 import tiny
 import torch
-from miralib.training.played import played
 
 from miralib.arena import Match
 from miralib.codec import Codec
 from miralib.data.rendered import Rendered
 from miralib.disk_cache import cached, concatenated
 from miralib.errors import MiraError
+from miralib.guide.played import played
+from miralib.recipes.matches import DataConfig, generated
 from miralib.store import read_tensors
 from miralib.training.latents import cache_latents
 
@@ -51,11 +52,15 @@ def test_a_home_that_cannot_be_written_is_named(tmp_path, monkeypatch):
         cached("toy", partial(counted, os.devnull, 2), [1])
 
 
-def test_patched_bots_are_not_served_the_old_states(home, monkeypatch):
-    assert played(1, 2, 0).keys.any()
+def test_patched_bots_are_not_served_the_old_matches(home, monkeypatch):
+    def pressed():
+        data = generated(DataConfig(matches=1, seconds=2), (16, 24))
+        return played(1, 2, 0).keys.any(), data.clip(0, 0, 40).keys.any()
+
+    assert all(pressed()) and all(pressed()) and len(list(home.glob("data/seed*"))) == 1
     keys = Match.bot_keys
     monkeypatch.setattr(Match, "bot_keys", lambda self: keys(self) & False)
-    assert not played(1, 2, 0).keys.any()
+    assert not any(pressed())
 
 
 def test_latents_follow_the_code_and_the_precision_and_mend_themselves(home, dino, monkeypatch):

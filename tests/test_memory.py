@@ -14,10 +14,10 @@ from miralib.config import changed
 from miralib.memory import Gallery, Memory, tour
 from miralib.memory.attention import MemoryConfig, MemoryWorld, Recalled, plucker
 from miralib.memory.bank import MemoryBank, Retrieval, in_view, shown_by
-from miralib.memory.poses import fit_probe
 from miralib.memory.training import MemoryStage
 from miralib.metrics.pixels import psnr
 from miralib.training.optimiser import FitConfig
+from scripts.train_papers import fit_probe
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
 CONFIG = MemoryConfig(

@@ -37,8 +37,11 @@ def losses(weights: str | Path | None, stages: Sequence[str]) -> dict[str, Curve
     for stage in stages:
         if (path := folder / "history" / f"{stage}.json").exists():
             rows = [row for row in read_json(path, versioned=False)["steps"] if "step" in row]
-            if kept := [row for row in rows if "loss" in row]:
-                curves[stage] = [done + row["step"] for row in kept], [row["loss"] for row in kept]
+            if scored := [row for row in rows if "loss" in row]:
+                curves[stage] = (
+                    [done + row["step"] for row in scored],
+                    [row["loss"] for row in scored],
+                )
             done += rows[-1]["step"] if rows else 0
     return curves
 

@@ -7,12 +7,11 @@ from torch import Tensor
 from miralib.codec import to_uint8
 from miralib.data import Clip
 from miralib.metrics.activations import encode, last_noised, velocity
-from miralib.metrics.attention import attention_weights, read_attention
 from miralib.metrics.attention import cover as ball_cover
+from miralib.metrics.attention import read_attention
 from miralib.model import Model
 
 __all__ = [
-    "attention_weights",
     "ball_cover",
     "decode",
     "encode",

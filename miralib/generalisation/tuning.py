@@ -21,8 +21,8 @@ from miralib.model import Model
 from miralib.training.latents import Latents, encode_span
 from miralib.training.loop import UNWATCHED, Loss, Monitor
 from miralib.training.optimiser import FitConfig
-from miralib.world import WorldModel
-from miralib.world.objective import ObjectiveConfig, world_loss
+from miralib.world import WorldModel, objective
+from miralib.world.objective import ObjectiveConfig
 from miralib.world.transformer import without_conditioning
 
 VERSION, DATA_SEED = 1, 21
@@ -33,11 +33,11 @@ PLAYERS = {"bots": Match, "walker": Walk}
 class FineTune:
     """Of the transformer alone. The model loses any guide."""
 
-    on: tuple[Literal["bots", "walker"], ...]
-    fit: FitConfig
+    on: tuple[Literal["bots", "walker"], ...]  # whose driving it learns from
+    fit: FitConfig  # its updates and optimiser
     matches: Count  # of each kind
-    seconds: Count
-    objective: ObjectiveConfig = ObjectiveConfig()
+    seconds: Count  # of each match
+    objective: ObjectiveConfig = ObjectiveConfig()  # the options of its loss
 
     def __post_init__(self) -> None:
         if not self.on:
@@ -68,7 +68,9 @@ class FineTune:
             files += cached("drivers", partial(_encoded, codec, kind, self.seconds), seeds)
         cfg, device = world.cfg, codec.latent_std.device
         latents = Latents(files, cfg.players, cfg.stack.window, True, cfg.other_keys)
-        return lambda _: world_loss(world, latents.sample(self.fit.batch, device), self.objective)
+        return lambda _: objective.world_loss(
+            world, latents.sample(self.fit.batch, device), self.objective
+        )
 
 
 def _encoded(codec: Codec, kind: str, seconds: int, seed: int) -> dict[str, Tensor]:

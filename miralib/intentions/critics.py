@@ -1,9 +1,6 @@
 """Critics rate a video on the paper's four criteria. Any function of the same form will do."""
 
 from collections.abc import Callable
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,17 +11,12 @@ from torch import Tensor, nn
 from miralib.arena import VIEW_SIZE
 from miralib.codec import to_pixels, to_uint8
 from miralib.config import Count, config
-from miralib.data.generate import match_seed
-from miralib.disk_cache import cached, concatenated
-from miralib.extras import WEIGHTS, load_network, train_stage
+from miralib.extras import WEIGHTS, load_network
 from miralib.intentions import drone
 from miralib.intentions.words import Intention
 from miralib.metrics.vlm import SMOLVLM, VLM
-from miralib.training.loop import Loss, Report
-from miralib.training.optimiser import FitConfig
 
 PATH = WEIGHTS / "motion-critic.safetensors"
-DATA_SEED = 23
 CRITERIA = {
     "alignment": 'Does the camera do this: "{}"?',
     "space": "Do all things keep their shapes?",
@@ -75,7 +67,7 @@ def damaged(video: Tensor, criterion: str, rng: np.random.Generator) -> Tensor:
 
 @config
 class MotionConfig:
-    width: Count = 24
+    width: Count = 24  # the channels of its first convolution
     size: tuple[Count, Count] = (VIEW_SIZE[0] // 2, VIEW_SIZE[1] // 2)  # at which it looks
 
 
@@ -108,34 +100,3 @@ class MotionCritic(nn.Module):
         if criterion != "alignment":
             return float(sound[0, DAMAGES.index(criterion)].sigmoid())
         return float(np.exp(-np.square(motion[0].cpu().numpy() - intention.motion).sum()))
-
-
-def train_critic(out: Path, cfg: FitConfig, matches: int) -> MotionCritic:
-    torch.manual_seed(cfg.seed)
-    net, settings = MotionCritic(MotionConfig()), {"fit": asdict(cfg), "matches": matches}
-    train_stage(net, partial(_loss, net, cfg.batch, matches), cfg, out, "critic", settings)
-    return net
-
-
-def _filmed(seed: int) -> dict[str, Tensor]:
-    rng, match = np.random.default_rng([seed, 5]), drone.under_way(seed)
-    paths = [drone.random_path(rng, family) for family in [*drone.FAMILIES] * 4]
-    videos, motions = [drone.film(match, p) for p in paths], [drone.motion_of(p) for p in paths]
-    return {"videos": torch.tensor(np.stack(videos)), "motions": torch.tensor(np.stack(motions))}
-
-
-def _loss(net: MotionCritic, batch: int, matches: int) -> Loss:
-    seeds = (match_seed(DATA_SEED, number) for number in range(matches))
-    data = concatenated(cached("films", _filmed, seeds))
-
-    def loss(step: int) -> tuple[Tensor, Report]:
-        chosen, rng = torch.randint(len(data["videos"]), (batch,)), np.random.default_rng(step)
-        videos, sound = data["videos"][chosen], torch.ones(batch, len(DAMAGES))
-        for number, criterion in enumerate(DAMAGES):  # one clip of the batch for each
-            videos[number], sound[number, number] = damaged(videos[number], criterion, rng), 0
-        motion, logits = net(videos)
-        error = F.mse_loss(motion[len(DAMAGES) :], data["motions"][chosen[len(DAMAGES) :]].float())
-        noticing = F.binary_cross_entropy_with_logits(logits, sound)
-        return error + 0.3 * noticing, {"loss": error.detach(), "damage": noticing.detach()}
-
-    return loss

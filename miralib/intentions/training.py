@@ -26,7 +26,8 @@ from miralib.model import Model
 from miralib.store import read_tensors
 from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
-from miralib.world.objective import Batch, ObjectiveConfig, world_loss
+from miralib.world import objective
+from miralib.world.objective import Batch, ObjectiveConfig
 
 VERSION, DATA_SEED = 2, 22
 # The sentence is withheld from some clips, for guidance. Most flow times are near pure noise, where
@@ -68,9 +69,7 @@ def flights(codec: Codec, matches: int) -> Lessons:
     return Lessons(torch.cat([part["z"] for part in parts]), [line.split("\t") for line in lines])
 
 
-def text_loss(
-    net: PilotWorld, data: Lessons, clips: int, objective: ObjectiveConfig = OBJECTIVE
-) -> Loss:
+def text_loss(net: PilotWorld, data: Lessons, clips: int, cfg: ObjectiveConfig = OBJECTIVE) -> Loss:
     """For `miralib.training.loop.fit`."""
     world, length = net.world, net.cfg.world.stack.window
 
@@ -85,7 +84,7 @@ def text_loss(
         text = net.read(texts, length)
         text = text + BLUR * torch.randn_like(text[:, :1]) * text.any(-1, keepdim=True)
         no_ball = torch.zeros_like(z[..., 0], dtype=torch.bool)
-        return world_loss(world, Batch(z, before, text, no_ball), objective)
+        return objective.world_loss(world, Batch(z, before, text, no_ball), cfg)
 
     return loss
 
@@ -94,10 +93,10 @@ def text_loss(
 class Supervised:
     """Phase 1. After the given model it begins a new network; after a pilot it goes on."""
 
-    net: PilotConfig
-    fit: FitConfig
-    matches: Count
-    objective: ObjectiveConfig = OBJECTIVE
+    net: PilotConfig  # the shape of a new network
+    fit: FitConfig  # its updates and optimiser
+    matches: Count  # over which the drone is filmed
+    objective: ObjectiveConfig = OBJECTIVE  # the options of its loss
 
     @property
     def steps(self) -> int:
@@ -126,18 +125,18 @@ class Supervised:
 
 @config
 class SelfPlay:
-    """Phase 2. `fit` is that of each round."""
+    """Phase 2: the pilot learns from its own tries that a critic likes best."""
 
-    fit: FitConfig
+    fit: FitConfig  # the updates and optimiser of each round
     matches: Count  # whose flights give the first frames
-    rounds: Count = 2
+    rounds: Count = 2  # of trying, choosing and learning
     intentions: Count = 96  # in a round
     wordings: Count = 2  # the basic one, and expansions of it
     seeds: Count = 3  # for each wording
-    critic: str = "motion"
+    critic: str = "motion"  # "motion", "smolvlm" or another vision-language model
     guidance: Amount = 1.0  # of the tries: more would be learned, and then applied again
     real_share: Share = 0.5  # the paper trains on the winners alone
-    objective: ObjectiveConfig = OBJECTIVE
+    objective: ObjectiveConfig = OBJECTIVE  # the options of its loss
 
     @property
     def steps(self) -> int:

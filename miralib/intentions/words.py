@@ -22,8 +22,10 @@ def _wording(verbs: str, ways: str, others: str, unseen: str, outcome: str) -> W
     All of those are lists, between commas.
     """
     pairs = map(" ".join, product(verbs.split(", "), ways.split(", ")))
-    kept = unseen.split(", ")
-    return Wording([x for x in (*pairs, *others.split(", ")) if x not in kept], kept, outcome)
+    held_out = unseen.split(", ")
+    return Wording(
+        [x for x in (*pairs, *others.split(", ")) if x not in held_out], held_out, outcome
+    )
 
 
 _GO = "move, fly, go, glide, travel, drift, head"

@@ -23,9 +23,9 @@ RATES = (4, 4, 4, 1, 1, 1, 0.1)  # how finely a ray's direction, its moment and 
 
 @config
 class MemoryConfig:
-    world: WorldConfig
+    world: WorldConfig  # the transformer that memory attention joins
     after: tuple[Whole, ...] = (0, 2)  # the blocks that memory attention follows
-    retrieval: Retrieval = Retrieval()
+    retrieval: Retrieval = Retrieval()  # how memories are chosen
 
     def __post_init__(self) -> None:
         if self.world.players != 1 or any(n >= self.world.stack.layers for n in self.after):

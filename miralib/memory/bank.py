@@ -21,7 +21,7 @@ HALF_PICTURE = 0.5, 0.5 * VIEW_SIZE[0] / VIEW_SIZE[1]
 @config
 class Retrieval:
     count: Count = 4  # latents that are recalled for each one that is drawn
-    capacity: Count = 256
+    capacity: Count = 256  # the most latents that the bank holds
     recent: Whole = 3  # so many of the last latents are left to time attention
     time_penalty: Amount = 0.2  # for the match's first latent; it falls to 0 for the present
     threshold: Share = 0.9  # a latent is dropped if a chosen one shows more than this of its view

@@ -10,8 +10,7 @@ from miralib import bodies
 from miralib.codec import Codec
 from miralib.config import Count, config
 from miralib.extras import WEIGHTS, load_network
-from miralib.metrics import state_probe
-from miralib.metrics.state_probe import POSITION, VALUES, VELOCITY, StateProbe
+from miralib.metrics.state_probe import POSITION, StateProbe
 
 PATH = WEIGHTS / "pose.safetensors"
 FACING = slice(3, 5)  # the camera's cosine and sine take the place of the car's rotation
@@ -19,8 +18,8 @@ FACING = slice(3, 5)  # the camera's cosine and sine take the place of the car's
 
 @config
 class PoseConfig:
-    features: Count
-    hidden: Count = 256
+    features: Count  # the values in two latents
+    hidden: Count = 256  # the width of its layers
 
 
 class PoseProbe(nn.Module):
@@ -30,27 +29,16 @@ class PoseProbe(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """Latents [B, T, ...] to the pose that follows each of them, [B, T, FIELDS]."""
-        state = self.net(_pairs(z))[..., 0, :]
+        state = self.net(latent_pairs(z))[..., 0, :]
         poses = state.new_zeros(*state.shape[:2], bodies.FIELDS)
         poses[..., bodies.POSITION] = state[..., POSITION]
         poses[..., bodies.CAMERA] = F.normalize(state[..., FACING], dim=-1)
         return poses
 
 
-def _pairs(z: Tensor) -> Tensor:
+def latent_pairs(z: Tensor) -> Tensor:
     flat = z.flatten(2).float()
     return torch.cat([torch.cat([flat[:, :1], flat[:, :-1]], 1), flat], -1)
-
-
-def fit_probe(z: Tensor, poses: Tensor, epochs: int = 20) -> PoseProbe:
-    """From tracks of latents [N, T, ...] and their true `poses` [N, T, FIELDS]."""
-    features, after = _pairs(z)[:, :-1].flatten(0, 1), poses[:, 1:].flatten(0, 1)
-    states = torch.zeros(len(after), VALUES)
-    states[:, POSITION], states[:, FACING] = after[:, bodies.POSITION], after[:, bodies.CAMERA]
-    states[:, VELOCITY] = after[:, bodies.VELOCITY]
-    probe = PoseProbe(PoseConfig(features=features.shape[1]))
-    probe.net = state_probe.fit(features, states[:, None], epochs, hidden=probe.cfg.hidden)
-    return probe.eval()
 
 
 def load_probe(codec: Codec, path: str | Path = PATH) -> PoseProbe:

@@ -21,8 +21,9 @@ from miralib.memory.gallery import tour
 from miralib.model import Model
 from miralib.training.loop import UNWATCHED, Loss, Monitor, Report
 from miralib.training.optimiser import FitConfig
+from miralib.world import objective
 from miralib.world.conditioning import keys_by_latent
-from miralib.world.objective import Batch, ObjectiveConfig, world_loss
+from miralib.world.objective import Batch, ObjectiveConfig
 
 VERSION, DATA_SEED = 1, 20
 
@@ -31,11 +32,11 @@ VERSION, DATA_SEED = 1, 20
 class MemoryStage:
     """A new network on the latents of the given model's codec."""
 
-    net: MemoryConfig
-    fit: FitConfig
-    matches: Count
+    net: MemoryConfig  # its shape, and how it recalls
+    fit: FitConfig  # its updates and optimiser
+    matches: Count  # how many tours
     seconds: Count = 12  # of each tour
-    objective: ObjectiveConfig = ObjectiveConfig(absent_steps=0)
+    objective: ObjectiveConfig = ObjectiveConfig(absent_steps=0)  # the options of its loss
     amnesia: Share = 0.1  # of the clips recall nothing
 
     @property
@@ -77,7 +78,7 @@ class MemoryStage:
             found = (data[name][car[..., None], then] for name in ("z", "poses"))
             gaps = (now[..., None] - then) * there
             with net.recalling(Recalled(data["poses"][car, now], next(found), next(found), gaps)):
-                return world_loss(net.world, batch, self.objective)
+                return objective.world_loss(net.world, batch, self.objective)
 
         return loss
 

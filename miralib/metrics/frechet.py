@@ -23,8 +23,8 @@ def frechet(a: np.ndarray, b: np.ndarray) -> float:
     if len(mean_a) != len(mean_b):
         raise MiraError(f"Features of {len(mean_a)} and of {len(mean_b)} values do not compare.")
     shared = np.linalg.svd(root_a @ root_b.T, compute_uv=False).sum()
-    spread = np.square(root_a).sum() + np.square(root_b).sum() - 2 * shared
-    return float(np.square(mean_a - mean_b).sum() + max(spread, 0))
+    trace = np.square(root_a).sum() + np.square(root_b).sum() - 2 * shared
+    return float(np.square(mean_a - mean_b).sum() + max(trace, 0))
 
 
 def _gaussian(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

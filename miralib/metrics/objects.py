@@ -14,6 +14,7 @@ from miralib.data import Clip
 from miralib.data.checks import Size, positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
+from miralib.metrics.bank import check_seeds
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.intervals import jackknife, share, summary
 from miralib.metrics.objects_rule import SMALLEST, is_there, should_show
@@ -187,8 +188,7 @@ def in_batches(
 def unseen_seeds(count: int, seed: int, size: Size) -> range:
     """Check an instrument's arguments, and give the seeds from `seed` on that no dataset has."""
     check_size(size)
-    if whole("seed", seed, 0) + whole("count", count, 1) > MAX_MATCHES:
-        raise MiraError(f"Seeds from {MAX_MATCHES:,} on belong to datasets. Choose a smaller seed.")
+    check_seeds(seed, whole("count", count, 1))
     return range(seed, MAX_MATCHES)
 
 

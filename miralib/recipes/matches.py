@@ -7,6 +7,7 @@ from miralib.codec import Codec
 from miralib.config import Count, Positive, Whole, config
 from miralib.data import Dataset, generate, record
 from miralib.data.rendered import Rendered
+from miralib.disk_cache import owned_folder
 from miralib.errors import MiraError
 from miralib.files import home
 from miralib.model import Opening, encode_clip
@@ -33,7 +34,8 @@ def generated(cfg: DataConfig | None, size: tuple[int, int]) -> Dataset:
         return Rendered(cfg.matches, cfg.seconds, cfg.seed, size, noise=cfg.noise)
     name = f"seed{cfg.seed}-{cfg.matches}x{cfg.seconds:g}s-{size[0]}x{size[1]}"
     name += "" if cfg.noise else "-clean"
-    return generate(home() / "data" / name, cfg.matches, cfg.seconds, cfg.seed, size, cfg.noise)
+    folder = owned_folder(home() / "data" / name, generate)
+    return generate(folder, cfg.matches, cfg.seconds, cfg.seed, size, cfg.noise)
 
 
 def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0) -> Opening:

@@ -1,38 +1,25 @@
 """A small JEPA, trained on the arena's play. It stands in for V-JEPA 2, and is not that model."""
 
-from copy import deepcopy
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
-
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from miralib.arena import FPS, VIEW_SIZE
-from miralib.codec import to_pixels
 from miralib.config import Count, config
-from miralib.data.generate import match_seed
-from miralib.disk_cache import cached, concatenated
-from miralib.extras import WEIGHTS, train_stage
+from miralib.extras import WEIGHTS
 from miralib.layers import Stack, StackConfig
-from miralib.metrics.clips import unseen_clip
 from miralib.reward.surprise import TUBELET
-from miralib.training.loop import Loss, Report
-from miralib.training.optimiser import FitConfig
 
 PATH = WEIGHTS / "small-jepa.safetensors"
-DATA_SEED, FRAMES = 24, 64  # of each match
 PATCH = 16
 WINDOWS = 8, 16, 16, 24  # it learns on these, with any context
-MOMENTUM = 0.99  # of the encoder that gives the targets
 
 
 @config
 class JepaConfig:
-    width: Count = 96
-    size: tuple[Count, Count] = VIEW_SIZE
+    width: Count = 96  # the values in a token
+    size: tuple[Count, Count] = VIEW_SIZE  # the height and width of a frame
 
 
 def _stack(cfg: JepaConfig, layers: int, window: int) -> Stack:
@@ -75,40 +62,8 @@ class SmallJepa(nn.Module):
     def forward(self, pixels: Tensor, context: int) -> tuple[Tensor, Tensor]:
         """It is a `Predictor`."""
         guess = self.guess(pixels[:, :context], pixels.shape[1] - context)
-        return guess, _future(self.encoder, pixels, context)
+        return guess, future_tokens(self.encoder, pixels, context)
 
 
-def _future(encoder: nn.Module, pixels: Tensor, context: int) -> Tensor:
+def future_tokens(encoder: nn.Module, pixels: Tensor, context: int) -> Tensor:
     return encoder(pixels)[:, context // TUBELET :].flatten(1, 3)
-
-
-def train_jepa(out: Path, cfg: FitConfig, matches: int) -> SmallJepa:
-    torch.manual_seed(cfg.seed)
-    net, settings = SmallJepa(JepaConfig()), {"fit": asdict(cfg), "matches": matches}
-    both = nn.ModuleDict({"net": net, "teacher": deepcopy(net.encoder).requires_grad_(False)})
-    loss = partial(_loss, net, both["teacher"], cfg.batch, matches)
-    train_stage(both, loss, cfg, out, "jepa", settings)
-    return net
-
-
-def _loss(net: SmallJepa, teacher: nn.Module, batch: int, matches: int) -> Loss:
-    size = net.cfg.size
-
-    def make(seed: int) -> dict[str, Tensor]:
-        return {"views": torch.from_numpy(unseen_clip(seed, FRAMES, size).frames)}
-
-    seeds = (match_seed(DATA_SEED, number) for number in range(matches))
-    views = concatenated(cached("views", make, seeds))["views"]
-
-    def loss(step: int) -> tuple[Tensor, Report]:
-        window = WINDOWS[step % len(WINDOWS)]
-        context = TUBELET * int(torch.randint(window // 8, window // TUBELET, ()))
-        times = torch.randint(FRAMES - window + 1, (batch, 1)) + torch.arange(window)
-        pixels = to_pixels(views[torch.randint(len(views), (batch, 1)), times])
-        with torch.no_grad():
-            torch._foreach_lerp_([*teacher.parameters()], [*net.encoder.parameters()], 1 - MOMENTUM)
-            target = _future(teacher, pixels, context)
-        error = F.l1_loss(net.guess(pixels[:, :context], window - context), target)
-        return error, {"loss": error.detach(), "spread": target.std(0).mean()}  # 0 is a collapse
-
-    return loss

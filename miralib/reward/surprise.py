@@ -25,9 +25,9 @@ Predictor = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 class Windows:
     """In frames."""
 
-    window: Count = 16
-    context: Count = 8
-    stride: Count = 8
+    window: Count = 16  # that the predictor is shown at once
+    context: Count = 8  # the first of those, from which it predicts the rest
+    stride: Count = 8  # from one window's start to the next
 
     def __post_init__(self) -> None:
         if self.context >= self.window or self.window % TUBELET or self.context % TUBELET:
@@ -72,10 +72,10 @@ def vjepa2(
         with autocast(device, dtype):
             past, whole = encode(video[:, :context], places), encode(video, places)
         known, unknown = places[:, : past.shape[1]], places[:, past.shape[1] :]
-        spread = past.new_zeros(len(past), numbers.numel(), past.shape[2])
-        spread = spread.index_copy(1, known[0], past)
+        on_grid = past.new_zeros(len(past), numbers.numel(), past.shape[2])
+        on_grid = on_grid.index_copy(1, known[0], past)
         with autocast(device, dtype):
-            guess = net.predictor(spread, [known], [unknown]).last_hidden_state
+            guess = net.predictor(on_grid, [known], [unknown]).last_hidden_state
         guess, future = guess.float(), whole[:, past.shape[1] :].float()
         return guess, F.layer_norm(future, future.shape[-1:])  # as its training's targets were
 
