@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from miralib.codec import Codec, to_pixels
 from miralib.config import parse
 from miralib.errors import MiraError
+from miralib.formats import NETWORK
 from miralib.model import SHIPPED, Model, load_weights
-from miralib.store import read_tensors, write_tensors
+from miralib.store import TensorFile, write_tensors
 from miralib.training.identity import weights_identity
 from miralib.training.loop import UNWATCHED, Loss, Monitor, fit
 from miralib.training.optimiser import FitConfig
@@ -57,7 +58,7 @@ def save_network(net: Any, path: str | Path, codec: Codec | None = None) -> None
     """At 16 bits, with its `cfg`, and a hash of the `codec` whose latents it reads."""
     header = {"config": asdict(net.cfg), "codec": codec and weights_identity(codec)}
     weights = {name: tensor.half() for name, tensor in net.state_dict().items()}
-    write_tensors(Path(path).expanduser(), weights, header)
+    write_tensors(Path(path).expanduser(), weights, header, NETWORK)
 
 
 def load_network(
@@ -65,12 +66,12 @@ def load_network(
 ) -> Net:
     """What `save_network` wrote. `build` makes the network from its config, which is a `kind`."""
     path = Path(path).expanduser()
-    header = read_tensors(path)[1]
+    header = TensorFile(path, NETWORK).header
     if not isinstance(header, dict) or "config" not in header:
         raise MiraError(f"{path} holds no network with a {kind.__name__}.")
     if codec and header.get("codec") != weights_identity(codec):
         raise MiraError(f"{path} was trained on the latents of another codec.")
     with torch.random.fork_rng(devices=[]):
         net = build(parse(kind, header["config"], path))
-    load_weights(net, path)
+    load_weights(net, path, NETWORK)
     return (net.to(codec.latent_std.device) if codec else net).eval()

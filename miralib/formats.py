@@ -16,7 +16,7 @@ def _with_raw_blocks(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_sketch(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Version 1 had the sketch in the world model's own config. In a recipe it was always null."""
+    """Version 1 had the sketch in the world model's own config. Only a model's was ever set."""
     if not isinstance(world := settings.get("world"), dict):
         return settings, None
     rest = {name: value for name, value in world.items() if name != "sketch"}
@@ -37,6 +37,14 @@ def _checkpoint_1_to_2(settings: dict[str, Any]) -> dict[str, Any]:
     return _with_raw_blocks(settings)
 
 
+def _network_1_to_2(header: Any) -> Any:
+    """Another paper's network may have a world model's config within its own."""
+    if not isinstance(header, dict) or not isinstance(header.get("config"), dict):
+        return header
+    return header | {"config": _without_sketch(header["config"])[0]}
+
+
 MODEL = Format((_model_1_to_2,))
 RECIPE = Format((_recipe_1_to_2,))
 CHECKPOINT = Format((_checkpoint_1_to_2,))
+NETWORK = Format((_network_1_to_2,))

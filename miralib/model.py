@@ -17,7 +17,7 @@ from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import MODEL
 from miralib.names import name_of
-from miralib.store import read_tensors, write_json, write_tensors
+from miralib.store import PLAIN, Format, read_tensors, write_json, write_tensors
 from miralib.stream import Runtime, Sampling, Stream
 from miralib.stream.inputs import as_absent, as_frames, as_future_keys, as_keys
 from miralib.stream.stream import Streams
@@ -211,9 +211,9 @@ def save_weights(module: nn.Module, path: Path) -> None:
     write_tensors(path, {name: tensor.half() for name, tensor in module.state_dict().items()})
 
 
-def load_weights(module: nn.Module, path: Path) -> None:
+def load_weights(module: nn.Module, path: Path, format: Format = PLAIN) -> None:
     try:
-        module.load_state_dict(read_tensors(path)[0])
+        module.load_state_dict(read_tensors(path, format)[0])
     except RuntimeError as error:
         raise MiraError(f"The weights in {path} do not fit their config: {error}") from error
 

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 
 import miralib
+from miralib import intentions, memory
+from miralib.extras import save_network
 
 FOLDER = Path(__file__).parent / "released" / "guided"
 
@@ -48,3 +51,12 @@ def test_the_model_goes_on_from_the_dataset_in_the_same_way(stored):
     stream = miralib.load("model", "cpu", "fp32").stream(clip.frames[:, :6], clip.keys[:, :6], 4)
     assert same_frames(stream.step(clip.keys[:, 5:7]), stored["primed"])
     assert np.allclose(stream.state, stored["state"], atol=1e-3)
+
+
+def test_the_other_papers_world_models_open_and_are_saved_again(tmp_path):
+    """The bundled ones are as 0.1.0 wrote them, with a `sketch` in their config."""
+    model = miralib.load(device="cpu", guide=False)
+    for paper in (memory, intentions):
+        net = paper.load(model=model).net
+        save_network(net, tmp_path / "net.safetensors", model.codec)
+        assert tiny.same_weights(paper.load(tmp_path / "net.safetensors", model).net, net)

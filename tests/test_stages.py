@@ -192,7 +192,8 @@ def test_the_command_says_to_run_it_again(dino, tmp_path, capsys):
 
 def test_the_gpu_recipe_makes_a_model_of_the_shipped_shapes_in_small_files():
     gpu, shipped = load_recipe("gpu"), load_recipe("shipped")
-    assert (gpu.codec, gpu.world, gpu.sampling) == (shipped.codec, shipped.world, shipped.sampling)
+    assert gpu.codec == changed(shipped.codec, {"normalise_blocks": True})
+    assert (gpu.world, gpu.sampling) == (shipped.world, shipped.sampling)
     assert gpu.data.render and gpu.guide.networks == shipped.guide.networks
     with torch.device("meta"):
         world = with_sketch(WorldModel(gpu.world, gpu.codec), gpu.guide.sketch)
