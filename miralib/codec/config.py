@@ -35,7 +35,7 @@ class CodecConfig:
     # A token is this many finer latents side by side, in time and each way in space. They share its
     # channels and its strides, so it is the world model's embedding that mixes them.
     time_fold: Count = 1
-    space_fold: Literal[1, 2] = 1
+    space_fold: Literal[1, 2] = 1  # as `time_fold`, each way in space
 
     def __post_init__(self) -> None:
         if not self.blocks:

@@ -21,14 +21,14 @@ Distance = Callable[[Tensor, Tensor], Tensor]  # between two batches of pixels [
 
 @config
 class CodecLossConfig:
-    perceptual: Literal["lpips", "resnet18", "none"] = "lpips"
-    perceptual_weight: Amount = 1.0
-    dino_weight: Amount = 1.0
+    perceptual: Literal["lpips", "resnet18", "none"] = "lpips"  # the network that compares frames
+    perceptual_weight: Amount = 1.0  # of that comparison
+    dino_weight: Amount = 1.0  # of P-DINO, the distance between the extractor's features
     adaptive: bool = True  # the two weights are relative to the reconstruction's gradient
     perceptual_frames: Share = 0.25  # the share of frames that the two networks see
-    l2_weight: Amount = 0.0
+    l2_weight: Amount = 0.0  # of the squared error of pixels, beside the absolute one
     ball_weight: Positive = 1.0  # of its pixels, where the data has masks
-    car_weight: Positive = 1.0
+    car_weight: Positive = 1.0  # and of the cars' pixels
     latent_noise: Amount = 0.0  # the most noise added to latents, in their standard deviations
 
 

@@ -36,15 +36,15 @@ class Scene(NamedTuple):
 @config
 class StoredScene:
     reference: str  # a video is named by a hash of its content, which says nothing of its arm
-    arms: dict[str, str]
+    arms: dict[str, str]  # each arm's video
     keys: tuple[str, ...]  # for each frame, the names of those that are down
 
 
 @config
 class StudyPlan:
-    protocol: str
-    fps: Positive
-    scenes: tuple[StoredScene, ...]
+    protocol: str  # a name in `PROTOCOLS`
+    fps: Positive  # of its videos
+    scenes: tuple[StoredScene, ...]  # votes refer to them by position
 
 
 class Comparison(NamedTuple):

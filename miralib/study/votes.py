@@ -25,14 +25,14 @@ _BLANK = re.compile(r"[\s\ufeff\x1a]*")  # files that were joined keep their byt
 class Vote:
     """One rater's answers on one pair of arms in one scene."""
 
-    study: str
-    rater: Annotated[str, pydantic.Field(min_length=1)]
-    scene: Whole
-    left: str
-    right: str
+    study: str  # the id of the study
+    rater: Annotated[str, pydantic.Field(min_length=1)]  # as they named themselves
+    scene: Whole  # its number in the study
+    left: str  # the arm that was shown on the left
+    right: str  # and on the right
     choices: dict[str, Choice]  # by criterion
     time: str  # ISO 8601, in UTC
-    simulated: bool = False
+    simulated: bool = False  # drawn by `simulate`, and cast by nobody
 
     @property
     def comparison(self) -> tuple[int, frozenset[str]]:

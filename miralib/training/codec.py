@@ -25,8 +25,8 @@ CALIBRATION_BATCHES = 8
 
 @config
 class CodecStage:
-    fit: FitConfig
-    loss: CodecLossConfig
+    fit: FitConfig  # its batch counts clips of one view
+    loss: CodecLossConfig  # the terms, and their weights
     latents: Count  # in a clip
 
 

@@ -17,19 +17,19 @@ STACK_VALUES = 2**26  # Muon stacks matrices up to this size, which bounds its w
 
 @config
 class FitConfig:
-    steps: Count
+    steps: Count  # updates
     batch: Count  # clips, in all processes together
-    learning_rate: Positive = 1e-4
+    learning_rate: Positive = 1e-4  # after the warm-up, for AdamW and Muon alike
     warmup: Whole = 1000  # steps
     decay: Share = 0.0  # the last share of the steps, over which the rate falls in a line
     final_rate: Share = 0.0  # to this share of itself
-    betas: tuple[Memory, Memory] = (0.9, 0.99)
-    weight_decay: Amount = 0.0
-    clip_norm: Positive = 1.0
-    ema: Share = 0.999
-    muon: bool = False
+    betas: tuple[Memory, Memory] = (0.9, 0.99)  # AdamW's
+    weight_decay: Amount = 0.0  # of the linear layers' weights alone
+    clip_norm: Positive = 1.0  # gradients are scaled down to this norm
+    ema: Share = 0.999  # the decay of the moving average of the weights, which is the result
+    muon: bool = False  # Muon in place of AdamW for the inner linear layers
     momentum: Memory = 0.95  # Muon's
-    seed: Whole = 0
+    seed: Whole = 0  # with an update's number, it decides that update's batch and noise
 
     def schedule(self, step: int) -> float:
         """The share of the learning rate that update number `step` gets, counted from 0."""
