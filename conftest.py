@@ -6,6 +6,8 @@ import shutil
 import pytest
 import torch
 
+# Tests compare with tensors on the CPU. Those of the GPU's code ask for "cuda" by name.
+os.environ["MIRALIB_DEVICE"] = "cpu"
 if not torch.cuda.is_available():  # Triton reads this once, when it is first imported
     os.environ["TRITON_INTERPRET"] = "1"
 

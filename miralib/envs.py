@@ -4,6 +4,7 @@ An observation is a player's latest frame, and an action is the keys that are he
 A world model draws pictures and keeps no score, so the reward is 0 unless you give a function.
 """
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -83,6 +84,16 @@ class ParallelWorldEnv(ParallelEnv):
     def render(self) -> np.ndarray | None:
         return mosaic(self.stream.frames[:, -1]) if self.render_mode else None
 
+    def fork(self) -> "ParallelWorldEnv":
+        """An exact copy that goes on by itself, with the same model. So is a `copy.deepcopy`."""
+        return copy.deepcopy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ParallelWorldEnv":
+        other = memo[id(self)] = copy.copy(self)
+        memo[id(self.model)] = self.model
+        vars(other).update(copy.deepcopy(vars(self), memo))
+        return other
+
     def _seen(self) -> dict[str, np.ndarray]:
         return dict(zip(self.possible_agents, self.stream.frames[:, -1].copy(), strict=True))
 
@@ -118,6 +129,10 @@ class WorldEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self._match.render()
+
+    def fork(self) -> "WorldEnv":
+        """As `ParallelWorldEnv.fork`. `copy.deepcopy` also copies any wrappers around it."""
+        return copy.deepcopy(self)
 
 
 # Gymnasium's async vector environment makes one environment, and then forks its workers. OpenMP's

@@ -26,8 +26,9 @@ from miralib.guide import Guide, truth
 from miralib.guide.played import played
 from miralib.guide.sketch import with_sketch
 from miralib.guide.training.stages import GUIDE_STAGES, fit_part
+from miralib.kernels import ops
 from miralib.markdown import markdown_table, table_row
-from miralib.training import Recipe, fused, load_recipe
+from miralib.training import Recipe, load_recipe
 from miralib.training.clips import RENDERED_USES
 from miralib.training.codec import train_codec
 from miralib.training.latents import cache_latents
@@ -98,7 +99,7 @@ def guide_steps(recipe: Recipe, name: str, files: list[Path], steps: int, diviso
 
 
 def main() -> None:
-    fused.NARROWEST = sys.maxsize  # a GPU runs the plain blocks, not the CPU's kernels
+    ops.FEWEST = sys.maxsize  # a GPU runs the plain blocks, not the CPU's kernels
     recipe = load_recipe("gpu")
     assert recipe.data
     data, codec = Rendered(1, 20), recipe.codec_stage

@@ -6,7 +6,6 @@ They run on CUDA where there is a GPU, and in Triton's interpreter elsewhere.
 import inspect
 import os
 import re
-from functools import partial
 
 import pytest
 import torch
@@ -17,9 +16,10 @@ from miralib.book import roofline
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.kernels import hopper, plain
-from miralib.layers import Cache, Stack, StackConfig
+from miralib.layers import Stack, StackConfig
 from miralib.layers.attention import Attention
 from miralib.layers.rope import time_angles
+from miralib.layers.stack import window_mask
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":  # too late if Triton is imported already, and then the kernels say so
@@ -173,22 +173,19 @@ def test_one_slot_of_one_layer_is_written_and_a_rerun_repeats_itself():
 @pytest.mark.parametrize("kernels", [plain, pytest.param(gpu, marks=needs_triton)])
 @pytest.mark.parametrize(("heads", "kv_heads", "registers"), [(2, 2, 0), (6, 2, 2)])
 @torch.no_grad()
-def test_ring_attention_is_the_attention_layer_with_its_cache(kernels, heads, kv_heads, registers):
+def test_ring_attention_is_the_attention_layer_over_a_window(kernels, heads, kv_heads, registers):
     sequences, window, head = 3, 3, 8
     layer = Attention(heads * head, heads, kv_heads, registers).to(DEVICE)
     layer.q_gain.normal_(1, 0.3)
     layer.registers.normal_()
-    extra = torch.stack([layer.registers[0] * layer.still, layer.registers[1]])
-    cache = Cache(1, (sequences, kv_heads, window, head), layer.q_gain)
-    ring = torch.zeros_like(cache.rings[0])
+    x, extra = randn(sequences, 7, heads * head), layer.registers * layer.used
+    angles = time_angles(0, 7, 10, head).to(DEVICE)
+    wanted = layer(x, (angles.cos(), angles.sin()), window_mask(7, window, DEVICE))
+    ring = torch.zeros(2, sequences, kv_heads, window, head, device=DEVICE)
     for position in [0, 1, 1, 2, 3, 4, 4, 5, 6]:  # a latent may be run more than once
-        cache.position, x = position, randn(sequences, 1, heads * head)
-        cos, sin = turn(position, head)
-        wanted = layer(x, (cos[None], sin[None]), remember=partial(cache.write, 0))[:, 0]
-        now = torch.tensor(position, device=DEVICE)
-        y = kernels.ring_attention(layer.project(x[:, 0]), ring, extra, layer.q_gain, cos, sin, now)
-        assert_close(layer.out(y), wanted)
-        assert_close(ring, cache.rings[0])
+        packed, now = layer.project(x[:, position]), torch.tensor(position, device=DEVICE)
+        y = kernels.ring_attention(packed, ring, extra, layer.q_gain, *turn(position, head), now)
+        assert_close(layer.out(y), wanted[:, position])
 
 
 @needs_triton

@@ -8,9 +8,10 @@ from tiny import apart, close
 
 from miralib.config import changed
 from miralib.errors import MiraError
-from miralib.layers import Cache, Stack
-from miralib.layers.attention import SHORT, Attention, attend
-from miralib.layers.rope import angles, grid_angles, rotate, time_angles
+from miralib.kernels.plain import SHORT, attend, rotate
+from miralib.layers import Stack
+from miralib.layers.attention import Attention
+from miralib.layers.rope import angles, grid_angles, time_angles
 from miralib.layers.stack import AdaLN, window_mask
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -144,15 +145,35 @@ def test_a_late_position_is_as_exact_as_an_early_one(changes, position):
     assert close(streamed(net, x, c, cache)[:, reach:], net(x, c)[:, reach:])
 
 
+@pytest.mark.parametrize("changes", OPTIONS)
+@torch.no_grad()
+def test_a_cache_takes_several_latents_at_a_time(changes):
+    net, (x, c) = stack(**changes), inputs(13)
+    cache, outputs = net.new_cache(2), []
+    for some, conditions in zip(x.split(5, 1), c.split(5, 1), strict=True):
+        outputs.append(net(some, conditions, cache))
+        cache.advance(some.shape[1])
+    assert close(torch.cat(outputs, 1), net(x, c))
+
+
+@torch.no_grad()
 def test_the_cache_holds_the_latest_window_in_memory_that_never_moves():
-    cache = Cache(2, (1, 1, 3, 1), torch.zeros(()))
+    net = stack(layers=1)
+    cache, values = net.new_cache(2), []
     place = cache.rings.data_ptr(), cache.rings.shape
-    for t in range(1, 11):
-        k, v = cache.write(1, torch.full((1, 1, 1, 1), t), torch.full((1, 1, 1, 1), -t))
-        assert sorted(k.flatten().tolist()) == list(range(max(1, t - 2), t + 1))
-        assert torch.equal(v, -k) and not cache.rings[0].any()
+    net.blocks[0].time.project.register_forward_hook(lambda *io: values.append(io[2][..., 24:32]))
+    for t in range(10):
+        net(*inputs(1), cache)
+        for seen in range(max(0, t - 2), t + 1):
+            assert torch.equal(cache.rings[0, 1, :, :, seen % 3], values[seen])
         cache.advance()
     assert (cache.rings.data_ptr(), cache.rings.shape) == place
+
+
+def test_a_pass_that_is_being_trained_leaves_the_cache_alone():
+    net = stack()
+    cache = net.new_cache(2)
+    assert net(*inputs(1), cache).requires_grad and not cache.rings.any()
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import miralib
+from miralib.device import choose
 from miralib.errors import MiraError
-from miralib.kernels import plain
-from miralib.kernels.cpu import Tape
 from miralib.stream import Runtime, runtime
-from miralib.stream.fast import Fast
+from miralib.stream.engine import Engine
 from miralib.stream.sampling import StepInputs
 
 pytestmark = pytest.mark.usefixtures("seeded")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU needs no interpreter")
 
 
 def play(model, steps=5, **settings):
@@ -26,44 +26,6 @@ def play(model, steps=5, **settings):
     return np.stack([stream.step(row, [t % model.players]) for t, row in enumerate(keys)]).astype(
         int
     )
-
-
-def taped(kernel, *args):
-    tape = Tape()
-    result = getattr(tape, kernel)(*args)
-    tape.play()
-    return result
-
-
-def test_the_numba_kernels_equal_their_twins_on_random_shapes():
-    rng = np.random.default_rng(0)
-    for tokens in [*range(1, 20), 300]:
-        count, kv, group, window = (int(n) for n in rng.integers(1, 6, 4))
-        head, registers = 4 * int(rng.integers(1, 19)), int(rng.integers(3))
-        packed = 3 * torch.randn(count, tokens, kv * (group * (head + 1) + 2 * head))
-        gain, angles = 1 + torch.rand(head), 6 * torch.rand(tokens, head // 2)
-        space = packed, kv, gain, angles.cos(), angles.sin()
-        assert tiny.close(taped("space_attention", *space), plain.space_attention(*space))
-
-        ring = torch.randn(2, count, kv, window, head)
-        position = torch.tensor(rng.integers(2 * window))
-        rest = torch.randn(2, kv, registers, head), gain, angles[0].cos(), angles[0].sin(), position
-        first, other = packed[:, 0].contiguous(), ring.clone()
-        found = taped("ring_attention", first, ring, *rest)
-        assert tiny.close(found, plain.ring_attention(first, other, *rest))
-        assert tiny.close(ring, other)
-
-        h = 30 * torch.randn(count, 2 * head) * torch.rand(2 * head)
-        assert tiny.close(taped("swiglu", h), plain.swiglu(h))
-
-        x, branch = 10 + torch.randn(2, count, tokens, head + 1)
-        mods = torch.randn(2, count, head + 1)
-        for given in (branch, *mods), (None, *mods), (branch, None, None):
-            other = x.clone()
-            assert tiny.close(
-                taped("adaln", x, *given, x.dtype), plain.adaln(other, *given, x.dtype)
-            )
-            assert tiny.close(x, other)
 
 
 @pytest.mark.parametrize("kernels", ["torch", "numba"])
@@ -83,20 +45,17 @@ class Operations(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("kernels", ["torch", "triton"])
-def test_a_step_has_static_shapes_and_never_reads_a_value(kernels):
+def test_a_step_has_static_shapes_and_never_reads_a_value():
     """Meta tensors have no values, so anything that would wait for the device raises."""
-    if kernels == "triton":
-        pytest.importorskip("triton")
     model = tiny.model()
     model.codec.to("meta"), model.world.to("meta")
     z, keys = model.opening.z[None].to("meta"), model.opening.keys[None].to("meta")
     given = StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1])
     now = StepInputs(*(part[:, :1] for part in given))
-    settings = Runtime(kernels=kernels, precision="bf16")
+    settings = Runtime(kernels="torch")
     steps = []
     with torch.inference_mode():
-        engine = Fast(model.codec, model.world, model.sampling, 1, settings)
+        engine = Engine(model.codec, model.world, model.sampling, 1, settings)
         engine.prime(z, given)
         for _ in range(2 * model.world.cfg.stack.window):
             with Operations() as operations:
@@ -106,7 +65,17 @@ def test_a_step_has_static_shapes_and_never_reads_a_value(kernels):
     assert all(step == steps[0] for step in steps)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the interpreter is for machines with no GPU")
+@interpreted
+@pytest.mark.filterwarnings("error:.*slower than a replay")
+@pytest.mark.parametrize("precision, most", [("fp32", 0.01), ("bf16", 1)])
+def test_a_triton_step_is_recorded_and_replayed(precision, most):
+    pytest.importorskip("triton")
+    model = tiny.model(options=tiny.EXTRAS | {"players": 1}, steps=1)
+    found = play(model, 2, kernels="triton", precision=precision)
+    assert np.abs(found - play(model, 2, kernels="reference")).mean() < most
+
+
+@interpreted
 def test_a_compiled_triton_step_is_two_whole_graphs_that_are_never_compiled_again(monkeypatch):
     pytest.importorskip("triton")
     graphs, compile = [], torch.compile
@@ -139,7 +108,7 @@ def test_the_cuda_graphs_equal_the_reference_on_a_cpu(kernels, precision, most, 
     assert np.abs(found - wanted).mean() < most
 
 
-def test_auto_takes_the_best_kernels_that_the_machine_has(monkeypatch):
+def test_auto_takes_the_best_kernels_that_the_machine_has(monkeypatch, tmp_path):
     def chosen(device, **settings):
         return Runtime(**settings).on(torch.device(device)).kernels
 
@@ -150,6 +119,9 @@ def test_auto_takes_the_best_kernels_that_the_machine_has(monkeypatch):
     )
     monkeypatch.setattr(runtime, "find_spec", lambda name: True)
     monkeypatch.setenv("CC", "cc")
+    monkeypatch.setattr(runtime.sysconfig, "get_paths", lambda scheme: {"include": tmp_path})
+    assert chosen("cuda") == "torch"
+    (tmp_path / "Python.h").touch()
     assert chosen("cuda") == "triton"
     monkeypatch.delenv("CC")
     monkeypatch.setenv("PATH", "")
@@ -171,3 +143,35 @@ def test_load_takes_a_precision(tmp_path):
     assert miralib.load(tmp_path, precision="fp32").runtime.precision == "fp32"
     with pytest.raises(MiraError, match="int4"):
         miralib.load(tmp_path, precision="int4")
+
+
+@pytest.mark.parametrize(
+    "cards, chosen",
+    [
+        ([(8, 9)], "cuda"),
+        ([(13, 0)], "cuda"),  # through PTX
+        ([(6, 1), (9, 0)], "cuda:1"),
+        ([(6, 1)], "cpu"),
+        ([(7, 0)], "cpu"),
+        ([(10, 0)], "cpu"),
+    ],
+)
+def test_auto_takes_only_a_card_that_pytorch_has_kernels_for(monkeypatch, recwarn, cards, chosen):
+    monkeypatch.delenv("MIRALIB_DEVICE")
+    for name, answer in {
+        "is_available": lambda: True,
+        "device_count": lambda: len(cards),
+        "get_arch_list": lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"],
+        "get_device_capability": lambda index: cards[index or 0],
+        "get_device_name": lambda index: "old card",
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    assert str(choose("auto")) == chosen
+    assert any("no kernels for the old card" in str(w.message) for w in recwarn) == (
+        chosen == "cpu"
+    )
+    if chosen != "cuda":
+        with pytest.raises(MiraError, match="no kernels"):
+            choose("cuda")
+    monkeypatch.setenv("MIRALIB_DEVICE", "cpu")
+    assert str(choose("auto")) == "cpu"

@@ -8,9 +8,9 @@ import torch
 
 from miralib.codec import to_pixels, to_uint8
 from miralib.errors import MiraError
-from miralib.layers import Cache
+from miralib.layers import Stack
 from miralib.model import Opening, encode_clip
-from miralib.stream import Runtime, Stream, fast
+from miralib.stream import Runtime, Stream, engine
 from miralib.stream.stream import Streams
 from miralib.world import flow
 
@@ -146,13 +146,12 @@ def test_memory_stays_flat():
 def test_step_one_million_is_as_exact_as_step_ten(monkeypatch):
     model, keys = tiny.model(), tiny.keys(4, 4, 2)
     model = replace(model, opening=Opening(tiny.latents(8, 4), tiny.keys(8, 4, 2), None, 16))
-    early, create = run(model.start(), keys), Cache.__init__
+    early, create = run(model.start(), keys), Stack.new_cache
 
-    def late(cache, *args):  # the opening is long enough for the empty slots to be forgotten
-        create(cache, *args)
-        cache.position = 1_000_000
+    def late(*args):  # the opening is long enough for the empty slots to be forgotten
+        return replace(create(*args), position=1_000_000)
 
-    monkeypatch.setattr(Cache, "__init__", late)
+    monkeypatch.setattr(Stack, "new_cache", late)
     assert alike(run(model.start(), keys), early)
 
 
@@ -160,9 +159,10 @@ def test_step_one_million_is_as_exact_as_step_ten(monkeypatch):
 
 
 @pytest.fixture
-def model(dino):
-    """On the reference path, whose calls of the world model can be watched."""
-    return replace(tiny.model(dino), runtime=Runtime(kernels="reference"))
+def model(dino, monkeypatch):
+    """It is primed with one call of the world model for each latent."""
+    monkeypatch.setattr(engine, "PRIMED_TOKENS", 1)
+    return tiny.model(dino)
 
 
 def calls_of(model):
@@ -222,11 +222,13 @@ def test_reading_only_the_end_of_a_long_clip_changes_nothing(model, monkeypatch,
 
 
 @pytest.mark.parametrize("latents, at_a_time", [(1, 9), (7, 9), (7, 3), (6, 3), (4, 1)])
-def test_the_fast_path_primes_as_the_reference_does(monkeypatch, latents, at_a_time):
-    monkeypatch.setattr(fast, "PRIMED_TOKENS", at_a_time * 4 * 6)
+def test_priming_in_pieces_equals_priming_latent_by_latent(monkeypatch, latents, at_a_time):
+    monkeypatch.setattr(engine, "PRIMED_TOKENS", at_a_time * 4 * 6)
     opening = Opening(tiny.latents(latents, 4), tiny.keys(latents, 4, 2), None, 2 * latents)
     model = replace(tiny.model(context_noise=0.2, previous_noise=0.3), opening=opening)
-    a, b = model.start(), replace(model, runtime=Runtime(kernels="reference")).start()
+    a = model.start()
+    monkeypatch.setattr(engine, "PRIMED_TOKENS", 1)
+    b = replace(model, runtime=Runtime(kernels="reference")).start()
     keys = tiny.keys(3, 4, 2)
     assert alike(a.frames, b.frames) and alike(run(a, keys), run(b, keys))
 

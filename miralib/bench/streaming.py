@@ -20,7 +20,7 @@ from miralib.data.video import tile
 from miralib.model import Model
 from miralib.play.wire import encode
 from miralib.stream import Runtime
-from miralib.stream.fast import Fast
+from miralib.stream.engine import Engine
 from miralib.stream.sampling import StepInputs
 from miralib.stream.stream import Streams
 
@@ -88,13 +88,11 @@ def step_flops(model: Model) -> int:
     meta, runtime = torch.device("meta"), Runtime(kernels="torch")
     ghost = random_model(model.codec.cfg, model.world.cfg, model.sampling, runtime, meta)
     z, keys = ghost.opening.z[None, :1].to(meta), ghost.opening.keys[None, :1].to(meta)
-    engine, given = (
-        Fast(ghost.codec, ghost.world, ghost.sampling, 1, runtime),
-        StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1]),
-    )
-    engine.prime(z, given)
+    engine = Engine(ghost.codec, ghost.world, ghost.sampling, 1, runtime)
+    inputs = StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1])
+    engine.prime(z, inputs)
     with FlopCounterMode(display=False) as counter:
-        engine.decode(engine.draw(z, given))
+        engine.decode(engine.draw(z, inputs))
     return counter.get_total_flops()
 
 

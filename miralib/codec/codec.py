@@ -97,19 +97,10 @@ class Codec(nn.Module):
         return patches(pixels, self.cfg) if self.raw else self.compress(self.features(pixels))
 
     def decode(self, z: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. With a `cache`, T is 1."""
+        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. They follow those in any `cache`."""
         if self.raw:
             return pictures(z, self.cfg)
-        x = self.tokens(z)
-        return self.paint(self.stack(x) if cache is None else self._streamed(x, cache))
-
-    def _streamed(self, x: Tensor, cache: Cache) -> Tensor:
-        """A cache takes one step at a time. The caller advances it after the last."""
-        steps = [self.stack(x[:, :1], cache=cache)]
-        for fold in range(1, x.shape[1]):
-            cache.advance()
-            steps.append(self.stack(x[:, fold, None], cache=cache))
-        return torch.cat(steps, 1)
+        return self.paint(self.stack(self.tokens(z), cache=cache))
 
     def tokens(self, z: Tensor) -> Tensor:
         """Latents to the decoder's input, [B, T * time_fold, 1, places, width]."""

@@ -19,9 +19,9 @@ from miralib.extras import WEIGHTS, encode, load_network, save_network
 from miralib.intentions.text import TextEmbedding, clauses
 from miralib.loading import load as load_model
 from miralib.model import Model
-from miralib.stream import Sampling
+from miralib.stream import Runtime, Sampling
+from miralib.stream.engine import Engine
 from miralib.stream.inputs import as_frames
-from miralib.stream.reference import Reference
 from miralib.stream.sampling import StepInputs
 from miralib.world import WorldConfig, WorldModel, flow
 
@@ -76,19 +76,16 @@ class PilotWorld(nn.Module):
         return pad_sequence(each, batch_first=True)[:, None, None].expand(-1, times, -1, -1, -1)
 
 
-class Guided(Reference):
-    """Classifier-free guidance. The batch's second half is its first, without the sentences."""
+def classifier_free(
+    guidance: float, both: flow.Velocity, z: Tensor, times: Sequence[float], shape: Sequence[int]
+) -> Tensor:
+    """A sampler with guidance. The batch's second half is its first, without the sentences."""
 
-    guidance: float
+    def v(z: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
+        told, untold = both(z, tau, delta).chunk(2)
+        return torch.cat([untold + guidance * (told - untold)] * 2)
 
-    def velocity(self, given: StepInputs) -> flow.Velocity:
-        both = super().velocity(given)
-
-        def v(z: Tensor, tau: Tensor, delta: Tensor) -> Tensor:
-            told, untold = both(z, tau, delta).chunk(2)
-            return torch.cat([untold + self.guidance * (told - untold)] * 2)
-
-        return v
+    return flow.integrate(v, z, times, shape)
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,17 +118,18 @@ class Pilot:
         """The latents of held frames [B, 1, rows, columns, channels], and so many more each."""
         rng, text = torch.Generator().manual_seed(seed), self.net.read([*texts, *texts], 1)
         absent = torch.arange(2 * len(texts), device=still.device)[:, None, None] >= len(texts)
-        engine = Guided(self.codec, self.net.world, self.sampling, 2 * len(texts))
-        engine.guidance, z = guidance, [torch.cat([still, still])[:, :, None]]
+        sampler, batch = partial(classifier_free, guidance), 2 * len(texts)
+        engine = Engine(self.codec, self.net.world, self.sampling, batch, Runtime(), sampler)
+        z = [torch.cat([still, still])[:, :, None]]
 
         def noise() -> Tensor:
             return torch.cat([torch.randn(still.shape, generator=rng).to(still)] * 2)[:, :, None]
 
-        def given() -> StepInputs:
+        def inputs() -> StepInputs:
             return StepInputs(text, absent, noise(), noise(), still.new_zeros(1, 1, 1, 1, 1, 1))
 
-        engine.prime(z[0], given())
-        z += [engine.draw(noise(), given()) for _ in range(latents)]
+        engine.prime(z[0], inputs())
+        z += [engine.draw(noise(), inputs()) for _ in range(latents)]
         return torch.cat(z, 1)[: len(texts), :, 0]
 
     @torch.no_grad()

@@ -7,6 +7,8 @@ Nothing is autotuned or read back to the host, so a CUDA graph can capture them.
 Without a GPU, set TRITON_INTERPRET=1 before anything imports Triton.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ import triton.language as tl
 from torch import Tensor
 
 from miralib.errors import MiraError
+from miralib.kernels import launches
 
 VECTOR = 8  # 16-bit numbers in the widest load that a thread can make
 WARP = 32  # threads
@@ -322,3 +325,31 @@ swiglu.register_fake(lambda h: h.new_empty(h.shape[0], h.shape[1] // 2))
 ring_attention.register_fake(
     lambda packed, ring, *_: packed.new_empty(ring.shape[1], _heads(packed, ring) * ring.shape[4])
 )
+
+
+PLANS: dict[str, Callable[..., Launch]] = {
+    "adaln": plan_adaln,
+    "swiglu": plan_swiglu,
+    "ring_attention": plan_ring_attention,
+}
+
+
+def can_run(name: str, x: Tensor, *rest: Any) -> bool:
+    """Whether there is a kernel for the operation `name`. None has a backward pass."""
+    return name in PLANS and not (torch.is_grad_enabled() and x.requires_grad)
+
+
+def run(name: str, x: Tensor, *rest: Any) -> Tensor:
+    if torch.compiler.is_compiling():
+        return getattr(torch.ops.miralib, name)(x.contiguous(), *rest)
+    plan = PLANS[name](x.contiguous(), *rest)
+    rings = (rest[0],) if name == "ring_attention" else ()
+    prepare = partial(_prepare, plan.kernel, plan.programs, plan.warps, plan.constants)
+    launches.launch(prepare, plan.out, *plan.arguments, writes=(plan.out, *rings))
+    return plan.out
+
+
+def _prepare(
+    kernel: Any, programs: int, warps: int, constants: dict[str, int], out: Tensor, *arguments: Any
+) -> Callable[[], Tensor]:
+    return Launch(kernel, programs, warps, out, arguments, constants).run

@@ -1,9 +1,12 @@
 """The keys and values of the latest latents, in rings that are allocated once."""
 
-import torch
+from dataclasses import dataclass
+from typing import NamedTuple
+
 from torch import Tensor
 
 
+@dataclass(eq=False)
 class Cache:
     """One ring of `window` slots for each layer of time attention.
 
@@ -12,21 +15,16 @@ class Cache:
     the one that stays. Keys are stored already rotated, so the order of the slots does not matter.
     """
 
-    def __init__(self, layers: int, shape: tuple[int, int, int, int], like: Tensor) -> None:
-        """`shape` is [sequences, kv_heads, window, head]."""
-        self.rings = like.new_zeros(layers, 2, *shape)
-        self.window = shape[2]
-        self.position = 0
+    rings: Tensor  # [layers, 2, sequences, kv_heads, window, head]: keys, then values
+    position: int | Tensor = 0  # of the next latent. In a recorded step it is a tensor.
 
-    def write(self, layer: int, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """Store `k` and `v` [S, kv_heads, 1, head], and return all that is in the window."""
-        ring = self.rings[layer]
-        if k.requires_grad:  # a pass that is being trained works on a copy, and leaves no trace
-            ring = ring.clone()
-        ring[..., self.position % self.window, :] = torch.stack([k, v]).squeeze(-2)
-        seen = ring[..., : min(self.position + 1, self.window), :]
-        return seen[0], seen[1]
+    def advance(self, latents: int = 1) -> None:
+        """Keep the latents that were run last, and go on to the next."""
+        self.position = self.position + latents
 
-    def advance(self) -> None:
-        """Keep the latest latent, and go on to the next."""
-        self.position += 1
+
+class Ring(NamedTuple):
+    """One layer's part of a `Cache`, during a pass over T latents."""
+
+    slots: Tensor  # [2, sequences, kv_heads, window, head]
+    positions: Tensor  # [T]

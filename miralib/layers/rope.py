@@ -1,4 +1,4 @@
-"""Rotary position embeddings: queries and keys are turned so that only offsets matter."""
+"""The angles of rotary position embeddings. Attention turns its queries and keys by them."""
 
 import math
 
@@ -11,7 +11,9 @@ def angles(position: Tensor, pairs: int, shortest: float, longest: float) -> Ten
 
     They are reduced in float64, so a position of a million is as exact as a position of one.
     """
-    wavelength = torch.logspace(math.log10(shortest), math.log10(longest), pairs).double()
+    wavelength = torch.logspace(
+        math.log10(shortest), math.log10(longest), pairs, device=position.device
+    ).double()
     return (math.tau * (position.double()[:, None] / wavelength % 1)).float()
 
 
@@ -27,16 +29,15 @@ def grid_angles(views: int, rows: int, columns: int, registers: int, head: int) 
     return torch.cat([angles(axis, head // 4, 3, 100) for axis in place.T], -1)
 
 
-def time_angles(start: int, count: int, rate: float, head: int) -> Tensor:
+def positions(start: int | Tensor, count: int) -> Tensor:
+    """[count], from `start` on. A `start` that is a tensor is never read back from its device."""
+    return start + torch.arange(count, device=start.device if isinstance(start, Tensor) else "cpu")
+
+
+def time_angles(start: int | Tensor, count: int, rate: float, head: int) -> Tensor:
     """[count, head / 2] for latents `start`, `start + 1`... at `rate` a second.
 
     Half of the pairs stay still: that is where temporal registers, which have no time, keep keys.
     """
-    turning = angles(torch.arange(start, start + count).double() / rate, head // 4, 0.4, 10)
+    turning = angles(positions(start, count).double() / rate, head // 4, 0.4, 10)
     return torch.cat([turning, torch.zeros_like(turning)], -1)
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn `x` [..., N, head] by angles [N, head / 2]. Channel i pairs with i + head / 2."""
-    a, b = x.chunk(2, -1)
-    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)

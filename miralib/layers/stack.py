@@ -1,25 +1,26 @@
 """Blocks of space attention, causal time attention and a feed-forward layer."""
 
+from contextlib import nullcontext
 from functools import partial
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from miralib.config import Count, Positive, Whole, config
-from miralib.layers.attention import Attention, Remember
-from miralib.layers.cache import Cache
-from miralib.layers.rope import grid_angles, time_angles
+from miralib.kernels import ops
+from miralib.layers.attention import Attention
+from miralib.layers.cache import Cache, Ring
+from miralib.layers.rope import grid_angles, positions, time_angles
 
 
 @config
 class StackConfig:
-    width: Count
-    layers: Count
-    heads: Count
-    kv_heads: Count
+    width: Count  # the values in a token
+    layers: Count  # how many blocks
+    heads: Count  # of queries
+    kv_heads: Count  # of keys and values, each of which serves a group of query heads
     window: Count  # a latent attends to this many latents, itself included
     time_every: Count = 1  # layers 0, time_every, 2 * time_every... attend over time
     time_last: bool = False  # and so does the last one
@@ -46,11 +47,12 @@ class AdaLN(nn.Module):
 
     def forward(self, x: Tensor, c: Tensor | None) -> Tensor:
         """`x` [B, T, P, N, width] and `c` [B, T, P or 1, width]."""
-        x = F.layer_norm(x, x.shape[-1:])
-        if self.modulation is None:
-            return x
-        gamma, beta = self.modulation(c).unsqueeze(-2).chunk(2, -1)
-        return torch.addcmul(beta, 1 + gamma, x)
+        tokens, scale, shift = x.reshape(-1, *x.shape[-2:]), None, None
+        if self.modulation is not None:
+            each = self.modulation(c).float().expand(*x.shape[:-2], -1).reshape(len(tokens), -1)
+            gamma, shift = each.chunk(2, -1)
+            scale = 1 + gamma
+        return ops.adaln(tokens, scale, shift).view(x.shape)
 
 
 class SwiGLU(nn.Module):
@@ -60,8 +62,9 @@ class SwiGLU(nn.Module):
         self.out = nn.Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.up(x).chunk(2, -1)
-        return self.out(F.silu(gate) * value)
+        """[..., width] to the same: silu(gate) * value, between two products."""
+        h = self.up(x)
+        return self.out(ops.swiglu(h.reshape(-1, h.shape[-1]))).view(x.shape)
 
 
 class Context(NamedTuple):
@@ -70,8 +73,8 @@ class Context(NamedTuple):
     grid: tuple[int, int]  # a view's first rows * columns tokens; its registers follow
     space: tuple[Tensor, Tensor]  # RoPE's cos and sin for a latent's tokens, [P * N, head / 2]
     time: tuple[Tensor, Tensor]  # and for the latents, [T, head / 2]
-    mask: Tensor | None
-    remember: Remember | None
+    mask: Tensor | None  # bool [T, T]: which latents each may see, in a pass without a cache
+    ring: Ring | None  # the block's part of the cache, in a pass with one
 
 
 class Block(nn.Module):
@@ -89,15 +92,13 @@ class Block(nn.Module):
     def forward(self, x: Tensor, c: Tensor | None, context: Context) -> Tensor:
         """[B, T, P, N, width] to the same."""
         b, _, p, _, _ = x.shape
-        _, space, time, mask, remember = context
         # Every token of a latent sees every other, in all views.
         y = rearrange(self.space_norm(x, c), "b t p n d -> (b t) (p n) d")
-        x = x + self.space(y, space).view(x.shape)
+        x = x + self.space(y, context.space).view(x.shape)
         if self.timed:  # every token sees its own place in earlier latents
             y = rearrange(self.time_norm(x, c), "b t p n d -> (b p n) t d")
-            x = x + rearrange(
-                self.time(y, time, mask, remember), "(b p n) t d -> b t p n d", b=b, p=p
-            )
+            y = self.time(y, context.time, context.mask, context.ring)
+            x = x + rearrange(y, "(b p n) t d -> b t p n d", b=b, p=p)
         return x + self.mlp(self.mlp_norm(x, c))
 
 
@@ -134,28 +135,31 @@ class Stack(nn.Module):
         self.space: Tensor
         self.register_buffer("space", torch.stack([angles.cos(), angles.sin()]), persistent=False)
 
-    def each_block(self) -> list[Block]:
-        return cast(list[Block], list(self.blocks))
-
     def compile_blocks(self) -> None:
         for block in self.blocks:
             block.compile(dynamic=False)
 
-    def new_cache(self, batch: int) -> Cache:
+    def new_cache(self, batch: int, dtype: torch.dtype = torch.float32) -> Cache:
+        """With a cache of bf16, the blocks' matrix products are in bf16 too."""
         shape = (batch * self.space.shape[1], self.cfg.kv_heads, self.cfg.window, self.head)
-        return Cache(len(self.timed), shape, self.space)
+        return Cache(self.space.new_zeros(len(self.timed), 2, *shape, dtype=dtype))
 
     def forward(self, x: Tensor, c: Tensor | None = None, cache: Cache | None = None) -> Tensor:
-        """[B, T, P, N, width] to the same. With a `cache`, T is 1 and the past comes from it."""
-        steps, tokens = x.shape[1], x.shape[3]
+        """[B, T, P, N, width] to the same. With a `cache`, these latents follow those in it."""
+        steps, tokens, start = x.shape[1], x.shape[3], cache.position if cache else 0
         x = torch.cat([x, self.registers.expand(*x.shape[:3], -1, -1)], 3)
-        angles = time_angles(cache.position if cache else 0, steps, self.rate, self.head)
-        angles = angles.to(x.device, non_blocking=x.is_cuda)  # or it would wait for the GPU's queue
+        send = partial(Tensor.to, device=x.device, non_blocking=x.is_cuda)  # not waiting for a GPU
+        angles, at = (
+            send(time_angles(start, steps, self.rate, self.head)),
+            send(positions(start, steps)),
+        )
         space, time = (self.space[0], self.space[1]), (angles.cos(), angles.sin())
         mask = None if cache else window_mask(steps, self.cfg.window, x.device)
-        for i, block in enumerate(self.blocks):
-            remember = partial(cache.write, self.timed.index(i)) if cache and block.timed else None
-            x = block(x, c, Context(self.grid, space, time, mask, remember))
+        rings = {i: Ring(cache.rings[n], at) for n, i in enumerate(self.timed)} if cache else {}
+        half = cache and cache.rings.dtype == torch.bfloat16
+        with torch.autocast(x.device.type, torch.bfloat16) if half else nullcontext():
+            for i, block in enumerate(self.blocks):
+                x = block(x, c, Context(self.grid, space, time, mask, rings.get(i)))
         return self.norm(x[..., :tokens, :], c)
 
 

@@ -86,8 +86,8 @@ class Drive:
         for time in range(z.shape[1]):
             self._keep(z[:, time], poses[:, time].to(z))
         z, keys = (part[:, -net.cfg.world.stack.window :, None] for part in (z, keys))
-        seeds, hooked = range(seed << 32, (seed << 32) + len(z)), Runtime(kernels="reference")
-        self._streams = Streams(memory.codec, net.world, memory.sampling, z, keys, seeds, hooked)
+        seeds = range(seed << 32, (seed << 32) + len(z))
+        self._streams = Streams(memory.codec, net.world, memory.sampling, z, keys, seeds, Runtime())
 
     @torch.inference_mode()
     def step(self, keys: Any, poses: Any = None) -> np.ndarray:

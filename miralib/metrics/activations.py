@@ -8,14 +8,13 @@ from torch import Tensor
 
 from miralib.data import Clip
 from miralib.model import Model, encode_clip
-from miralib.stream import Runtime
 from miralib.stream.inputs import as_frames
 from miralib.world import flow
 
 
 def plain(model: Model) -> Model:
-    """The transformer with no guide to tell it the state, on the path that calls forward hooks."""
-    return replace(model, guide=None, runtime=Runtime(kernels="reference"))
+    """The transformer with no guide to tell it the state, in fp32."""
+    return replace(model, guide=None, runtime=replace(model.runtime, precision="fp32"))
 
 
 def encode(model: Model, clip: Clip) -> tuple[Tensor, Tensor]:

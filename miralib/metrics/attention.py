@@ -1,7 +1,7 @@
 """Where the transformer's tokens look, and whether they find the same object in other views.
 
 A layer never keeps its attention weights. They are computed again here, by hooks that exist only
-while something watches, so neither training nor a stream's fast path pays for them.
+while something watches, so neither training nor play pays for them.
 """
 
 from collections import defaultdict
@@ -17,9 +17,10 @@ from torch import Tensor, nn
 
 from miralib.data import Clip
 from miralib.errors import MiraError
+from miralib.kernels.plain import split_heads, with_registers
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL
-from miralib.layers.attention import Attention, Remember
-from miralib.layers.rope import rotate
+from miralib.layers.attention import Attention
+from miralib.layers.cache import Ring
 from miralib.metrics.activations import encode, last_noised, plain, velocity
 from miralib.model import Model
 
@@ -29,18 +30,21 @@ def attention_weights(
     x: Tensor,
     turn: tuple[Tensor, Tensor],
     mask: Tensor | None = None,
-    remember: Remember | None = None,
+    ring: Ring | None = None,
 ) -> Tensor:
     """For the arguments of `layer`, its weights [S, heads, queries, keys]. Each row adds up to 1.
 
-    The layer's register slots, if it has any, are the first keys.
+    The layer's register slots, if it has any, are the first keys. With a `ring`, the other
+    keys are its filled slots, and there is one query: the last.
     """
-    parts = layer.project(x).split(layer.sizes, -1)[:3]
-    q, k, v = (part.unflatten(-1, (-1, layer.head)).transpose(1, 2) for part in parts)
-    q = rotate(F.rms_norm(q, (layer.head,), eps=1e-6) * layer.q_gain, *turn)
-    k = rotate(F.rms_norm(k, (layer.head,), eps=1e-6), *turn)
-    k, _, mask = layer.visible(k, v, mask, remember)
-    scores = q @ k.repeat_interleave(q.shape[1] // k.shape[1], 1).mT * layer.head**-0.5
+    registers, kv_heads = layer.registers * layer.used, layer.registers.shape[1]
+    q, k, _, _ = split_heads(layer.project(x), kv_heads, layer.q_gain, *turn)
+    if ring:
+        slots, window = ring.slots[0].type_as(k).clone(), ring.slots.shape[3]
+        slots[:, :, ring.positions[-window:] % window] = k[:, :, -window:]
+        q, k = q[:, :, -1:], slots[:, :, : int(ring.positions[-1]) + 1]
+    k, _, mask = with_registers(k, k, mask, registers)
+    scores = q @ k.repeat_interleave(q.shape[1] // kv_heads, 1).mT * q.shape[-1] ** -0.5
     return (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1)
 
 

@@ -1,65 +1,37 @@
 """Launch a step as one CUDA graph, so that the GPU never waits for Python."""
 
+import gc
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
 
 import torch
-from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch import Tensor, nn
 
-Result = TypeVar("Result")
-# In order of choice. cuDNN takes 16-bit heads whose size is a multiple of 8.
-ATTENTION = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.MATH,
-]
+Run = Callable[[nn.Module], Tensor]  # a step of that network, on inputs that never move
 
 
-def launcher(step: Callable[..., Result], rings: Tensor, compile: bool) -> Callable[..., Result]:
-    """`step`, taking its tensors from any device. `rings` is all that it changes."""
-    if compile:
-        step = torch.compile(step, fullgraph=True, dynamic=False)
-    if rings.is_cuda:
-        return Graph(step, rings)
-    if rings.is_cpu and not compile:
-        return step
-    return lambda *inputs: step(*(_copy(x, rings.device) for x in inputs))
-
-
-def _copy(x: Tensor, device: torch.device) -> Tensor:
-    """With the plainest strides, since others would be compiled anew."""
-    return x.to(device, copy=True, memory_format=torch.contiguous_format)
-
-
-class Graph(Generic[Result]):
-    """Recorded at the first call. Each call overwrites the result of the one before it."""
-
-    def __init__(self, step: Callable[..., Result], rings: Tensor) -> None:
-        self.step, self.rings = step, rings
-        self.graph: Any = None
-
-    def __call__(self, *inputs: Tensor) -> Result:
-        with torch.cuda.device(self.rings.device):
-            if self.graph is None:
-                self._record(inputs)
-            for fixed, new in zip(self.inputs, inputs, strict=True):
-                fixed.copy_(new, non_blocking=True)
-            self.graph.replay()
-        return self.result
-
-    def _record(self, inputs: tuple[Tensor, ...]) -> None:
-        self.inputs = [_copy(x, self.rings.device) for x in inputs]
-        before, side, graph = self.rings.clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        with sdpa_kernel(ATTENTION, set_priority=True):
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):  # compiles, and lets the libraries choose their kernels
-                for _ in range(2):
-                    self.step(*self.inputs)
-            torch.cuda.current_stream().wait_stream(side)
-            self.rings.copy_(before)
-            # A notebook's other threads may go on using the GPU meanwhile.
+def captured(run: Run, network: nn.Module, device: torch.device) -> Run:
+    """Each call overwrites the result of the one before. Capturing it runs the step twice."""
+    with torch.cuda.device(device):
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # compiles, and lets the libraries choose their kernels
+            run(network), run(network)
+        torch.cuda.current_stream().wait_stream(side)
+        # The collector might destroy an old graph meanwhile, which fails a capture.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            # A notebook's other threads may go on using the GPU.
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                self.result = self.step(*self.inputs)
-        self.graph = graph
+                result = run(network)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def replay(_: nn.Module, memory: Run = run) -> Tensor:
+        """The graph has only addresses, so it must keep `run`, which owns their memory."""
+        with torch.cuda.device(device):
+            graph.replay()
+        return result
+
+    return replay

@@ -1,5 +1,6 @@
 """Running matches: keys go in, and frames come out."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,18 @@ from torch import Tensor
 from miralib.codec import Codec
 from miralib.errors import MiraError
 from miralib.stream.conditioner import Conditioner
-from miralib.stream.fast import Fast
+from miralib.stream.engine import Engine
 from miralib.stream.inputs import as_absent, as_keys
-from miralib.stream.reference import Reference
 from miralib.stream.runtime import Runtime
 from miralib.stream.sampling import Sampling, StepInputs
 from miralib.world import WorldModel, flow
+
+
+def _generator(seed: int) -> torch.Generator:
+    """On the CPU, so that a seed means the same on any device."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+        raise MiraError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
+    return torch.Generator().manual_seed(int(seed))
 
 
 class Streams:
@@ -42,11 +49,7 @@ class Streams:
         conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
     ) -> None:
-        for seed in seeds:
-            if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
-                raise MiraError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
-        # On the CPU, so that a seed means the same on any device.
-        self._rngs = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
+        self._rngs = [_generator(seed) for seed in seeds]
         z = z.to(world.head.weight)
         self._shape, self._device = z.shape[2:], z.device
         self.runtime = runtime.on(z.device)
@@ -55,11 +58,7 @@ class Streams:
         if self.conditioner:
             level = sampling.noise_on_previous(conditioned=True)
             sampling = replace(sampling, previous_noise=level)
-        self.engine = (
-            Reference(codec, world, sampling, len(z), sampler)
-            if self.runtime.kernels == "reference" or sampler or world.block
-            else Fast(codec, world, sampling, len(z), self.runtime)
-        )
+        self.engine = Engine(codec, world, sampling, len(z), self.runtime, sampler)
         absent = torch.full((*z.shape[:2], world.cfg.key_streams), keys is None)
         if keys is None:
             keys = absent.new_zeros(*absent.shape, codec.cfg.time_stride, len(world.cfg.key_names))
@@ -69,8 +68,8 @@ class Streams:
         if self.conditioner and self._conditioning:
             states, self.conditioner_state = self.conditioner.prime(z, keys, absent)
             extra = self._conditioning(states)
-        given = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], extra)
-        self._fetch(self.engine.prime(z, given))
+        inputs = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], extra)
+        self._fetch(self.engine.prime(z, inputs))
 
     @torch.inference_mode()
     def draw(self, keys: Tensor, absent: Tensor) -> Tensor:
@@ -89,6 +88,19 @@ class Streams:
     def show(self, z: Tensor) -> np.ndarray:
         """The frames of the latent that was drawn last. They build on those shown before it."""
         return self._fetch(self.engine.decode(z))
+
+    def fork(self, seeds: Sequence[int] | None = None) -> "Streams":
+        """The same matches, to go on by themselves: with the same noise, or with new `seeds`."""
+        other = copy.copy(self)
+        other.engine, other.frames = self.engine.fork(), self.frames.copy()
+        other.conditioner_state = copy.deepcopy(self.conditioner_state)
+        other._rngs = [torch.Generator().set_state(rng.get_state()) for rng in self._rngs]
+        if seeds is not None:
+            other._rngs = [_generator(seed) for seed, _ in zip(seeds, self._rngs, strict=True)]
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Streams":
+        return self.fork()
 
     def _fetch(self, frames: Tensor) -> np.ndarray:
         self.frames = frames.unflatten(0, (len(self._rngs), -1)).cpu().numpy()
@@ -137,6 +149,17 @@ class Stream:
         z = self._batch.draw(held.expand(-1, -1, rows, -1), as_absent(absent, players)[None])
         self.frames = self._batch.show(z)[0]
         return self.frames
+
+    def fork(self, seed: int | None = None) -> "Stream":
+        """A stream that goes on from this moment by itself. `copy.deepcopy` makes one too.
+
+        For the same keys it gives exactly the same frames, unless it gets a new `seed` for its
+        noise. The two share the model, so a fork costs only a copy of the caches.
+        """
+        other = copy.copy(self)
+        other._batch = self._batch.fork(None if seed is None else [seed])
+        other.frames = other._batch.frames[0]
+        return other
 
     @property
     def state(self) -> np.ndarray:

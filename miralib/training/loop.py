@@ -16,7 +16,6 @@ from tqdm.auto import tqdm
 from miralib import ranks
 from miralib.errors import MiraError
 from miralib.training.checkpoint import History, State, restore, save
-from miralib.training.fused import fused
 from miralib.training.optimiser import FitConfig, clip_gradients, optimisers
 from miralib.training.parallel import Parallel, distributed, local
 
@@ -79,7 +78,7 @@ def fit(
     # The cache of bf16 weights would keep a whole copy of what FSDP has just let go.
     cast = torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16, parallel != "fsdp")
 
-    with fused(model), distributed(model, loss, solvers, parallel, recompute) as (loss, weights):
+    with distributed(model, loss, solvers, parallel, recompute) as (loss, weights):
         parameters = list(model.parameters())
         average = {
             key: x.detach().clone()
