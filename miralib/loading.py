@@ -7,15 +7,16 @@ import torch
 from miralib import hub
 from miralib.codec import Codec, CodecConfig
 from miralib.config import config, parse
+from miralib.data.split import TrainingData
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.formats import MODEL
 from miralib.guide.guide import GuideConfig, make_guide
 from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
-from miralib.model import CONFIG, SHIPPED, Model, Opening, choose_runtime, load_weights
+from miralib.model import CONFIG, SHIPPED, TRAINED_ON, Model, Opening, choose_runtime, load_weights
 from miralib.names import name_of
-from miralib.store import read_json, read_tensors
+from miralib.store import SUMS, read_json, read_tensors
 from miralib.stream import Sampling
 from miralib.world import WorldConfig, WorldModel, flow
 
@@ -68,16 +69,18 @@ def load(
     if networks:
         load_weights(networks.to(where), folder / "guide.safetensors")
     opening = _read_opening(folder / "opening.safetensors", cfg)
-    return Model(
-        codec.to(where), world.to(where), cfg.sampling, opening, runtime, networks, sampler
-    )
+    record = folder / TRAINED_ON
+    trained_on = parse(TrainingData, read_json(record), record) if record.exists() else None
+    codec, world = codec.to(where), world.to(where)
+    return Model(codec, world, cfg.sampling, opening, runtime, networks, sampler, trained_on)
 
 
 def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
     """The folder of the model at `path`, as `load` takes it, and its config."""
     folder = SHIPPED if path is None else Path(path).expanduser()
     if hub.is_name(folder):
-        folder = hub.download(folder, [CONFIG, *(f"{x}.safetensors" for x in PARTS)], "model")
+        files = [CONFIG, TRAINED_ON, SUMS, *(f"{x}.safetensors" for x in PARTS)]
+        folder = hub.download(folder, files, "model")
     if folder.is_file() and folder.name == CONFIG:
         folder = folder.parent
     if not (folder / CONFIG).is_file():

@@ -1,7 +1,7 @@
 """A trained model: a codec, a world model, how to sample from them, and an opening to start on."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from miralib import hub
 from miralib.codec import Codec, to_pixels
+from miralib.data.split import TrainingData
 from miralib.device import training_dtype
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
@@ -25,7 +26,7 @@ from miralib.world import WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
 
 SHIPPED = PACKAGE / "weights"
-CONFIG = "model.json"
+CONFIG, TRAINED_ON = "model.json", "training-data.json"
 
 
 class Opening(NamedTuple):
@@ -47,6 +48,7 @@ class Model:
     # Its streams' `Conditioner`. To be saved it must be a module, with its config as `cfg`.
     guide: Any = None
     sampler: flow.Sampler | None = None  # None is `flow.integrate`
+    trained_on: TrainingData | None = None  # known only if that was recorded, and not generated
 
     @property
     def players(self) -> int:
@@ -177,12 +179,17 @@ class Model:
             settings["block"] = name_of(self.world.block)
         if self.sampler not in (None, flow.integrate):
             settings["sampler"] = name_of(self.sampler)
+        if self.trained_on:
+            write_json(folder / TRAINED_ON, asdict(self.trained_on))
+        else:
+            (folder / TRAINED_ON).unlink(missing_ok=True)
         write_json(folder / CONFIG, settings | self.world.attached_settings(), MODEL)
 
     def push(self, name: str, private: bool = True) -> None:
         """Save it on Hugging Face as `owner/name`, which `load` takes too. Log in there first."""
+        trained_on = self.trained_on and replace(self.trained_on, path=None)  # a path is private
         with TemporaryDirectory() as folder:
-            self.save(folder)
+            replace(self, trained_on=trained_on).save(folder)
             hub.upload(Path(folder), name, private)
 
 

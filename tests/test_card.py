@@ -33,6 +33,7 @@ class Still:
     """A model with a perfect codec, in whose rollouts nothing ever moves."""
 
     players, size, fps, sampling, runtime = 4, VIEW_SIZE, 20, Sampling(), Runtime()
+    opening = SimpleNamespace(match_seed=1)
     codec = SimpleNamespace(
         cfg=tiny.CODEC,
         latent_std=torch.ones(()),
@@ -111,7 +112,7 @@ def test_a_window_is_the_second_that_ends_at_its_time():
     numbers = iter(np.arange(2, 256, dtype=np.uint8).reshape(-1, 1, 2, 1, 1, 1))
     stream = SimpleNamespace(frames=np.zeros((1, 2, 1, 1, 1), np.uint8))
     stream.step = lambda keys, absent: next(numbers) - 1
-    model = SimpleNamespace(codec=Still.codec, players=1, stream=lambda *_: stream)
+    model = SimpleNamespace(codec=Still.codec, players=1, fps=20, stream=lambda *_: stream)
     start = SimpleNamespace(frames=np.zeros((1, 16)), keys=np.zeros((1, 16)))
     found = drive(model, start, 6.5)
     assert list(found.windows) == [1, 2, 4, 6]
@@ -175,4 +176,4 @@ def test_figures_and_targets_read_plainly():
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_bad_request_stops_before_any_rollout(bad, cause, home):
     with pytest.raises(MiraError, match=cause):
-        report_card(SimpleNamespace(codec=Still.codec), **bad)
+        report_card(SimpleNamespace(codec=Still.codec, opening=Still.opening), **bad)

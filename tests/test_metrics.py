@@ -92,6 +92,7 @@ class Simulator:
     """A perfect model: it finds the match that it is shown, and plays it on with the keys given."""
 
     players, size, fps, sampling, runtime = 4, tiny.SIZE, 20, Sampling(), Runtime()
+    opening = SimpleNamespace(match_seed=1)
     codec = SimpleNamespace(
         cfg=tiny.CODEC, latent_std=torch.ones(()), encode=lambda x: x, decode=lambda z: z
     )
@@ -142,7 +143,7 @@ def test_a_perfect_model_gets_perfect_scores_and_its_controls_do_not(monkeypatch
     for measure in ("motion", "detail"):
         assert mean[f"{measure}_late"] == pytest.approx(mean[f"{measure}_real"], rel=0.5)
     assert result["codec_ball"]["kept"] == result["codec_ball"]["frames"]
-    assert all(f"| {label} |" in table(result) for label in ROWS.values())
+    assert all(f"| {label.format(horizon=0.5)} |" in table(result) for label in ROWS.values())
     assert "| Codec PSNR (dB) | 100.00 ± 0.00 | 2 matches |" in table(result)
 
 

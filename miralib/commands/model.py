@@ -131,8 +131,9 @@ def evaluate(
     networks: tuple[str, ...] = (),
     perceptual: tuple[str, ...] = (),
     guide: bool = True,
+    data: Path | None = None,
 ) -> None:
-    """Print a model's report card, from matches that no generated dataset holds.
+    """Print a model's report card, from matches that it has not learned from.
 
     Args:
         model: A model's folder. The default is the shipped model.
@@ -151,6 +152,8 @@ def evaluate(
             inception, resnet50-motion, i3d and vjepa2.
         perceptual: Distances for the codec, of lpips, resnet18 and the three DINOs.
         guide: Without the model's guide, the transformer works alone, as in the paper.
+        data: For a model of another game: a dataset to score it on. The default is the matches
+            that its training held out.
     """
     from miralib.loading import load
     from miralib.metrics.card import report_card
@@ -168,6 +171,7 @@ def evaluate(
         networks=networks,
         perceptual=perceptual,
         only=only,
+        data=data,
     )
     versioned = {"format_version": FORMAT_VERSION, **result}
     print(json_module.dumps(versioned, indent=1) if json else table(result))

@@ -13,6 +13,7 @@ from tqdm.auto import trange
 
 from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.keys import KEYS
 from miralib.metrics.action_probe import WINDOW, ActionProbe, pressed, shipped_probe
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip
@@ -112,6 +113,7 @@ def model_arr(
     model: Model, matches: int = 32, seconds: float = 2, seed: int = TEST_SEED
 ) -> dict[str, Any]:
     """`arr` of one rollout of `seconds`, with the true keys, from each of some unseen matches."""
+    check_arena(model, "ARR")
     matches, seed = whole("matches", matches, 2), whole("seed", seed, 0)
     stride = model.codec.cfg.time_stride
     frames = stride * round(positive("seconds", seconds) * model.fps / stride)

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from tqdm.auto import trange
 
-from miralib.arena import FPS
 from miralib.data import Clip
 from miralib.data.checks import positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip, unseen_clips
 from miralib.metrics.drift import EARLY, TAIL, LongRollout, drive
+from miralib.metrics.held_out import HeldOut
 from miralib.model import Model
 
-AHEAD = EARLY * FPS  # frames
 BATCH = 4  # rollouts at once
 
 
@@ -31,6 +31,7 @@ class Bank:
     """Of the matches `seed`, `seed + 1`... Each part is made when it is first read.
 
     Videos are uint8 [matches, P, 80, H, W, 3]: the 4 s that follow a clip's first CONTEXT frames.
+    A model of another game needs `held_out`, whose stretches then stand in for matches.
     """
 
     model: Model
@@ -39,24 +40,53 @@ class Bank:
     seconds: float = 60  # of each
     seed: int = TEST_SEED
     moments: int = 2  # other seconds of each match, to stand for real play
+    held_out: HeldOut | None = None
 
     def __post_init__(self) -> None:
         most = max(whole("matches", self.matches, 2), whole("rollouts", self.rollouts, 0))
         check_seeds(self.seed, most)
         positive("seconds", self.seconds)
         whole("moments", self.moments, 2)
+        if not self.held_out:
+            check_arena(self.model, "A bank without held-out matches")
+
+    def fitted(self) -> "Bank":
+        """With no more matches and rollouts than its held-out matches have room for."""
+        if not self.held_out:
+            return self
+        most = self.held_out.count(self._lengths)
+        rollouts = min(self.rollouts, most if most >= 2 else self.held_out.count([self._start]))
+        return replace(self, matches=max(2, min(self.matches, most)), rollouts=rollouts)
+
+    @property
+    def unit(self) -> str:
+        """What its figures are means over."""
+        return "stretches" if self.held_out else "matches"
 
     @property
     def device(self) -> torch.device:
         return self.model.codec.latent_std.device
 
     def clip(self, number: int, frames: int) -> Clip:
+        if self.held_out:
+            return self.held_out.clips(number, [frames])[0]
         return unseen_clip(self.seed + number, frames, self.model.size, self.model.players)
+
+    @property
+    def _lengths(self) -> list[int]:
+        return [CONTEXT + EARLY * self.model.fps] + [self.model.fps] * self.moments
+
+    @property
+    def _start(self) -> int:
+        """The real frames beside a long rollout."""
+        return min(TAIL, self._lengths[0]) if self.held_out else TAIL
 
     @cached_property
     def _played(self) -> list[list[Clip]]:
-        model, lengths = self.model, [CONTEXT + AHEAD] + [FPS] * self.moments
+        model, lengths = self.model, self._lengths
         numbers = trange(max(self.matches, self.rollouts), desc="matches", leave=False)
+        if self.held_out:
+            return [self.held_out.clips(n, lengths) for n in numbers]
         return [unseen_clips(self.seed + n, lengths, model.size, model.players) for n in numbers]
 
     @property
@@ -92,7 +122,7 @@ class Bank:
         numbers = trange(
             self.rollouts, desc="long rollouts", leave=False, disable=not self.rollouts
         )
-        return [drive(self.model, self.clip(n, TAIL), self.seconds, n) for n in numbers]
+        return [drive(self.model, self.clip(n, self._start), self.seconds, n) for n in numbers]
 
     @cached_property
     def others(self) -> np.ndarray:

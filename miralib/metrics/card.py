@@ -3,16 +3,20 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
 
+from miralib.data import Dataset
 from miralib.data.checks import whole
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.metrics import sections
 from miralib.metrics.bank import Bank, check_seeds
 from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.evaluate import about, basics
+from miralib.metrics.held_out import held_out
 from miralib.metrics.networks import network
 from miralib.metrics.perceptual import measure
 from miralib.metrics.sections import CardPlan, Row
@@ -53,6 +57,7 @@ INSTRUMENTS = {
     "state": sections.state,
 }
 SECTIONS = ("basics", *INSTRUMENTS)
+ANY_GAME = ("basics", "reconstruction", "distances", "drift")  # the others need the simulator
 FULL_ONLY = "state"  # its probe must first be fitted to the model
 
 
@@ -68,11 +73,15 @@ def report_card(
     networks: Sequence[str] = (),
     perceptual: Sequence[str] = (),
     only: Sequence[str] = (),
+    data: str | Path | Dataset | None = None,
 ) -> dict[str, Any]:
     """What `evaluate` returns, and under "card" the "targets" and the instruments' "sections".
 
     What is not given is as in QUICK or FULL. `only` names the sections to run. An instrument that
     cannot judge the model leaves a "note" that says why, and the others go on.
+
+    A model of another game is scored as `evaluate` says. Its card has the sections ANY_GAME, and
+    no targets, which were set for the arena.
     """
     counts = {"clips": clips, "matches": matches, "rollouts": rollouts, "seconds": seconds}
     given: dict[str, Any] = {name: value for name, value in counts.items() if value is not None}
@@ -81,12 +90,16 @@ def report_card(
     plan = replace(FULL if full else QUICK, **given)
     if clips is not None and matches is None:  # fewer clips ask for a smaller card
         plan = replace(plan, matches=min(plan.matches, whole("clips", clips, 2)))
-    bank = Bank(model, plan.matches, plan.rollouts, plan.seconds, seed, plan.moments)
-    chosen = only or [name for name in SECTIONS if full or name != FULL_ONLY]
+    unseen = held_out(model, data, seed)
+    bank = Bank(model, plan.matches, plan.rollouts, plan.seconds, seed, plan.moments, unseen)
+    bank = bank.fitted()
+    plan = replace(plan, matches=bank.matches, rollouts=bank.rollouts)
+    offered = ANY_GAME if unseen else SECTIONS
+    chosen = only or [name for name in offered if full or name != FULL_ONLY]
     _check(plan, bank, chosen)
 
     result, found = about(bank, plan.clips), {}
-    for name in (progress := tqdm(SECTIONS, leave=False)):
+    for name in (progress := tqdm(offered, leave=False)):
         progress.set_description(name)
         began, note = time.perf_counter(), ""
         rows: list[Row] = []
@@ -94,7 +107,8 @@ def report_card(
             note = f"Not run: ask for it with --only {name}." if only else "Not run: use --full."
         elif name == "basics":
             result = basics(bank, plan.clips)
-            rows += sections.basic_rows(result)
+            plan = replace(plan, clips=result["settings"]["clips"])
+            rows += sections.basic_rows(result, bank.unit)
         else:
             try:
                 rows += INSTRUMENTS[name](bank, plan)
@@ -102,7 +116,8 @@ def report_card(
                 note = f"Not measured. {error}"
         spent = round(time.perf_counter() - began, 1)
         found[name] = {"rows": list(map(asdict, rows)), "note": note, "seconds": spent}
-    targets = [_target(name, target, found[target.section]) for name, target in TARGETS.items()]
+    aims = {} if unseen else TARGETS
+    targets = [_target(name, target, found[target.section]) for name, target in aims.items()]
     return result | {"card": asdict(plan) | {"targets": targets, "sections": found}}
 
 
@@ -112,6 +127,8 @@ def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
     for name in chosen:
         if name not in SECTIONS:
             raise MiraError(f"Unknown section {name!r}. Choose from: {', '.join(SECTIONS)}.")
+        if name not in ANY_GAME:
+            check_arena(bank.model, f"The section {name!r}")
     for name in plan.networks if {"distances", "drift"} & set(chosen) else ():
         network(name, bank.device)
     for name in plan.perceptual if "reconstruction" in chosen else ():

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from miralib.arena import FPS
 from miralib.metrics.bank import Bank
 from miralib.metrics.clips import CONTEXT
 from miralib.metrics.frechet import ratio, unpaired
@@ -19,13 +18,14 @@ FEW, MANY = 2, 10  # the sampling steps that are compared
 
 def windows(bank: Bank, steps: bool = False) -> dict[str, np.ndarray]:
     """The last second [M, P, 20, H, W, 3] of each version of the bank's clips."""
+    fps = bank.model.fps
     videos = {"reconstructed": bank.reconstructed, "generated": bank.generated}
     if steps:
         videos |= {"two_steps": bank.sampled(FEW), "ten_steps": bank.sampled(MANY)}
     return {
-        "real": np.stack([clip.frames[:, -FPS:] for clip in bank.clips]),
-        "frozen": np.stack([clip.frames[:, [CONTEXT - 1] * FPS] for clip in bank.clips]),
-        **{name: video[:, :, -FPS:] for name, video in videos.items()},
+        "real": np.stack([clip.frames[:, -fps:] for clip in bank.clips]),
+        "frozen": np.stack([clip.frames[:, [CONTEXT - 1] * fps] for clip in bank.clips]),
+        **{name: video[:, :, -fps:] for name, video in videos.items()},
     }
 
 
@@ -35,7 +35,7 @@ def codec_scores(bank: Bank, names: Sequence[str], every: int = 10) -> dict[str,
     Each has a summary for the "codec", and one for the "previous" real frame in its place.
     """
     scores: dict[str, dict[str, list[float]]] = {}
-    times = np.arange(-1, -FPS - 1, -every)
+    times = np.arange(-1, -bank.model.fps - 1, -every)
     for clip, decoded in zip(bank.clips, bank.reconstructed, strict=True):
         true = clip.frames[:, times]
         for arm, copy in {

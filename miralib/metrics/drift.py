@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from miralib.arena import FPS
 from miralib.data import Clip
 from miralib.data.checks import positive
 from miralib.errors import MiraError
@@ -36,20 +35,20 @@ def drive(
     model: Model, start: Clip, seconds: float, seed: int = 0, times: Sequence[int] = TIMES
 ) -> LongRollout:
     """Roll out with all players absent, and keep the windows at `times` and the last whole one."""
-    stride = model.codec.cfg.time_stride
-    steps = max(1, round(positive("seconds", seconds) * FPS / stride))
-    wanted, windows, spent = {*times, steps * stride // FPS}, {}, 0.0
+    stride, fps = model.codec.cfg.time_stride, model.fps
+    steps = max(1, round(positive("seconds", seconds) * fps / stride))
+    wanted, windows, spent = {*times, steps * stride // fps}, {}, 0.0
     stream = model.stream(start.frames[:, :CONTEXT], start.keys[:, :CONTEXT], seed)
-    recent = deque(stream.frames.swapaxes(0, 1).copy(), TAIL)
+    recent = deque(stream.frames.swapaxes(0, 1).copy(), max(TAIL, fps))
     for step in range(steps):
         began = time.perf_counter()
         frames = stream.step(start.keys[:, 0], absent=range(model.players))
         spent += time.perf_counter() - began
         for count, frame in enumerate(frames.swapaxes(0, 1).copy(), step * stride + 1):
             recent.append(frame)
-            if count % FPS == 0 and count // FPS in wanted:
-                windows[count // FPS] = np.stack(list(recent)[-FPS:], 1)
-    return LongRollout(start, windows, np.stack(list(recent), 1), spent / steps)
+            if count % fps == 0 and count // fps in wanted:
+                windows[count // fps] = np.stack(list(recent)[-fps:], 1)
+    return LongRollout(start, windows, np.stack(list(recent)[-TAIL:], 1), spent / steps)
 
 
 def drift(

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from miralib.data import Clip
+from miralib.data import Clip, Dataset
 from miralib.data.checks import whole
 from miralib.device import describe
 from miralib.metrics.bank import Bank, check_seeds
 from miralib.metrics.clips import CONTEXT, HORIZON, TEST_SEED, reconstruct
+from miralib.metrics.held_out import held_out
 from miralib.metrics.intervals import summary
 from miralib.metrics.pixels import ball_kept, detail, motion, psnr
 from miralib.model import Model
@@ -26,27 +28,38 @@ def _last_frames(model: Model, clip: Clip, futures: list[np.ndarray], seed: int)
 
 
 def evaluate(
-    model: Model, clips: int = 64, rollouts: int = 4, seconds: float = 60, seed: int = TEST_SEED
+    model: Model,
+    clips: int = 64,
+    rollouts: int = 4,
+    seconds: float = 60,
+    seed: int = TEST_SEED,
+    data: str | Path | Dataset | None = None,
 ) -> dict[str, Any]:
     """Score one clip from each of `clips` unseen matches, and `rollouts` rollouts of `seconds`.
 
-    The matches have the seeds `seed`, `seed + 1`... Tune on other seeds than you report.
+    The matches have the seeds `seed`, `seed + 1`... Tune on other seeds than you report. A model
+    of another game gets clips of the matches that it has not learned from, in `data` or else in
+    its own dataset: at most as many as fit there.
     """
-    return basics(Bank(model, rollouts=rollouts, seconds=seconds, seed=seed, matches=2), clips)
+    unseen = held_out(model, data, seed)
+    bank = Bank(model, 2, rollouts, seconds, seed, held_out=unseen)
+    return basics(bank.fitted(), clips)
 
 
 def basics(bank: Bank, clips: int) -> dict[str, Any]:
     """`evaluate`, with the long rollouts of a bank that other instruments read too."""
     model, cut, clips = bank.model, bank.clip, whole("clips", clips, 2)
     check_seeds(bank.seed, clips)
+    if bank.held_out:
+        clips = max(2, min(clips, bank.held_out.count([CONTEXT + HORIZON])))
     scores: dict[str, list[float]] = defaultdict(list)
 
-    other, balls = cut(clips - 1, CONTEXT + HORIZON), []
+    other, balls = cut(clips - 1, CONTEXT + HORIZON), [np.empty(0)]
     for number in tqdm(range(clips), "clips", leave=False):
         clip = cut(number, CONTEXT + HORIZON)
-        assert clip.masks is not None
         decoded, truth = reconstruct(model, clip.frames), clip.frames[:, -1]
-        balls.append(ball_kept(decoded, clip.frames, clip.masks))
+        if clip.masks is not None:
+            balls.append(ball_kept(decoded, clip.frames, clip.masks))
         right, wrong = _last_frames(model, clip, [clip.keys, other.keys], number)
         guesses = {"model": right, "frozen": clip.frames[:, CONTEXT - 1], "wrong_keys": wrong}
         db = {name: float(psnr(guess, truth).mean()) for name, guess in guesses.items()}
@@ -76,8 +89,17 @@ def basics(bank: Bank, clips: int) -> dict[str, Any]:
 def about(bank: Bank, clips: int) -> dict[str, Any]:
     """What was asked for, and on which machine."""
     rollouts, seed = int(bank.rollouts), int(bank.seed)
-    return {
+    result: dict[str, Any] = {
         "settings": {"clips": clips, "rollouts": rollouts, "seconds": bank.seconds, "seed": seed},
         "sampling": asdict(bank.model.sampling),
         "machine": describe(bank.device, bank.model.runtime.precision),
     }
+    if bank.held_out:
+        data = bank.held_out.data
+        result["data"] = {
+            "path": str(data.path),
+            "matches": len(data),
+            "known_unseen": bank.model.trained_on is not None,
+            "horizon_seconds": round(HORIZON / bank.model.fps, 3),
+        }
+    return result

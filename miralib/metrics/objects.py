@@ -14,12 +14,14 @@ from miralib.data import Clip
 from miralib.data.checks import Size, positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.metrics.bank import check_seeds
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.intervals import jackknife, share, summary
 from miralib.metrics.objects_rule import SMALLEST, is_there, should_show
 from miralib.metrics.spotter import check_size, load_spotter
 from miralib.metrics.spotter_geometry import ball_places, car_places, heading, sightings
+from miralib.model import Model
 
 AGREEMENT = 960.0  # units: two widths of the ball
 SETTLE, EVERY = 20, 4  # frames: driving is judged after the first second, five times a second
@@ -179,6 +181,8 @@ def in_batches(
     absent: Sequence[int] = (),
 ) -> np.ndarray:
     """`model.rollouts`, a few at a time."""
+    if isinstance(model, Model):
+        check_arena(model, "This instrument")
     parts = [slice(at, at + BATCH) for at in range(0, len(frames), BATCH)]
     return np.concatenate(
         [model.rollouts(np.stack(frames[p]), np.stack(keys[p]), seeds[p], absent) for p in parts]

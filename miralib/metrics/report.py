@@ -6,7 +6,7 @@ from miralib.markdown import markdown_table
 
 ROWS = {
     "codec_psnr": "Codec PSNR (dB)",
-    "psnr_model": "PSNR at 0.5 s (dB)",
+    "psnr_model": "PSNR at {horizon:g} s (dB)",
     "psnr_frozen": "... of the last frame, frozen",
     "psnr_wrong_keys": "... with another clip's keys",
     "gain_over_frozen": "Gain over the frozen frame (dB)",
@@ -30,10 +30,11 @@ def table(result: dict[str, Any]) -> str:
             for row in card["targets"]
         ]
         header = "Measure", "Value", "Target", "Verdict", "Baselines", "Over"
-        parts = [
-            f"# The {'full' if card['full'] else 'quick'} card",
-            markdown_table(header, targets),
-        ]
+        title = f"# The {'full' if card['full'] else 'quick'} card"
+        if "data" in result:
+            parts = [f"{title}, on recorded matches", _source(result["data"])]
+        else:
+            parts = [title, markdown_table(header, targets)]
         for name, section in card["sections"].items():
             rows = [(r["measure"], _value(r), _beside(r), r["over"]) for r in section["rows"]]
             parts.append(f"## {name.capitalize()}")
@@ -46,9 +47,28 @@ def table(result: dict[str, Any]) -> str:
     return "\n\n".join([*parts, f"Measured with: {machine}."])
 
 
+def _source(data: dict[str, Any]) -> str:
+    unseen = (
+        "which the model has not learned from"
+        if data["known_unseen"]
+        else "which are taken to be unseen, since the model does not list what it learned from"
+    )
+    return (
+        f"The stretches are cut from {data['matches']} of the matches in {data['path']}, {unseen}. "
+        "Intervals are over stretches, so with few matches they understate how matches differ. "
+        "The other sections and the targets need the arena's simulator."
+    )
+
+
 def _basics(result: dict[str, Any]) -> str:
+    data = result.get("data")
+    horizon, unit = (data["horizon_seconds"], "stretches") if data else (0.5, "matches")
     rows = [
-        (label, f"{score['mean']:.2f} ± {score['margin']:.2f}", f"{score['n']} matches")
+        (
+            label.format(horizon=horizon),
+            f"{score['mean']:.2f} ± {score['margin']:.2f}",
+            f"{score['n']} {unit}",
+        )
         for name, label in ROWS.items()
         if (score := result["scores"].get(name))
     ]

@@ -59,9 +59,9 @@ class Row:
     percent: bool = False
 
 
-def basic_rows(result: dict[str, Any]) -> Iterator[Row]:
+def basic_rows(result: dict[str, Any], unit: str) -> Iterator[Row]:
     """Those figures of `evaluate` that have targets."""
-    scores, over = result["scores"], f"{result['settings']['clips']} matches"
+    scores, over = result["scores"], f"{result['settings']['clips']} {unit}"
     yield Row("codec_psnr", "Codec PSNR (dB)", scores["codec_psnr"], over)
     for control in ("frozen", "wrong_keys"):
         words, name = control.replace("_", " "), f"gain_over_{control}"
@@ -76,7 +76,7 @@ def reconstruction(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     labels = {"psnr": "PSNR (dB)", "ssim": "SSIM", **LABELS}
     for name, arms in codec_scores(bank, plan.perceptual, plan.every).items():
         beside = {"the frame before": arms["previous"]}
-        yield Row(name, labels[name], arms["codec"], f"{bank.matches} matches", beside)
+        yield Row(name, labels[name], arms["codec"], f"{bank.matches} {bank.unit}", beside)
 
 
 def distances(bank: Bank, plan: CardPlan) -> Iterator[Row]:
@@ -85,7 +85,7 @@ def distances(bank: Bank, plan: CardPlan) -> Iterator[Row]:
     for name in plan.networks:
         steps = plan.full and name == plan.dino
         found = frechet_scores(bank, name, plan.every, steps)
-        label, over = _distance(name), f"{found['samples']} samples of {bank.matches} matches"
+        label, over = _distance(name), f"{found['samples']} samples of {bank.matches} {bank.unit}"
         yield Row(f"{name}_floor", f"{label}: the floor, real against real", found["floor"], over)
         more = {"two_steps": "two steps", "ten_steps": "ten steps"} if steps else {}
         for arm, words in (arms | more | {"frozen": "a frozen frame"}).items():

@@ -23,6 +23,7 @@ from miralib.data.checks import whole
 from miralib.data.generate import match_seed
 from miralib.disk_cache import cached
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.metrics.activations import encode, plain, velocity
 from miralib.metrics.clips import CONTEXT
 from miralib.model import Model, load_weights
@@ -226,6 +227,7 @@ class Probes(NamedTuple):
 
 def state_probes(model: Model, matches: int = 48) -> Probes:
     """The probes of `model`. They are fitted on the first call, and kept under `home()`."""
+    check_arena(model, "The state probe")
     make = partial(_fitted, plain(model), whole("matches", matches, 1))
     (path,) = cached("state_probes", make, [0])
     with torch.random.fork_rng(devices=[]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from miralib.arena import Match
 from miralib.data.video import mosaic
-from miralib.errors import MiraError
+from miralib.games import check_arena
 
 if TYPE_CHECKING:
     from miralib.model import Model
@@ -35,8 +35,8 @@ class Game:
         self._stream = model.start(seed=seed)
         self._match = None
         if compare:
-            if model.opening.match_seed is None:
-                raise MiraError("This model was trained on another game, so it has no simulator.")
+            check_arena(model, "The comparison")
+            assert model.opening.match_seed is not None
             self._match = Match(model.opening.match_seed, noise=False)
             for _ in range(model.opening.frames - 1):
                 self._match.step()

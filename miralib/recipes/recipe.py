@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from miralib.codec import CodecConfig
-from miralib.config import changed, config, parse
+from miralib.config import Share, changed, config, parse
 from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
@@ -32,6 +32,7 @@ class Recipe:
     sampling: Sampling  # of the model's streams. It changes no weight.
     guide: GuideRecipe | None = None  # not in the paper. Its stages follow the world model's.
     decoder_stage: CodecStage | None = None  # follows the codec's, and changes no latent
+    held_out: Share = 0.1  # of another game's matches, the last, which are kept for `evaluate`
 
     def __post_init__(self) -> None:
         names, views = [s.name for s in self.stages], [s.players for s in self.stages]

@@ -13,8 +13,10 @@ from miralib import ranks
 from miralib.codec import Codec
 from miralib.data import Dataset, open_dataset
 from miralib.data.checks import positive
+from miralib.data.split import TrainingData, describe_training, for_training
 from miralib.device import training_dtype
 from miralib.errors import MiraError
+from miralib.games import knows_arena
 from miralib.guide import Guide, truth
 from miralib.guide.guide import make_guide
 from miralib.guide.sketch import with_sketch
@@ -25,7 +27,7 @@ from miralib.model import Model, load_weights
 from miralib.recipes.folder import check_folder, save_run
 from miralib.recipes.matches import generated, make_opening
 from miralib.recipes.recipe import Recipe
-from miralib.training.begun import codec_as_begun
+from miralib.training.begun import began_on, codec_as_begun
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.latents import check_length
 from miralib.training.loop import UNWATCHED, History, Monitor
@@ -104,6 +106,7 @@ def train(
         dataset = data if isinstance(data, Dataset) else open_dataset(data)
     if (known := (source.world.cfg if source else recipe.world).key_names) != dataset.key_names:
         raise MiraError(f"The data has the keys {dataset.key_names}, and the model has {known}.")
+    dataset, trained_on = _hold_out(dataset, recipe.held_out, out, source)
     if part != "codec":
         _check_data(dataset, codec.cfg.time_stride, ahead, recipe.guide)
     try:
@@ -142,7 +145,9 @@ def train(
         )
         histories |= more
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
-    model = Model(codec, world, recipe.sampling, opening, guide=guide, sampler=sampler)
+    model = Model(
+        codec, world, recipe.sampling, opening, guide=guide, sampler=sampler, trained_on=trained_on
+    )
     ranks.on_rank_zero(save_run, model, recipe, out)
     return histories
 
@@ -151,6 +156,25 @@ def _load_start(path: str | Path, device: torch.device, block: type[Block] | Non
     stock = read_config(path)[1].block is None
     model = load(path, device, block=None if stock else block, sampler=flow.integrate)
     return replace(model, world=with_block(model.world, block)) if stock and block else model
+
+
+def _hold_out(
+    data: Dataset, share: float, out: Path, start: Model | None
+) -> tuple[Dataset, TrainingData | None]:
+    """The matches to learn from, and what the model will remember of them.
+
+    The arena needs none held out, since its simulator makes new ones.
+    """
+    if data.world_version:
+        return data, None
+    if start and not knows_arena(start) and not start.trained_on:
+        return data, None  # it may have learned from any of them
+    used = data if began_on(data, out) else for_training(data, share)
+    if count := len(data) - len(used):
+        news = f"Holding out the last {count} of {len(data)} matches for `miralib evaluate`."
+        ranks.on_rank_zero(print, news)
+    before = start.trained_on.learned if start and start.trained_on else ()
+    return used, describe_training(data, used, before)
 
 
 def _check_data(

@@ -8,6 +8,7 @@ from tqdm.auto import tqdm
 from miralib.data import Clip
 from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
+from miralib.games import check_arena
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip
 from miralib.model import Model
 from miralib.study import protocols
@@ -36,6 +37,8 @@ def film(
         raise MiraError(f"A study of {protocol} needs more models than {len(models)}.")
     if hybrid and ANCHOR in models:
         raise MiraError(f"An adherence study has its own arm {ANCHOR!r}. Rename that model.")
+    for model in models.values():
+        check_arena(model, "Filming a study")
     first = next(iter(models.values()))
     if any((model.size, model.fps) != (first.size, first.fps) for model in models.values()):
         raise MiraError("The models of a study must have one view size and one frame rate.")

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from miralib import ranks
 from miralib.codec import CodecConfig
+from miralib.data import Dataset
 from miralib.formats import CHECKPOINT
 from miralib.store import TensorFile
+from miralib.training.identity import data_identity
 from miralib.training.stages import CHECKPOINTS, STAGES
 
 CODEC = "codec.safetensors"
@@ -18,6 +20,16 @@ def codec_as_begun(cfg: CodecConfig, out: Path) -> CodecConfig:
         return cfg
     ranks.on_rank_zero(print, f"The codec in {out} keeps its codec.normalise_blocks=false.")
     return replace(cfg, normalise_blocks=False)
+
+
+def began_on(data: Dataset, out: Path) -> bool:
+    """Whether the run in `out` learns from all of `data`, as every run of 0.1.0 did."""
+    for path in sorted(
+        [*out.glob(f"{STAGES}/*.safetensors"), *out.glob(f"{CHECKPOINTS}/*.safetensors")]
+    ):
+        if stored := TensorFile(path, CHECKPOINT).header.get("data"):
+            return data_identity(data).startswith(stored)  # 0.1.0 stored only the first part
+    return False
 
 
 def _has_raw_blocks(out: Path) -> bool:
