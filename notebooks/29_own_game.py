@@ -172,8 +172,8 @@ Player(model)
 # away. Doom's rough walls also have far more detail than 32 numbers a patch can hold. The arena was
 # drawn to suit a small model, and your game was not.
 #
-# The report card and the guide know only the arena. For your game, begin with what we did here:
-# unseen recordings, wrong keys, and a frozen frame.
+# The guide and the instruments that find the ball know only the arena. `miralib evaluate` gives
+# your game the rest of the report card, from the tenth of its recordings that training held out.
 #
 # ## Exercises
 #

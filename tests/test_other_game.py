@@ -94,7 +94,8 @@ def test_the_card_has_what_needs_no_simulator_and_no_targets(run, model, dino, m
     result = report_card(model, seconds=5, networks=["dinov2-small"], perceptual=["resnet18"])
     sections = result["card"]["sections"]
     assert list(sections) == ["basics", "reconstruction", "distances", "drift"]
-    assert all(each["rows"] and not each["note"] for each in sections.values())
+    assert [each["note"] for each in sections.values()] == [""] * 4
+    assert all(each["rows"] for each in sections.values())
     assert result["card"]["targets"] == [] and result["settings"]["clips"] == 5
     text = table(result)
     assert "1 of the matches in" in text and "PSNR at 1.667 s" in text and "Verdict" not in text

@@ -94,6 +94,8 @@ def report_card(
     bank = Bank(model, plan.matches, plan.rollouts, plan.seconds, seed, plan.moments, unseen)
     bank = bank.fitted()
     plan = replace(plan, matches=bank.matches, rollouts=bank.rollouts)
+    if unseen:  # about as many samples of each stretch as four views at 20 fps give
+        plan = replace(plan, every=max(1, plan.every * model.players * model.fps // (4 * 20)))
     offered = ANY_GAME if unseen else SECTIONS
     chosen = only or [name for name in offered if full or name != FULL_ONLY]
     _check(plan, bank, chosen)
