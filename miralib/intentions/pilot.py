@@ -33,9 +33,9 @@ MOST_SECONDS = 60
 
 @config
 class PilotConfig:
-    world: WorldConfig
+    world: WorldConfig  # the shapes of its transformer
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # frozen
-    encoder_width: Count = 384
+    encoder_width: Count = 384  # that encoder's features for each token
     encoder_layer: Whole = 1  # the later ones do worse on new wordings
     change: Positive = 0.45  # the usual deviation of a latent from the one before
 
