@@ -9,11 +9,23 @@ import pydantic
 from miralib.errors import MiraError
 
 T = TypeVar("T")
-Count = Annotated[int, pydantic.Field(gt=0)]
-Whole = Annotated[int, pydantic.Field(ge=0)]
+Count = Annotated[int, pydantic.Field(gt=0, le=10**8)]
+Whole = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
 Amount = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+
+# Sizes, limited well above the paper's largest. `miralib.limits` limits their products.
+Few = Annotated[int, pydantic.Field(gt=0, le=16)]  # players, strides, rays
+FewOrNone = Annotated[int, pydantic.Field(ge=0, le=16)]
+Layers = Annotated[int, pydantic.Field(gt=0, le=256)]  # or heads
+Steps = Annotated[int, pydantic.Field(gt=0, le=1024)]  # of a sampler
+Length = Annotated[int, pydantic.Field(gt=0, le=4096)]  # latents in a window, a clip or a rollout
+Side = Annotated[int, pydantic.Field(gt=0, le=8192)]  # of a picture
+Width = Annotated[int, pydantic.Field(gt=0, le=16384)]
+BatchSize = Annotated[int, pydantic.Field(gt=0, le=65536)]
+Matches = Annotated[int, pydantic.Field(gt=0, le=10**6)]
+Seconds = Annotated[float, pydantic.Field(gt=0, le=3600)]  # of a match
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from miralib import hub
+from miralib import hub, limits
 from miralib.codec import Codec, CodecConfig
 from miralib.config import config, parse
 from miralib.data.split import TrainingData
@@ -21,6 +21,7 @@ from miralib.stream import Sampling
 from miralib.world import WorldConfig, WorldModel, flow
 
 PARTS = ("codec", "world", "guide", "opening")  # each is a file of tensors
+SMALL = 10**7  # weights, which are quicker built than checked
 
 
 @config
@@ -34,6 +35,9 @@ class ModelConfig:
     guide: GuideConfig | None = None  # the shapes of guide.safetensors
     block: str | None = None  # the name of a reader's class, which `load` must be given
     sampler: str | None = None  # and of a reader's sampler
+
+    def __post_init__(self) -> None:
+        limits.check_model(self.codec, self.world)
 
 
 def load(
@@ -59,6 +63,7 @@ def load(
     runtime = choose_runtime(where, precision, compile)
     folder, cfg = read_config(path)
     _check_code(folder, cfg, block, sampler)
+    _check_sizes(folder, cfg, where)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
         if cfg.sketch:
@@ -102,6 +107,24 @@ def _check_code(
                 f"The model in {folder} was made with the {kind} {name}, and its files hold no "
                 f"code. Define that in Python, and pass it: miralib.load(folder, {kind}={name})."
             )
+
+
+def _check_sizes(folder: Path, cfg: ModelConfig, device: torch.device) -> None:
+    """Before the networks are built, which for a slip in a size could take all the memory."""
+    weights = {
+        "codec": limits.codec_weights(cfg.codec),
+        "world": limits.world_weights(cfg.world, cfg.codec),
+    }
+    if cfg.guide:
+        networks = vars(cfg.guide).values()
+        weights["guide"] = sum(3 * each.layers * each.width**2 for each in networks)
+    for part, count in weights.items():
+        path = folder / f"{part}.safetensors"
+        # A weight takes two bytes, but a reader's block may have fewer than the stock one.
+        if count > SMALL and path.is_file() and count > 8 * path.stat().st_size:
+            raise MiraError(f"The weights in {path} do not fit their config: there are too few.")
+    cache = limits.cache_values(cfg.world.stack, limits.tokens(cfg.codec, cfg.world.players))
+    limits.check_memory(f"The model in {folder}", 4 * sum(weights.values()) + 2 * cache, device)
 
 
 def _read_opening(path: Path, cfg: ModelConfig) -> Opening:

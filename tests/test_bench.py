@@ -39,7 +39,7 @@ def test_a_scale_without_weights_is_timed_with_random_ones(alone, capsys):
 
 def test_a_saved_model_is_also_timed_from_import(alone, tmp_path, monkeypatch):
     tiny.model().save(tmp_path)
-    monkeypatch.setattr(machine, "memory", lambda device: 1)
+    monkeypatch.setattr("miralib.limits.memory", lambda device: 1)
     result = bench(tmp_path, "smoke", steps=1, growth=False, device="cpu")
     assert list(result["seconds"]) == ["warm_up", "first_frame_ever", "first_frame"]
     assert result["shape"]["grid"] == [2, 3] and result["weights"] == "trained"
@@ -47,7 +47,7 @@ def test_a_saved_model_is_also_timed_from_import(alone, tmp_path, monkeypatch):
 
 
 def test_a_scale_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda device: 16e9)
+    monkeypatch.setattr("miralib.limits.memory", lambda device: 16e9)
     with pytest.raises(MiraError, match=r"too large.* \d\d GB, and there are 16"):
         bench(scale="paper", device="cpu")
 

@@ -36,6 +36,8 @@ def test_the_codec_trains_as_in_table_9_for_the_steps_of_appendix_a1():
     has(fit, warmup=1000, ema=0, muon=False)
     assert fit.schedule(1000) == pytest.approx(1) and fit.schedule(2000) < 1
     assert fit.learning_rate * fit.schedule(fit.steps) == pytest.approx(1e-6)
+    quarter = fit.schedule(1000 + 399_000 // 4)  # the authors' code has a cosine
+    assert quarter == pytest.approx(0.005 + 0.995 * (1 + 0.5**0.5) / 2)
     has(stage.loss, perceptual="lpips", perceptual_weight=1, dino_weight=1, adaptive=True)
     has(stage.loss, perceptual_frames=0.25, l2_weight=0, latent_noise=0)
     assert asdict(stage.loss).items() >= asdict(CodecLossConfig()).items()

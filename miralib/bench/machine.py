@@ -41,13 +41,6 @@ def bandwidth(device: torch.device) -> float:
     return 2 * source.nbytes / _best(lambda: target.copy_(source), device)
 
 
-def memory(device: torch.device) -> int:
-    """The bytes that `device` has."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
-
-
 def peak_memory(device: torch.device) -> int:
     """The most bytes that this process has held on `device`."""
     if device.type == "cuda":

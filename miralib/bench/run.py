@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from miralib import limits
 from miralib.bench import authors, machine, streaming
 from miralib.bench.subjects import random_model, running, shape
 from miralib.bench.training import time_training
@@ -21,6 +22,7 @@ from miralib.store import FORMAT_VERSION
 from miralib.training import load_recipe
 
 STREAM_BYTES, TRAINING_BYTES = 8, 28  # for each parameter, at the least
+MAX_STEPS = 100_000
 
 
 def bench(
@@ -34,7 +36,7 @@ def bench(
     precision: str = "auto",
 ) -> dict[str, Any]:
     """Time the model in `path`, or else that of `scale`. `miralib bench` explains the rest."""
-    steps, recipe, where = whole("steps", steps, 1), load_recipe(scale), choose(device)
+    steps, recipe, where = whole("steps", steps, 1, MAX_STEPS), load_recipe(scale), choose(device)
     runtime = choose_runtime(where, precision)
     compile = (where.type == "cuda" or authors.installed()) if compile is None else compile
     folder = SHIPPED if path is None and scale == "shipped" else path
@@ -102,5 +104,5 @@ def _rivals(model: Model, compile: bool) -> dict[str, streaming.Work]:
 
 def _lack(model: Model, each: int, device: torch.device) -> str:
     """Why the world model can't fit `device` at `each` bytes a parameter, if it can't."""
-    need, have = each * sum(p.numel() for p in model.world.parameters()), machine.memory(device)
+    need, have = each * sum(p.numel() for p in model.world.parameters()), limits.memory(device)
     return f"it needs {need / 1e9:.0f} GB, and there are {have / 1e9:.0f}" if need > have else ""

@@ -1,27 +1,30 @@
 """A codec's shapes and options."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from miralib.config import Count, Whole, config
+import pydantic
+
+from miralib.config import Few, Side, Whole, Width, config
 from miralib.layers import StackConfig
 
 UPSAMPLE = 2  # the decoder's grid is this much finer than the latent's, each way
+Rate = Annotated[int, pydantic.Field(gt=0, le=240)]
 
 
 @config
 class CodecConfig:
     decoder: StackConfig  # the transformer that turns latents back into frames
-    size: tuple[Count, Count] = (64, 112)  # the height and width of one view
-    fps: Count = 20  # frames a second, which the data must have too
+    size: tuple[Side, Side] = (64, 112)  # the height and width of one view
+    fps: Rate = 20  # frames a second, which the data must have too
     extractor: str = "facebook/dinov2-small"  # a model on Hugging Face, or its folder
-    extractor_size: tuple[Count, Count] = (56, 98)  # views are resized to this for the extractor
-    extractor_patch: Count = 14  # the side of its patches, in pixels
-    extractor_width: Count = 384  # its features for each patch
+    extractor_size: tuple[Side, Side] = (56, 98)  # views are resized to this for the extractor
+    extractor_patch: Side = 14  # the side of its patches, in pixels
+    extractor_width: Width = 384  # its features for each patch
     blocks: tuple[Whole, ...] = (0, 1)  # whose features are mixed; 0 is the patch embedding
     normalise_blocks: bool = True  # each goes through the extractor's final LayerNorm first
-    space_stride: Count = 1  # a latent token covers this many patches each way
-    time_stride: Count = 2  # and this many frames
-    channels: Count = 32  # of a latent token
+    space_stride: Few = 1  # a latent token covers this many patches each way
+    time_stride: Few = 2  # and this many frames
+    channels: Width = 32  # of a latent token
     place_embedding: bool = False  # a learned vector for each place on the decoder's grid
 
     # The rest are the arms of the paper's ablations. Each default is the paper's own choice.
@@ -34,7 +37,7 @@ class CodecConfig:
     upsample_last: bool = False  # the decoder attends on the latent's own, coarser grid
     # A token is this many finer latents side by side, in time and each way in space. They share its
     # channels and its strides, so it is the world model's embedding that mixes them.
-    time_fold: Count = 1
+    time_fold: Few = 1
     space_fold: Literal[1, 2] = 1  # as `time_fold`, each way in space
 
     def __post_init__(self) -> None:

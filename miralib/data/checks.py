@@ -9,19 +9,25 @@ from miralib.errors import MiraError
 Size = tuple[int, int]
 MAX_SIDE = 8192
 MAX_BYTES = 2 << 30
+MAX_ROLLOUT_SECONDS = 24 * 3600
+MAX_PROCESSES = 1024
 
 
-def whole(name: str, value: Any, least: int) -> int:
-    """`value` as an int, if it is a whole number of at least `least`."""
+def whole(name: str, value: Any, least: int, most: int = 2**64 - 1) -> int:
+    """`value` as an int, if it is a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise MiraError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise MiraError(f"{name} may be {most:,} at most, not {value}")
     return int(value)
 
 
-def positive(name: str, value: Any) -> float:
-    """`value` as a float, if it is a finite number above zero."""
+def positive(name: str, value: Any, most: float = math.inf) -> float:
+    """`value` as a float, if it is a finite number above zero, and `most` at most."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise MiraError(f"{name} must be a number above 0, not {value!r}")
+    if float(value) > most:
+        raise MiraError(f"{name} may be {most:,g} at most, not {value:g}")
     return float(value)
 
 

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import loky
 import psutil
 
+from miralib.data.checks import MAX_PROCESSES, whole
 from miralib.errors import MiraError
 from miralib.patches import Parcel
 
@@ -40,7 +41,7 @@ def run_each(
     The workers go on while the caller is busy, until they are two jobs each ahead of it. They
     run it with any patch that has been made to the package in this process.
     """
-    workers = min(workers, len(jobs))
+    workers = whole("workers", min(workers, len(jobs)), 0, MAX_PROCESSES)
     if workers <= 1:
         yield from map(function, jobs)
         return

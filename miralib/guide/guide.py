@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from miralib.bodies import FIELDS
 from miralib.codec import CodecConfig
-from miralib.config import Count, config
+from miralib.config import Layers, Width, config
 from miralib.errors import MiraError
 from miralib.guide.camera import Camera
 from miralib.guide.driver import Driver
@@ -17,14 +17,18 @@ from miralib.guide.dynamics import Dynamics
 from miralib.guide.reader import Reader, Reading
 from miralib.guide.sketch import Sketch, seen
 from miralib.guide.tracker import Tracker, settled
+from miralib.limits import MAX_WEIGHTS, at_most
 from miralib.stream.inputs import as_array
 from miralib.world import WorldModel
 
 
 @config
 class NetworkConfig:
-    width: Count  # of its residual stream
-    layers: Count  # SwiGLU layers
+    width: Width  # of its residual stream
+    layers: Layers  # SwiGLU layers
+
+    def __post_init__(self) -> None:
+        at_most("its weights", 3 * self.layers * self.width**2, MAX_WEIGHTS)
 
 
 @config

@@ -3,6 +3,9 @@
 Only the geometry is given. How anything looks is learned.
 """
 
+from typing import Annotated
+
+import pydantic
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -10,9 +13,11 @@ from torch import Tensor, nn
 
 from miralib import bodies as B
 from miralib.codec import CodecConfig
-from miralib.config import Count, Positive, config
+from miralib.config import Few, Positive, config
 from miralib.guide.camera import Camera, direction, picture_points, turned, unturned
 from miralib.world.transformer import WorldModel, without_conditioning
+
+Texels = Annotated[int, pydantic.Field(gt=0, le=1024)]
 
 
 @config
@@ -20,9 +25,9 @@ class SketchConfig:
     camera: Camera = Camera()  # the one that the views were filmed with
     box: tuple[Positive, Positive, Positive] = (2.9, 3.9, 2.7)  # half width, half length, height
     radius: Positive = 0.2  # of a body, roughly
-    rays: Count = 4  # for each token and frame, each way
-    texels: Count = 80  # each way, on each face of the box
-    channels: Count = 6  # of a texel
+    rays: Few = 4  # for each token and frame, each way
+    texels: Texels = 80  # each way, on each face of the box
+    channels: Few = 6  # of a texel
 
 
 def seen(state: Tensor) -> Tensor:

@@ -2,30 +2,34 @@
 
 from contextlib import nullcontext
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+import pydantic
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from miralib.config import Count, Positive, Whole, config
+from miralib.config import Count, Layers, Length, Positive, Whole, Width, config
 from miralib.kernels import ops
 from miralib.layers.attention import Attention
 from miralib.layers.cache import Cache, Ring
 from miralib.layers.rope import grid_angles, positions, time_angles
 
+Expansion = Annotated[Positive, pydantic.Field(le=64)]
+Registers = Annotated[Whole, pydantic.Field(le=256)]
+
 
 @config
 class StackConfig:
-    width: Count  # the values in a token
-    layers: Count  # how many blocks
-    heads: Count  # of queries
-    kv_heads: Count  # of keys and values, each of which serves a group of query heads
-    window: Count  # a latent attends to this many latents, itself included
+    width: Width  # the values in a token
+    layers: Layers  # how many blocks
+    heads: Layers  # of queries
+    kv_heads: Layers  # of keys and values, each of which serves a group of query heads
+    window: Length  # a latent attends to this many latents, itself included
     time_every: Count = 1  # layers 0, time_every, 2 * time_every... attend over time
     time_last: bool = False  # and so does the last one
-    mlp: Positive = 4.0  # the feed-forward layer's width, in model widths
-    registers: Whole = 0  # extra tokens for each view, and extra slots in time
+    mlp: Expansion = 4.0  # the feed-forward layer's width, in model widths
+    registers: Registers = 0  # extra tokens for each view, and extra slots in time
     modulate_attention: bool = False  # AdaLN before attention too
     # How the blocks' matrices begin: as PyTorch draws them, with a deviation of 0.02 as in the
     # authors' code, or with every branch's output at zero.

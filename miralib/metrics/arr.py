@@ -12,6 +12,7 @@ import numpy as np
 from tqdm.auto import trange
 
 from miralib.data.checks import positive, whole
+from miralib.data.generate import MAX_SECONDS
 from miralib.errors import MiraError
 from miralib.games import check_arena
 from miralib.keys import KEYS
@@ -116,7 +117,7 @@ def model_arr(
     check_arena(model, "ARR")
     matches, seed = whole("matches", matches, 2), whole("seed", seed, 0)
     stride = model.codec.cfg.time_stride
-    frames = stride * round(positive("seconds", seconds) * model.fps / stride)
+    frames = stride * round(positive("seconds", seconds, MAX_SECONDS) * model.fps / stride)
     if frames < WINDOW:
         raise MiraError(f"ARR needs at least {WINDOW / model.fps:g} seconds, not {seconds}.")
     generated, reconstructed, keys = [], [], []

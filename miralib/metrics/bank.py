@@ -8,16 +8,18 @@ import torch
 from tqdm.auto import trange
 
 from miralib.data import Clip
-from miralib.data.checks import positive, whole
+from miralib.data.checks import MAX_ROLLOUT_SECONDS, positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
 from miralib.games import check_arena
+from miralib.limits import check_memory
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip, unseen_clips
 from miralib.metrics.drift import EARLY, TAIL, LongRollout, drive
 from miralib.metrics.held_out import HeldOut
 from miralib.model import Model
 
 BATCH = 4  # rollouts at once
+MAX_CLIPS, MAX_MOMENTS = 10_000, 100
 
 
 def check_seeds(seed: int, count: int) -> None:
@@ -43,10 +45,11 @@ class Bank:
     held_out: HeldOut | None = None
 
     def __post_init__(self) -> None:
-        most = max(whole("matches", self.matches, 2), whole("rollouts", self.rollouts, 0))
-        check_seeds(self.seed, most)
-        positive("seconds", self.seconds)
-        whole("moments", self.moments, 2)
+        whole("matches", self.matches, 2, MAX_CLIPS)
+        whole("rollouts", self.rollouts, 0, MAX_CLIPS)
+        check_seeds(self.seed, max(self.matches, self.rollouts))
+        positive("seconds", self.seconds, MAX_ROLLOUT_SECONDS)
+        whole("moments", self.moments, 2, MAX_MOMENTS)
         if not self.held_out:
             check_arena(self.model, "A bank without held-out matches")
 
@@ -57,6 +60,15 @@ class Bank:
         most = self.held_out.count(self._lengths)
         rollouts = min(self.rollouts, most if most >= 2 else self.held_out.count([self._start]))
         return replace(self, matches=max(2, min(self.matches, most)), rollouts=rollouts)
+
+    def check_memory(self, instruments: bool) -> None:
+        """Refuse more videos than fit: the long rollouts, and those that `instruments` read."""
+        frames = self.rollouts * (self._start + TAIL)
+        if instruments:
+            frames += self.matches * (sum(self._lengths) + EARLY * self.model.fps)
+        height, width = self.model.size
+        least = frames * self.model.players * height * width * 3
+        check_memory("A card of so many matches and rollouts", least, torch.device("cpu"))
 
     @property
     def unit(self) -> str:

@@ -13,7 +13,7 @@ from miralib.data.checks import whole
 from miralib.errors import MiraError
 from miralib.games import check_arena
 from miralib.metrics import sections
-from miralib.metrics.bank import Bank, check_seeds
+from miralib.metrics.bank import MAX_CLIPS, Bank, check_seeds
 from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.evaluate import about, basics
 from miralib.metrics.held_out import held_out
@@ -125,7 +125,7 @@ def report_card(
 
 def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
     """Stop now for what would spoil the card an hour later: a bad name, or a failed download."""
-    check_seeds(bank.seed, whole("clips", plan.clips, 2))
+    check_seeds(bank.seed, whole("clips", plan.clips, 2, MAX_CLIPS))
     for name in chosen:
         if name not in SECTIONS:
             raise MiraError(f"Unknown section {name!r}. Choose from: {', '.join(SECTIONS)}.")
@@ -135,6 +135,7 @@ def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
         network(name, bank.device)
     for name in plan.perceptual if "reconstruction" in chosen else ():
         measure(name, bank.device)
+    bank.check_memory(instruments=set(chosen) != {"basics"})
     _ = bank.model.codec.extractor
 
 

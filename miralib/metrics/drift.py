@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from miralib.data import Clip
-from miralib.data.checks import positive
+from miralib.data.checks import MAX_ROLLOUT_SECONDS, positive
 from miralib.errors import MiraError
 from miralib.metrics.clips import CONTEXT
 from miralib.metrics.frechet import floor, ratio, unpaired
@@ -36,7 +36,7 @@ def drive(
 ) -> LongRollout:
     """Roll out with all players absent, and keep the windows at `times` and the last whole one."""
     stride, fps = model.codec.cfg.time_stride, model.fps
-    steps = max(1, round(positive("seconds", seconds) * fps / stride))
+    steps = max(1, round(positive("seconds", seconds, MAX_ROLLOUT_SECONDS) * fps / stride))
     wanted, windows, spent = {*times, steps * stride // fps}, {}, 0.0
     stream = model.stream(start.frames[:, :CONTEXT], start.keys[:, :CONTEXT], seed)
     recent = deque(stream.frames.swapaxes(0, 1).copy(), max(TAIL, fps))

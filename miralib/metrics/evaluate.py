@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from miralib.data import Clip, Dataset
 from miralib.data.checks import whole
 from miralib.device import describe
-from miralib.metrics.bank import Bank, check_seeds
+from miralib.metrics.bank import MAX_CLIPS, Bank, check_seeds
 from miralib.metrics.clips import CONTEXT, HORIZON, TEST_SEED, reconstruct
 from miralib.metrics.held_out import held_out
 from miralib.metrics.intervals import summary
@@ -48,8 +48,9 @@ def evaluate(
 
 def basics(bank: Bank, clips: int) -> dict[str, Any]:
     """`evaluate`, with the long rollouts of a bank that other instruments read too."""
-    model, cut, clips = bank.model, bank.clip, whole("clips", clips, 2)
+    model, cut, clips = bank.model, bank.clip, whole("clips", clips, 2, MAX_CLIPS)
     check_seeds(bank.seed, clips)
+    bank.check_memory(instruments=False)
     if bank.held_out:
         clips = max(2, min(clips, bank.held_out.count([CONTEXT + HORIZON])))
     scores: dict[str, list[float]] = defaultdict(list)

@@ -12,7 +12,7 @@ import numpy as np
 from miralib.arena import CAR_NAMES, FPS, VIEW_SIZE
 from miralib.data import Clip
 from miralib.data.checks import Size, positive, whole
-from miralib.data.generate import MAX_MATCHES
+from miralib.data.generate import MAX_MATCHES, MAX_SECONDS
 from miralib.errors import MiraError
 from miralib.games import check_arena
 from miralib.metrics.bank import check_seeds
@@ -197,7 +197,7 @@ def unseen_seeds(count: int, seed: int, size: Size) -> range:
 
 
 def _frames(seconds: float) -> int:
-    return max(1, round(positive("seconds", seconds) * FPS))
+    return max(1, round(positive("seconds", seconds, MAX_SECONDS) * FPS))
 
 
 def _clips(count: int, seed: int, frames: int, size: Size) -> list[Clip]:

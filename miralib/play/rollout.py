@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 import miralib
-from miralib.data.checks import positive, whole
+from miralib.data.checks import MAX_ROLLOUT_SECONDS, positive, whole
 from miralib.data.video import mosaic, read_video
 from miralib.errors import MiraError
 from miralib.play.saving import ZOOM, write_new
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from miralib.model import Model
 
 PRIMING_SECONDS = 1.0  # how much of a user's video the model is shown
-MAX_SECONDS = 24 * 3600
 MAX_ZOOM = 16
 
 
@@ -35,11 +34,8 @@ def rollout(
     The match starts from the bundled opening, or from the first second of `video`. Each pixel is
     written as a square `zoom` wide. Frames go to disk as they are made.
     """
-    seconds, seed = positive("seconds", seconds), whole("seed", seed, 0)
-    if seconds > MAX_SECONDS:
-        raise MiraError(f"A rollout may last {MAX_SECONDS} seconds at most, not {seconds:g}.")
-    if whole("zoom", zoom, 1) > MAX_ZOOM:
-        raise MiraError(f"zoom may be {MAX_ZOOM} at most, not {zoom}.")
+    seconds, seed = positive("seconds", seconds, MAX_ROLLOUT_SECONDS), whole("seed", seed, 0)
+    whole("zoom", zoom, 1, MAX_ZOOM)
     model = miralib.load() if model is None else model
     frames = max(1, round(seconds * model.fps))
     pictures = _pictures(model, seed, None if video is None else _priming(model, video))

@@ -22,6 +22,7 @@ from miralib.play.room import Guest, Room
 if TYPE_CHECKING:
     from miralib.model import Model
 
+MAX_GUESTS = 1000
 MESSAGE_BYTES = 2048
 RATE, BURST = 60, 240  # messages from one guest: in a second, and at once
 UNSENT = 64  # messages that a guest's connection has not taken
@@ -133,7 +134,7 @@ async def serving(
     """Serve inside this. It gives the link. Port 0 is any free one."""
     if whole("port", port, 0) > 65535 or not host:
         raise MiraError(f"Give a host, and a port from 0 to 65535, not {host!r} and {port}.")
-    guests, seed = whole("guests", guests, 1), whole("seed", seed, 0)
+    guests, seed = whole("guests", guests, 1, MAX_GUESTS), whole("seed", seed, 0)
     try:
         sockets = bind_sockets(port, host)
     except OSError as error:

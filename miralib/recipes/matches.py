@@ -4,7 +4,7 @@ import torch
 
 from miralib.arena import Match
 from miralib.codec import Codec
-from miralib.config import Count, Positive, Whole, config
+from miralib.config import Matches, Seconds, Whole, config
 from miralib.data import Dataset, generate, record
 from miralib.data.rendered import Rendered
 from miralib.disk_cache import owned_folder
@@ -19,8 +19,8 @@ OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no
 class DataConfig:
     """The matches that are generated when no dataset is given."""
 
-    matches: Count  # how many
-    seconds: Positive  # the length of each
+    matches: Matches  # how many
+    seconds: Seconds  # the length of each
     seed: Whole = 0  # as in `generate`
     render: bool = False  # render them straight into training, and write no video
     noise: bool = True  # the paper's action noise, on top of the bots' keys

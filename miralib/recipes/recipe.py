@@ -13,6 +13,7 @@ from miralib.files import PACKAGE
 from miralib.formats import RECIPE
 from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
 from miralib.recipes.matches import DataConfig
+from miralib.recipes.sizes import check_limits
 from miralib.store import read_json
 from miralib.stream import Sampling
 from miralib.training.codec import CodecStage
@@ -51,6 +52,7 @@ class Recipe:
             or {*views} - {1, views[-1]}
         ):
             raise ValueError("stages of one view come first, and the rest have world.players views")
+        check_limits(self)
 
     @property
     def codec_stages(self) -> dict[str, CodecStage]:

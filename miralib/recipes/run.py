@@ -27,6 +27,7 @@ from miralib.model import Model, load_weights
 from miralib.recipes.folder import check_folder, save_run
 from miralib.recipes.matches import generated, make_opening
 from miralib.recipes.recipe import Recipe
+from miralib.recipes.sizes import check_memory
 from miralib.training.begun import began_on, codec_as_begun
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.latents import check_length
@@ -87,6 +88,17 @@ def train(
     source = None if start is None else _load_start(start, where, block)
     if not source:
         recipe = replace(recipe, codec=codec_as_begun(recipe.codec, out))
+    views = source.players if source else 1
+    ahead = [stage for stage in recipe.stages if part != "codec" and stage.players >= views]
+    check_memory(
+        source.codec.cfg if source else recipe.codec,
+        source.world.cfg if source else recipe.world,
+        {} if part == "world" else recipe.codec_stages,
+        ahead,
+        where,
+        sharded=parallel == "fsdp",
+        recompute=recompute,
+    )
     codec = source.codec if source else Codec(recipe.codec).to(where)
     if part == "world" and not source:
         if not (out / "codec.safetensors").exists():
@@ -95,8 +107,6 @@ def train(
     if part != "world":
         for name, plan in recipe.codec_stages.items():
             ranks.per_rank(plan.fit.batch, f"The {name}'s batch")
-    views = source.players if source else 1
-    ahead = [stage for stage in recipe.stages if part != "codec" and stage.players >= views]
     for stage in ahead:
         stage.check_shares()
     with ranks.rank_zero_first():

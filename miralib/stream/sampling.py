@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from miralib.config import Amount, Count, Share, config
+from miralib.config import Amount, Share, Steps, config
 
 
 @config
 class Sampling:
-    steps: Count = 8  # passes of the sampler from noise to a latent
+    steps: Steps = 8  # passes of the sampler from noise to a latent
     knee: Share = 0.025  # the flow time at which the schedule turns from linear to quadratic
     context_noise: Share = 0.0  # latents are remembered at flow time 1 - context_noise
     previous_noise: Amount = 0.0  # added to the previous latent, for a model that reads it

@@ -15,6 +15,7 @@ from miralib.study import protocols
 from miralib.study.folder import Scene
 
 ANCHOR = "context"  # the arm of an adherence study that takes no notice of the keys
+MAX_SCENES, MAX_SECONDS = 10_000, 300
 
 
 def film(
@@ -31,7 +32,7 @@ def film(
     sharpness would give it away.
     """
     protocols.find(protocol)
-    scenes, seed = whole("scenes", scenes, 1), whole("seed", seed, 0)
+    scenes, seed = whole("scenes", scenes, 1, MAX_SCENES), whole("seed", seed, 0)
     hybrid = protocol == "adherence"
     if len(models) + hybrid < 2:
         raise MiraError(f"A study of {protocol} needs more models than {len(models)}.")
@@ -43,7 +44,7 @@ def film(
     if any((model.size, model.fps) != (first.size, first.fps) for model in models.values()):
         raise MiraError("The models of a study must have one view size and one frame rate.")
     stride = int(np.lcm.reduce([model.codec.cfg.time_stride for model in models.values()]))
-    length = stride * max(1, round(positive("seconds", seconds) * first.fps / stride))
+    length = stride * max(1, round(positive("seconds", seconds, MAX_SECONDS) * first.fps / stride))
     context = max(CONTEXT, length) if protocol == "plausibility" else CONTEXT
 
     for number in tqdm(range(scenes), "scenes"):

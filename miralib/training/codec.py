@@ -10,7 +10,7 @@ from miralib import ranks
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
 from miralib.codec.losses import CodecLoss, CodecLossConfig
-from miralib.config import Count, config
+from miralib.config import Length, config
 from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.store import read_json, write_json
@@ -27,7 +27,7 @@ CALIBRATION_BATCHES = 8
 class CodecStage:
     fit: FitConfig  # its batch counts clips of one view
     loss: CodecLossConfig  # the terms, and their weights
-    latents: Count  # in a clip
+    latents: Length  # in a clip
 
 
 def train_codec(

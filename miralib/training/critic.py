@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from miralib import ranks
 from miralib.codec import CodecConfig
-from miralib.config import Amount, Count, Positive, config
+from miralib.config import Amount, BatchSize, Layers, Length, Positive, Width, config
+from miralib.limits import MAX_WEIGHTS, at_most
 from miralib.stream import Sampling
 from miralib.training.optimiser import FitConfig
 from miralib.training.rollouts import Move
@@ -24,13 +25,16 @@ from miralib.world.transformer import neighbours
 @config
 class CriticConfig:
     sampling: Sampling  # of the rollouts
-    rollouts: Count = 8  # that run side by side. Each update takes them one latent further.
-    life: Count = 80  # latents, after which a rollout begins again from real play
+    rollouts: BatchSize = 8  # that run side by side. Each update takes them one latent further.
+    life: Length = 80  # latents, after which a rollout begins again from real play
     weight: Positive = 0.06  # the size of the critic's gradient on a latent
     noise: Amount = 0.2  # hides from the critic what is too faint to matter
-    width: Count = 128  # of the critic's convolutions
-    layers: Count = 3  # how many of them
+    width: Width = 128  # of the critic's convolutions
+    layers: Layers = 3  # how many of them
     learning_rate: Positive = 4e-3  # the critic's own
+
+    def __post_init__(self) -> None:
+        at_most("its weights", 9 * self.layers * self.width**2, MAX_WEIGHTS)
 
     def fit(self, stage: FitConfig) -> FitConfig:
         """It learns fast and forgets fast. A model that chases a stale verdict blows up."""

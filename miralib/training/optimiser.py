@@ -1,5 +1,6 @@
 """AdamW as in the paper, or Muon for the matrices, and the learning rate's schedule."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from miralib import ranks
-from miralib.config import Amount, Count, Positive, Share, Whole, config
+from miralib.config import Amount, BatchSize, Count, Positive, Share, Whole, config
 from miralib.training.parallel import is_sharded, local
 
 Memory = Annotated[float, pydantic.Field(ge=0, lt=1)]
@@ -18,11 +19,12 @@ STACK_VALUES = 2**26  # Muon stacks matrices up to this size, which bounds its w
 @config
 class FitConfig:
     steps: Count  # updates
-    batch: Count  # clips, in all processes together
+    batch: BatchSize  # clips, in all processes together
     learning_rate: Positive = 1e-4  # after the warm-up, for AdamW and Muon alike
     warmup: Whole = 1000  # steps
     decay: Share = 0.0  # the last share of the steps, over which the rate falls in a line
     final_rate: Share = 0.0  # to this share of itself
+    cosine: bool = False  # it falls along half a cosine instead
     betas: tuple[Memory, Memory] = (0.9, 0.99)  # AdamW's
     weight_decay: Amount = 0.0  # of the linear layers' weights alone
     clip_norm: Positive = 1.0  # gradients are scaled down to this norm
@@ -34,6 +36,8 @@ class FitConfig:
     def schedule(self, step: int) -> float:
         """The share of the learning rate that update number `step` gets, counted from 0."""
         left = min(1.0, (self.steps - step) / (self.decay * self.steps)) if self.decay else 1.0
+        if self.cosine:
+            left = (1 - math.cos(math.pi * left)) / 2
         fall = self.final_rate + (1 - self.final_rate) * left
         return min(1.0, (step + 1) / (self.warmup + 1)) * fall
 

@@ -89,7 +89,10 @@ class Stage:
 
 
 def remainder(cfg: FitConfig, done: int) -> FitConfig:
-    """The steps after the first `done`: a new warm-up to the same rates, and new batches."""
+    """The steps after the first `done`: a new warm-up to the same rates, and new batches.
+
+    A cosine that has begun to fall starts again from the rate that it had reached.
+    """
     if not done:
         return cfg
     steps, share = cfg.steps - done, replace(cfg, warmup=0).schedule(done)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from miralib import ranks
-from miralib.config import Count, config
+from miralib.config import Count, Few, Length, config
 from miralib.fingerprint import fingerprint
 from miralib.layers.stack import Block, Context, StackConfig
 from miralib.names import name_of
@@ -26,8 +26,8 @@ from miralib.world.objective import LossTerm, ObjectiveConfig, Prediction
 @config
 class WorldStage:
     name: Annotated[str, pydantic.Field(pattern=r"^[a-z0-9-]+$")]  # of its checkpoint
-    players: Count  # views in a clip: 1, or all
-    latents: Count  # in a clip
+    players: Few  # views in a clip: 1, or all
+    latents: Length  # in a clip
     fit: FitConfig  # its steps, batch and optimiser
     objective: ObjectiveConfig = ObjectiveConfig()  # what it learns from
     skip_replays: bool = False  # a goal cuts straight to the next kickoff

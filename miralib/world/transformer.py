@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from miralib.codec import CodecConfig
-from miralib.config import Count, Whole, config
+from miralib.config import Few, FewOrNone, Width, config
 from miralib.errors import MiraError
 from miralib.keys import KEYS
 from miralib.layers import Cache, Stack, StackConfig
@@ -25,18 +25,18 @@ NEAREST = 0.05  # to the data in flow time, where a velocity is worked out from 
 @config
 class WorldConfig:
     stack: StackConfig  # the transformer's shape
-    players: Count = 4  # views that it draws together, one for each player
+    players: Few = 4  # views that it draws together, one for each player
     # Each token is also given this many cells each way of the previous clean latent. The paper
     # has 0, and its authors' code has 1.
-    previous: Whole = 0
+    previous: FewOrNone = 0
     own_keys: bool = False  # a view is modulated by its own player's keys, not by everybody's
     place_embedding: bool = False  # a learned vector for each place in each view
     key_names: tuple[str, ...] = KEYS  # those of its game
 
     # The rest are the arms of the paper's ablations.
-    other_keys: Whole = 0  # a model of one view also reads the keys of this many other players
+    other_keys: FewOrNone = 0  # a model of one view also reads the keys of this many other players
     predict: Literal["velocity", "clean"] = "velocity"  # what the last layer gives
-    input_rank: Count | None = None  # a token passes through this many values on its way in
+    input_rank: Width | None = None  # a token passes through this many values on its way in
 
     def __post_init__(self) -> None:
         if self.previous and self.previous % 2 == 0:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from miralib import bodies as B
 from miralib import ranks
-from miralib.config import Amount, Count, Share, config
+from miralib.config import Amount, Length, Share, config
 from miralib.errors import MiraError
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import KICKOFFS, Dynamics
@@ -27,7 +27,7 @@ SHAKE = (0.01,) * 3 + (0.03,) * 3 + (0.1,) * 3 + (0.005,) * 8 + (0.05, 0.0)
 @config
 class MotionStage:
     fit: FitConfig  # its batch counts clips of all five bodies
-    latents: Count = 1  # the dynamics run on their own states for this long
+    latents: Length = 1  # the dynamics run on their own states for this long
     near_ball: Share = 0.0  # the share of clips that are drawn around a touch of the ball
     shake: Amount = 0.0  # noise on a clip's first state, which the reader never gets quite right
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from miralib import bodies as B
 from miralib import ranks
-from miralib.config import Amount, Count, config
+from miralib.config import Amount, Count, Length, config
 from miralib.guide import Guide
 from miralib.guide.camera import Camera, unturned
 from miralib.guide.reader import VECTORS, Reader
@@ -32,7 +32,7 @@ ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
 @config
 class ReaderStage:
     fit: FitConfig  # its batch counts clips: of one view for the reader, of four for the tracker
-    latents: Count = 1  # in a clip
+    latents: Length = 1  # in a clip
     noise: Amount = 0.0  # the most that is added to a latent
     matches: Count | None = None  # learn from this many of the data's first matches alone
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from miralib.config import Count, Positive, Whole, config
+from miralib.config import Matches, Seconds, Whole, config
 from miralib.guide import Guide, GuideConfig
 from miralib.guide.played import Played, played
 from miralib.guide.sketch import SketchConfig
@@ -23,8 +23,8 @@ GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker")
 @config
 class GuideRecipe:
     networks: GuideConfig  # their sizes
-    matches: Count  # that the dynamics and the driver learn from
-    seconds: Positive  # the length of each
+    matches: Matches  # that the dynamics and the driver learn from
+    seconds: Seconds  # the length of each
     dynamics: MotionStage  # the first stage, on those matches' states
     driver: MotionStage  # the second, on their keys
     reader: ReaderStage  # the third, on the dataset's latents
