@@ -23,8 +23,9 @@ def download(name: Path, files: list[str], kind: str) -> Path:
     from huggingface_hub import snapshot_download
 
     repository, inside = "/".join(name.parts[:2]), Path(*name.parts[2:])
+    absent = f"There is no folder {name}, and Hugging Face gave no {kind} {repository}"
     wanted = [(inside / file).as_posix() for file in files]
-    with _blame(f"There is no folder {name}, and Hugging Face gave no {kind} {repository}"):
+    with _blame(repository, absent):
         return Path(snapshot_download(repository, repo_type=kind, allow_patterns=wanted)) / inside
 
 
@@ -45,15 +46,22 @@ def pretrained(source: str, kind: str = "AutoModel") -> Any:
 def upload(folder: Path, name: str, private: bool) -> None:
     from huggingface_hub import HfApi
 
-    with _blame(f"Cannot push to {name}"):
+    with _blame(name, f"Cannot push to {name}"):
         api = HfApi()
         api.create_repo(name, private=private, exist_ok=True)
         api.upload_folder(repo_id=name, folder_path=folder)
 
 
 @contextmanager
-def _blame(words: str) -> Iterator[None]:
+def _blame(repository: str, words: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError
+
     try:
         yield
+    except GatedRepoError as error:
+        raise MiraError(
+            f"{repository} is gated, and you have no access to it. Accept its terms on its page "
+            "at Hugging Face, then run `hf auth login` or set HF_TOKEN."
+        ) from error
     except Exception as error:  # its faults share no class: some are those of its HTTP library
         raise MiraError(f"{words}: {error}") from error

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from io import BytesIO
 
@@ -14,8 +15,10 @@ from miralib import arena
 from miralib.arena import Match
 from miralib.data import chunk, generate, open_dataset, record
 from miralib.data.checks import whole
+from miralib.data.folder import LOCK
 from miralib.data.generate import MAX_MATCHES, match_seed
 from miralib.data.shard import Shard
+from miralib.data.video import encode_h264
 from miralib.data.workers import run_each
 from miralib.errors import MiraError
 
@@ -23,7 +26,7 @@ TINY = {"seconds": 0.3, "seed": 5, "size": (16, 28), "workers": 1}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != LOCK}
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +161,32 @@ def test_an_interrupted_run_resumes(tmp_path, three, monkeypatch):
     generate(tmp_path, 3, **TINY)
     assert contents(tmp_path) == three
     assert (tmp_path / "dataset_00000.tar").stat().st_mtime_ns == first
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_damaged_shard_is_written_again(tmp_path, three, indexed):
+    for name, content in three.items():
+        if indexed or name != "index.json":
+            (tmp_path / name).write_bytes(content)
+    for name, filling in (("dataset_00000.tar", b""), ("dataset_00002.tar", b"\0")):
+        half = len(three[name]) // 2
+        (tmp_path / name).write_bytes(three[name][:half] + filling * half)
+    generate(tmp_path, 3, **TINY)
+    assert contents(tmp_path) == three
+
+
+def test_two_runs_into_one_folder_both_succeed(tmp_path, three):
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(generate, tmp_path, 3, **TINY) for _ in range(2)]
+    assert [len(run.result()) for run in runs] == [3, 3] and contents(tmp_path) == three
+
+
+def test_the_encoders_bytes_owe_nothing_to_vector_instructions(data):
+    """Those are what read memory that was never set."""
+    frames, videos = data.clip(0, 0, 20, players=[0]).frames[0], [BytesIO(), BytesIO()]
+    for video, options in zip(videos, ({}, {"x264opts": "asm=0"}), strict=True):
+        encode_h264(video, frames, 20, chunk.PIXEL_FORMAT, chunk.X264 | options)
+    assert videos[0].getvalue() == videos[1].getvalue()
 
 
 def test_a_dataset_grows_and_is_never_overwritten(tmp_path, three, monkeypatch):

@@ -23,7 +23,7 @@ PLAYER_IDS = [3, 7, 20, 100]
 FPS = 19.98
 HELD = np.random.default_rng(0).random((4, 14, 9)) < 0.3
 HELD[:, [0, 2, 3, 4, 5]] = False
-NO_KEYS = {0: "", 2: "{}", 3: '{"keys": null}', 4: '{"keys": ["Tab"]}', 5: ""}
+NO_KEYS = {0: "", 2: "{}", 3: '{"keys": null}', 4: '{"t": 0.2}', 5: ""}
 
 
 def grey(view, frame):
@@ -95,7 +95,7 @@ def test_the_index_describes_the_match(data):
     assert data.chunks(0) == list(CHUNKS.values())
     assert data.spans(MATCH) == data.spans(match) == [range(0, 11), range(11, 14)]
     assert [meta["chunk"] for meta in data.meta(np.int64(0))] == [0, 1, 3]
-    assert match.events() == [("KickoffEnded", 4), ("GoalScored", 12)]
+    assert match.events() == [("KickoffEnded", 4), ("GoalScored", 11)]  # which fell in the gap
     assert match.events(3) == [("KickoffEnded", 1), ("GoalScored", 9)]
 
 
@@ -126,6 +126,14 @@ def test_only_what_is_asked_for_is_decoded(tmp_path, members):
     assert np.array_equal(clip.keys[0], HELD[2, 6:11])
     with pytest.raises(MiraError, match="physics .* is damaged"):
         clip.physics[0]
+
+
+def test_keys_are_read_in_any_spelling_and_none_is_dropped_unasked(tmp_path, members):
+    rows = {f"{MATCH}_c00000.p0.jsonl": b'{"keys": ["w", "space", "ShiftLeft", "Tab"]}\n' * 6}
+    with pytest.raises(MiraError, match="p0.jsonl .* the key 'Tab'.*ignored_keys"):
+        open_dataset(write(tmp_path, members | rows)).clip(0, 0, 1)
+    clip = open_dataset(write(tmp_path, members | rows, {"ignored_keys": ["tab"]})).clip(0, 0, 1)
+    assert [KEYS[k] for k in np.flatnonzero(clip.keys[0, 0])] == ["W", "Space", "LShiftKey"]
 
 
 def test_optional_parts_may_be_absent(tmp_path, members):
@@ -252,6 +260,9 @@ def test_a_truncated_or_missing_shard_is_named(data):
         (chunk.KEY_ROWS, b"{}\n"),
         (chunk.KEY_ROWS, b"{\n" * 6),
         (chunk.KEY_ROWS, b'{"keys": "WASD"}\n' * 6),
+        (chunk.KEY_ROWS, b'{"W": true}\n' * 6),
+        (chunk.KEY_ROWS, b'{"Keys": ["W"]}\n' * 6),
+        (chunk.KEY_ROWS, b'{"keys": [1, 0]}\n' * 6),
         (chunk.MASKS, b""),
         (chunk.MASKS, b"PK\x03\x04 cut"),
     ],

@@ -6,6 +6,7 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
@@ -17,7 +18,7 @@ import torch
 from test_data_reader import members  # noqa: F401
 
 from miralib import MiraError, load, open_dataset
-from miralib.data import index
+from miralib.data import dataset, index
 from miralib.data.video import encode_h264
 from miralib.hub import pretrained
 
@@ -36,6 +37,10 @@ def hub(tmp_path, monkeypatch):
             name = path.partition("/resolve/")[2].partition("/")[2]
             if "/us/it" not in path:
                 return self.send_error(404)
+            if name and (folder / "gated").exists():
+                self.send_response(401)
+                self.send_header("X-Error-Code", "GatedRepo")
+                return self.end_headers()
             if name:
                 body = (folder / name).read_bytes()
                 fetched.extend([name] * (self.command == "GET"))
@@ -94,6 +99,21 @@ def test_only_the_first_shards_of_a_dataset_of_720p_are_fetched(hub, members):  
     assert [len(open_dataset(split, shards)) for shards in (1, 2, 9)] == [1, 2, 2]
     with pytest.raises(MiraError, match="no index.json"):
         open_dataset("us/it/test", shards=1)
+
+
+def test_the_released_data_says_its_terms_first(hub, members, monkeypatch, capsys):  # noqa: F811
+    folder, fetched = hub
+    monkeypatch.setattr(dataset, "RELEASED", Path("us/it"))
+    released.write(folder / "dev", members)
+    for name, shards in (("us/it/dev", None), ("us/it/validation", 1)):
+        with pytest.raises(MiraError, match="is gated.* train, dev, test.* about 3 GB"):
+            open_dataset(name, shards)
+    (folder / "gated").touch()
+    with pytest.raises(MiraError, match="us/it is gated, and you have no access.*hf auth login"):
+        open_dataset("us/it/dev", shards=2)
+    assert "about 6 GB" in capsys.readouterr().out and not fetched
+    (folder / "gated").unlink()
+    assert len(open_dataset("us/it/dev", shards=2)) == 1
 
 
 def test_a_pushed_model_loads_by_its_name(hub, monkeypatch):

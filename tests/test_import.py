@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -13,97 +14,11 @@ import torch
 from miralib import KEYS, MiraError, cli, load, open_dataset
 from miralib.data import importer
 from miralib.data.importer import import_videos
-from miralib.data.keylog import read_log
 from miralib.data.video import read_video
 from miralib.play.controller import Controller
 from miralib.training import load_recipe
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
-TIMES = np.arange(6) / 10
-HELD = [[], ["W"], ["W", "Space"], ["Space"], [], []]
-PRESSES = "time,key,event\n0.1,W,down\n0.2,Space,down\n0.25,W,up\n0.4,Space,up\n"
-FORMS = {
-    "presses.csv": PRESSES,
-    "excel.CSV": "\ufeff" + PRESSES.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
-    "case.csv": PRESSES.upper().replace(",W,", ",w,"),
-    "titled.csv": "Séance du 3 mai, à Orléans\n\n" + PRESSES.replace("up\n", "up\n\n,,\n"),
-    "titled-semicolons.csv": "Keys;;\n" + PRESSES.replace(",", ";").replace(".", ","),
-    "sep.csv": "sep=;\n" + PRESSES.replace(",", "; "),
-    "quoted.csv": 'time,key,state\n"0,1",W,1\n"0,2",Space,1\n"0,25",W,0\n"0,4",Space,0',
-    "tabs.tsv": PRESSES.replace(",", "\t"),
-    "ms.csv": "Key,Time (ms),Type\nSpace,400,keyup\n"
-    "W,100,keydown\nSpace,200,keydown\nW,250,keyup\n",
-    "epoch.csv": "timestamp,key,event\n1700000000,,start\n"
-    + PRESSES.partition("\n")[2].replace("0.", "1700000000."),
-    "by-number.csv": "frame,key,pressed\n1,W,true\n2,Space,true\n3,W,false\n4,Space,false\n",
-    "changes.csv": "t,keys\n0.1,W\n0.2,W+Space\n0.3,Space\n0.4,\n",
-    "rows.csv": "frame,keys\n" + "".join(f'{n + 1},"{x}"\n' for n, x in enumerate(HELD)),
-    "one-column.csv": "keys\n" + "".join(" ".join(x) + "\n" for x in HELD),
-    "flags.csv": "My keys\nw,space\n" + "".join(f"{+('W' in x)},{+('Space' in x)}\n" for x in HELD),
-    "pandas.csv": ",W,Space\n"
-    + "".join(f"{n},{'W' in x},{'Space' in x}\n" for n, x in enumerate(HELD)),
-    "rows.jsonl": "".join(json.dumps({"keys": x}) + "\r\n" for x in HELD) + "\r\n",
-    "blanks.jsonl": "".join((json.dumps({"Keys": x}) if x else "") + "\n" for x in HELD),
-    "presses.jsonl": '\ufeff{"t": 0.1, "key": "w", "down": true}\n'
-    '{"t": 0.2, "key": " ", "down": true}\n\n'
-    '{"t": 0.25, "key": "w", "down": false}\n{"t": 0.4, "key": " ", "down": false}',
-}
-
-
-def held(path):
-    rows = read_log(path, TIMES, "sync").sample(TIMES, 0.1, KEYS)
-    return [[KEYS[key] for key in np.flatnonzero(row)] for row in rows]
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_every_form_of_a_log_says_the_same(tmp_path, name):
-    (tmp_path / name).write_bytes(FORMS[name].encode())
-    assert held(tmp_path / name) == HELD
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings_say_the_same(tmp_path, encoding):
-    (tmp_path / "log.csv").write_bytes(FORMS["titled.csv"].encode(encoding))
-    assert held(tmp_path / "log.csv") == HELD
-
-
-@pytest.mark.parametrize(
-    "text, cause",
-    [
-        ("frame,keys\n0,W\n1,W\n", "2 rows, and its video has 6 frames"),
-        ("frame,keys\n0,\n1,\n2,\n9,\n4,\n5,\n", "Line 5 .* frame 9"),
-        ("time,key,event\n0,5,W,down\n", "Line 2 .* more cells"),
-        ("time_ms;key;event\n1,200;W;down\n", "decimals or thousands"),
-        ("time,key,event\nnan,W,down\n", "Line 2 .* not a plain number"),
-        ("time,key,event\n0.1,W,sideways\n", "neither down nor up"),
-        ("time,key,event\n1700000000,W,down\n", "another clock"),
-        ("time,key\n0.1,W\n", "needs a time or frame, and an event"),
-        ("time,W,w\n0,1,0\n", "two columns"),
-        ("dear diary\n", "no header"),
-        ("", "no header"),
-    ],
-)
-def test_an_unclear_log_is_refused_by_name(tmp_path, text, cause):
-    (tmp_path / "log.csv").write_text(text)
-    with pytest.raises(MiraError, match=cause) as error:
-        held(tmp_path / "log.csv")
-    assert "log.csv" in str(error.value)
-
-
-def test_any_presses_in_any_dialect_are_read_back(tmp_path):
-    rng, names = np.random.default_rng(0), ["A", "FIRE", "Space"]
-    for _ in range(25):
-        times, keys = np.arange(40) / 20, rng.random((40, 3)) < 0.4
-        part, comma = rng.choice([",.", ";.", ";,", "\t,"])
-        rows = [["Time", "Key", "Event"]]
-        for frame, key in np.argwhere(np.diff(keys, axis=0, prepend=False)):
-            when = f"{max(0, times[frame] - rng.uniform(0, 0.04)):.3f}".replace(".", comma)
-            rows.append([when, names[key].lower(), "down" if keys[frame, key] else "UP"])
-        text = rng.choice(["", "log\n"]) + rng.choice(["\n", "\r\n"]).join(map(part.join, rows))
-        (tmp_path / "log.csv").write_bytes(text.encode(rng.choice(["utf-8", "utf-8-sig"])))
-        assert np.array_equal(
-            read_log(tmp_path / "log.csv", times, "x").sample(times, 0.05, names), keys
-        )
 
 
 def film(path, times, begun=0.0, turned=False, size=(32, 48)):
@@ -146,11 +61,11 @@ def test_views_are_aligned_upright_and_in_step_with_their_keys(source, tmp_path)
     clip, times = data.clip(0, 0, 50), 0.8 + np.arange(50) / 10
     assert (data.key_names, clip.frames.shape[2:], clip.fps) == (
         ("1", "10", "2", "FIRE"),
-        (64, 96, 3),
+        (32, 48, 3),
         10,
     )
     assert np.abs(clip.frames[:, :, 8, 8, 0] / 36 - times).max() < 0.1
-    assert clip.frames[:, :, 56, 88].max() < 9
+    assert clip.frames[:, :, 28, 44].max() < 9
     assert (clip.keys[..., 3] == ((1.99 < times) & (times < 2.99))).all()
     assert clip.keys[:, -1, :3].argmax(1).tolist() == [0, 2, 1] and len(data.chunks(0)) == 2
 
@@ -175,11 +90,17 @@ def test_a_fault_writes_nothing_and_a_stopped_import_resumes(source, tmp_path, m
     log.write_text(text)
     shutil.copytree(source / "match 1", source / "match 2")
     (source / "match 2" / "extra.mp4").write_text("no video")
+    with pytest.raises(MiraError, match="extra.mp4 has no log"):
+        import_videos(source, out)
+    (source / "match 2" / "extra.csv").write_text(text)
     with pytest.raises(MiraError, match="match 2 has 4 videos"):
         import_videos(source, out)
     with pytest.raises(MiraError, match="extra.mp4 cannot be read"):
         import_videos(source, out, separate=True)
     (source / "match 2" / "extra.mp4").unlink()
+    with pytest.raises(MiraError, match="extra.csv is a log with no video"):
+        import_videos(source, out)
+    (source / "match 2" / "extra.csv").unlink()
     assert not out.exists()
 
     import_videos(source, out, fps=5)
@@ -192,6 +113,69 @@ def test_a_fault_writes_nothing_and_a_stopped_import_resumes(source, tmp_path, m
     log.write_text(text.replace("fire", "1"))
     with pytest.raises(MiraError, match="holds other data"):
         import_videos(source, out, fps=5)
+
+
+def take(folder, log, name="a.mp4", **options):
+    """One second of video, with that log."""
+    film(folder / name, np.arange(20) / 20, **options)
+    (folder / name).with_suffix(".csv").write_text(log)
+    return folder
+
+
+def test_an_axis_is_two_keys_in_all_logs_and_the_table_says_how_long(tmp_path, capsys):
+    take(tmp_path / "in", "time,steer,hp\n0,-0.9,70\n0.25,0,70\n")
+    take(tmp_path / "in", "time,steer,hp\n0.1,0.8,70\n0.3,0.1,70\n0.7,1,70\n", "b.flv")
+    (tmp_path / "in" / "notes.md").write_text("Two players")
+    options = "--axes steer 0.5 --ignore hp *.md".split()
+    cli.main(["import", str(tmp_path / "in"), str(tmp_path / "out"), *options])
+    data = open_dataset(tmp_path / "out")
+    assert data.key_names == ("STEER-", "STEER+")
+    assert data.clip(0, 0, 20).keys.sum(1).tolist() == [[5, 0], [0, 10]]
+    said = capsys.readouterr().out
+    assert "| STEER- | 1 | 0.25 | 12.5% |\n| STEER+ | 2 | 0.50 | 25.0% |" in said
+    assert "notes.md is left out" in said
+
+
+@pytest.mark.parametrize(
+    "video, size, wanted",
+    [((48, 80), None, (48, 80)), ((90, 160), None, (64, 112)), ((90, 160), (48, 80), (48, 80))],
+)
+def test_small_views_are_not_enlarged(tmp_path, video, size, wanted):
+    data = import_videos(take(tmp_path / "in", "time,W\n", size=video), tmp_path / "out", size=size)
+    assert data.clip(0, 0, 1).frames.shape[2:4] == wanted
+
+
+def test_a_second_import_mends_a_damaged_shard(tmp_path, capsys):
+    source, shard = take(tmp_path / "in", "time,W\n0.2,1\n"), tmp_path / "out/dataset_00000.tar"
+    import_videos(source, shard.parent)
+    whole = shard.read_bytes()
+    for damaged in (whole[:2000], whole[:1700] + b"\xff" * 9 + whole[1709:], b""):
+        shard.write_bytes(damaged)
+        import_videos(source, shard.parent)
+        assert shard.read_bytes() == whole and "is damaged" in capsys.readouterr().out
+
+
+def test_two_imports_into_one_folder_both_succeed(tmp_path):
+    source = take(tmp_path / "in", "time,W\n0.2,1\n")
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(import_videos, [source] * 3, [tmp_path / "out"] * 3))
+    alone = import_videos(source, tmp_path / "alone")
+    assert {data.fingerprint() for data in found} == {alone.fingerprint()}
+
+
+def test_a_folder_goes_on_only_with_the_same_videos_and_keys(tmp_path):
+    source, out = take(tmp_path / "in", "time,gas\n0,0.3\n0.5,0.9\n"), tmp_path / "out"
+    before = import_videos(source, out, axes={"gas": 0.5}).fingerprint()
+    with pytest.raises(MiraError, match="holds other keys"):
+        import_videos(source, out, axes={"gas": 0.2})
+    video = (source / "a.mp4").read_bytes()
+    (source / "a.mp4").write_bytes(video.replace(b"videolan", b"VideoLAN"))
+    with pytest.raises(MiraError, match="holds other data .videos"):
+        import_videos(source, out, axes={"gas": 0.5})
+    recipe = json.loads((out / "recipe.json").read_text())
+    del recipe["videos"]  # as 0.1.0 wrote it
+    (out / "recipe.json").write_text(json.dumps(recipe))
+    assert import_videos(source, out, axes={"gas": 0.5}).fingerprint() == before
 
 
 def test_another_game_trains_and_plays_from_the_command_line(source, tmp_path, dino, monkeypatch):

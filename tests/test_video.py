@@ -10,7 +10,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 from miralib.data import checks
-from miralib.data.video import fit, read_video, tile, write_video
+from miralib.data.decoding import fit
+from miralib.data.video import read_video, tile, write_video
 from miralib.errors import MiraError
 
 COLOURS = np.array([[220, 40, 40], [40, 200, 60], [40, 70, 230], [240, 220, 50]], np.uint8)
@@ -137,6 +138,34 @@ def test_other_shapes_are_cropped_to_the_centre(tmp_path, shape, aspect):
     path = camera(tmp_path / "a.mp4", [image], sample_aspect_ratio=Fraction(aspect))
     white = read_video(path, size=(16, 16))[0, ..., 0] > 127
     assert np.array_equal(white, np.pad(np.ones((8, 8), bool), 4))
+
+
+def test_wide_pixels_are_read_in_the_shape_that_is_shown(tmp_path):
+    path = camera(tmp_path / "a.mp4", [quarters()], sample_aspect_ratio=Fraction(2))
+    assert read_video(path).shape == (1, 32, 128, 3)
+
+
+def as_yuv(rgb, red, blue):
+    """Limited-range Y, U and V of colours from 0 to 1, by a matrix's weights for red and blue."""
+    y = rgb @ [red, 1 - red - blue, blue]
+    u, v = (rgb[..., 2] - y) / (1 - blue), (rgb[..., 0] - y) / (1 - red)
+    return np.stack([16 + 219 * y, 128 + 112 * u, 128 + 112 * v], -1).round().astype(np.uint8)
+
+
+@pytest.mark.parametrize("height, matrix", [(720, (0.2126, 0.0722)), (480, (0.299, 0.114))])
+def test_untagged_colours_are_read_as_players_show_them(tmp_path, height, matrix):
+    image = as_yuv(quarters(height) / 255, *matrix)
+    path = camera(tmp_path / "a.mp4", [image], pix_fmt="yuv444p")
+    assert np.abs(corners(read_video(path)[0]) - COLOURS).max() < 5
+
+
+def test_hdr_is_tone_mapped(tmp_path):
+    to_bt2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    light = ((quarters() / 255) ** 2.4 @ np.transpose(to_bt2020) * 203 / 10_000) ** 0.1593
+    pq = ((0.8359 + 18.8516 * light) / (1 + 18.6875 * light)) ** 78.8438
+    tags = {"colorspace": 9, "color_primaries": 9, "color_trc": 16}
+    path = camera(tmp_path / "a.mp4", [as_yuv(pq, 0.2627, 0.0593)], pix_fmt="yuv444p", **tags)
+    assert np.abs(corners(read_video(path)[0]) - COLOURS).max() < 40  # unmapped, red is 90 off
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):

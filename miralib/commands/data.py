@@ -41,6 +41,8 @@ def import_(
     sync: str = "sync",
     warmup: float = 0,
     separate: bool = False,
+    axes: dict[str, float] | None = None,
+    ignore: tuple[str, ...] = (),
 ) -> None:
     """Turn your own videos and key logs into a dataset. Run it again to resume.
 
@@ -48,15 +50,15 @@ def import_(
         source: A folder for each match, with a video and a log of the same name for each player.
         out: A new or empty folder.
         fps: The dataset's frames a second.
-        size: Height and width of a view. The default is 64 high, in the videos' own shape.
+        size: Height and width of a view. The default is the videos' shape, 64 high at most.
         keys: All the keys there are. The default is those that the logs have.
         sync: The event in each log that happened to all players at once.
         warmup: Seconds to drop from the start of each recording.
         separate: Each video is a match of one player.
+        axes: Analogue columns, each with the threshold beyond which it is a key: steer 0.5.
+        ignore: Columns, keys, events and files to leave out. * stands for any text.
     """
     from miralib.data.importer import import_videos
 
-    data = import_videos(source, out, fps, size, keys, sync, warmup, separate)
-    print(
-        f"{data} in {out}. Players: {data.matches[0].n_players}. Keys: {' '.join(data.key_names)}"
-    )
+    data = import_videos(source, out, fps, size, keys, sync, warmup, separate, axes, ignore)
+    print(f"{data} in {out}. Players: {data.matches[0].n_players}.")

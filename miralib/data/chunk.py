@@ -9,9 +9,11 @@ import numpy as np
 
 from miralib.data.checks import Size
 from miralib.data.clip import Clip, Row
+from miralib.data.keynames import key_name, keyboard_key
+from miralib.errors import MiraError
 from miralib.keys import KEYS
 
-# `video` is imported inside the functions, so that training on rendered matches needs no PyAV.
+# Video code is imported inside the functions, so that training on rendered matches needs no PyAV.
 
 VIDEO, KEY_ROWS, PHYSICS, MASKS = "p{}.mp4", "p{}.jsonl", "p{}.physics.jsonl", "p{}.mask.npz"
 META = "meta.json"
@@ -60,10 +62,10 @@ def decode_frames(data: bytes, wanted: range, size: Size | None) -> np.ndarray:
     """uint8 [T, H, W, 3]"""
     from av import FFmpegError
 
-    from miralib.data.video import decode
+    from miralib.data.decoding import decode
 
     try:
-        frames = list(decode(BytesIO(data), wanted.start, len(wanted), size))
+        frames = list(decode(BytesIO(data), wanted.start, len(wanted), size, as_played=False))
     except FFmpegError as error:
         raise ValueError(error) from error
     if len(frames) < len(wanted):
@@ -73,7 +75,7 @@ def decode_frames(data: bytes, wanted: range, size: Size | None) -> np.ndarray:
 
 def decode_masks(data: bytes, wanted: range, size: Size | None) -> np.ndarray:
     """uint8 [T, H, W]"""
-    from miralib.data.video import fit
+    from miralib.data.decoding import fit
 
     with np.load(BytesIO(data), allow_pickle=False) as archive:
         masks = archive["mask"]
@@ -91,16 +93,39 @@ def decode_lines(data: bytes, wanted: range) -> list[bytes]:
     return lines[wanted.start : wanted.stop]
 
 
-def decode_keys(data: bytes, wanted: range, names: Sequence[str] = KEYS) -> np.ndarray:
-    """bool [T, K]. Keys other than those `names` are ignored."""
+def decode_keys(
+    data: bytes, wanted: range, names: Sequence[str] = KEYS, ignored: Sequence[str] = ()
+) -> np.ndarray:
+    """bool [T, K]. Each key in a row is one of the `names` or the `ignored`, in any spelling."""
     keys = np.zeros((len(wanted), len(names)), bool)
     for t, line in enumerate(decode_lines(data, wanted)):
         row = (json.loads(line) if line.strip() else None) or {}
         held = (row.get("keys") or []) if isinstance(row, dict) else None
-        if not isinstance(held, list):
+        # A row with no "keys" holds none, unless it has them elsewhere, as {"W": true} does.
+        misplaced = held == [] and "keys" not in row and any(map(_names_a_key, row))
+        if misplaced or not isinstance(held, list) or not all(isinstance(x, str) for x in held):
             raise ValueError(f'row {wanted[t]} is not like {{"keys": ["W"]}}')
-        keys[t] = [key in held for key in names]
+        for key in held:
+            if key in names:
+                keys[t, names.index(key)] = True
+            elif key_name(key) in (known := [*map(key_name, names)]):
+                keys[t, known.index(key_name(key))] = True
+            elif key_name(key) not in map(key_name, ignored):
+                raise MiraError(
+                    f"row {wanted[t]} has the key {key!r:.40}, which is not one of "
+                    f'{" ".join(names)}. List it under "keys" or "ignored_keys" in index.json.'
+                )
     return keys
+
+
+def _names_a_key(field: str) -> bool:
+    return field.casefold() in ("key", "keys") or (field != "t" and bool(keyboard_key(field)))
+
+
+def decode_goals(line: bytes) -> int:
+    """One physics row -> how many goals both teams have scored."""
+    game = dict(json.loads(line)["game"])
+    return int(game.get("score_blue", 0) + game.get("score_orange", 0))
 
 
 def decode_physics(views: list[bytes]) -> Row:

@@ -2,14 +2,10 @@
 
 import glob
 import json
-import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
-from itertools import chain
+from collections.abc import Generator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +13,8 @@ from miralib import files, hub
 from miralib.data import chunk
 from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
+from miralib.data.content import dataset_digest
+from miralib.data.cut import Cut, Physics
 from miralib.data.index import INDEX, Entry, read_index
 from miralib.data.shard import Shard, status
 from miralib.errors import MiraError
@@ -24,7 +22,7 @@ from miralib.keys import KEYS
 
 Which = int | str | Entry  # a match by position, by id, or as an item of `Dataset.matches`
 LONG_CLIP = 400  # pictures, above which one is decoded first to see whether all fit in memory
-DAMAGE = (ValueError, LookupError, TypeError, EOFError, BadZipFile, zlib.error)
+RELEASED, SPLITS, SHARD_GB = Path("kyutai/rocket-science"), ("train", "dev", "test"), 3
 
 
 class Piece(NamedTuple):
@@ -41,12 +39,14 @@ class Dataset:
 
     key_names: tuple[str, ...] = KEYS  # along the last axis of a clip's keys
     imported = False  # its index names its keys
+    rendered = False  # its frames are made on demand, not decoded
 
     def __init__(self, index_path: Path, shards: int | None = None) -> None:
         index = read_index(index_path, shards)
         self.key_names, self.imported = index.key_names or KEYS, bool(index.key_names)
         self.path = index_path.absolute().parent
-        self.matches = tuple(index.entries)
+        self.matches = tuple(entry.stored_in(self.path) for entry in index.entries)
+        self._ignored_keys = index.ignored_keys
         self.world_version = index.world_version
         self._by_id = {entry.match_id: entry for entry in self.matches}
 
@@ -59,6 +59,10 @@ class Dataset:
 
     def fingerprint(self) -> object:
         """What tells this data from other data, and stays the same when it is moved or copied."""
+        return self.world_version, self.key_names, dataset_digest(self.path, self.matches)
+
+    def outline(self) -> object:
+        """Its matches and their sizes: all that a checkpoint of 0.1.0 knows of its data."""
         sizes = [(m.match_id, m.frames, status(self.path / m.shard).st_size) for m in self.matches]
         return self.world_version, sizes
 
@@ -92,7 +96,7 @@ class Dataset:
         """
         entry, wanted, views = self._locate(Piece(match, start, frames, players))
         size = None if size is None else image_size(size)
-        cut = _Cut(Shard(self.path / entry.shard), entry, wanted)
+        cut = Cut(Shard(self.path / entry.shard), entry, wanted)
         if len(wanted) * len(views) > LONG_CLIP:
             one = self.clip(entry, start, 1, players=views[:1], size=size)
             fits_memory(one.frames.nbytes * len(wanted) * len(views))
@@ -100,11 +104,12 @@ class Dataset:
         if all(cut.has(chunk.MASKS, view) for view in views):
             masks = cut.stack(chunk.MASKS, views, partial(chunk.decode_masks, size=size))
         witnesses = [view for view in range(entry.n_players) if cut.has(chunk.PHYSICS, view)]
+        keys = partial(chunk.decode_keys, names=self.key_names, ignored=self._ignored_keys)
         return Clip(
             frames=cut.stack(chunk.VIDEO, views, partial(chunk.decode_frames, size=size)),
-            keys=cut.stack(chunk.KEY_ROWS, views, partial(chunk.decode_keys, names=self.key_names)),
+            keys=cut.stack(chunk.KEY_ROWS, views, keys),
             masks=masks,
-            physics=_Physics(cut, witnesses) if witnesses else None,
+            physics=Physics(cut, witnesses) if witnesses else None,
             fps=entry.fps,
         )
 
@@ -118,7 +123,7 @@ class Dataset:
     def meta(self, match: Which) -> list[Row]:
         """Each chunk's meta.json, in the order of `chunks`."""
         entry = self._entry(match)
-        cut = _Cut(Shard(self.path / entry.shard), entry, range(entry.frames))
+        cut = Cut(Shard(self.path / entry.shard), entry, range(entry.frames))
         return cut.read(chunk.META, lambda data, _: json.loads(data))
 
     def _locate(self, piece: Piece) -> tuple[Entry, range, list[int]]:
@@ -170,13 +175,22 @@ def open_dataset(path: str | Path | None = None, shards: int | None = None) -> D
     raise MiraError(f"{path} has no {INDEX}. If `generate` was interrupted there, run it again.")
 
 
-def _download(name: Path, shards: int | None) -> Dataset:
+def _download(asked: Path, shards: int | None) -> Dataset:
+    name, split = (asked.parent, asked.name) if len(asked.parts) > 2 else (asked, "train")
+    terms = (
+        f"{RELEASED} is gated: accept its terms on Hugging Face, and run `hf auth login`. "
+        f"Its splits are {', '.join(SPLITS)}, and a shard is about {SHARD_GB} GB."
+    )
+    if name == RELEASED and (shards is None or split not in SPLITS):
+        raise MiraError(f"{terms} Name a split, as in {RELEASED}/test, and how many shards.")
     if shards is None:
         raise MiraError(
-            f"there is no dataset at {name}: the path does not exist. If it is a Hugging Face "
+            f"there is no dataset at {asked}: the path does not exist. If it is a Hugging Face "
             "name, say how many shards to download."
         )
-    name = name if len(name.parts) > 2 else name / "train"
+    if name == RELEASED:
+        print(f"{terms} These {shards} take about {shards * SHARD_GB} GB in Hugging Face's cache.")
+    name /= split
     if not (index := hub.download(name, [INDEX], "dataset") / INDEX).exists():
         raise MiraError(f"{name} has no {INDEX}. Name its split, as in owner/name/train.")
     data = Dataset(index, shards)
@@ -191,71 +205,3 @@ def _views(entry: Entry, players: Sequence[int] | None) -> list[int]:
     if np.ndim(players) != 1 or not len(players) or any(p not in everyone for p in players):
         raise MiraError(f"players must be a list of views from {list(everyone)}, not {players!r}")
     return [whole("a player", player, 0) for player in players]
-
-
-@contextmanager
-def _blame(what: str) -> Iterator[None]:
-    """Turn a decoder's complaint into an error that names the damaged data."""
-    try:
-        yield
-    except DAMAGE as error:
-        raise MiraError(f"{what} is damaged: {error}") from error
-
-
-class _Cut:
-    """Some frames of one match, as pieces of its chunks."""
-
-    def __init__(self, shard: Shard, entry: Entry, frames: range) -> None:
-        self.shard, self.match_id, self.frames = shard, entry.match_id, frames
-        self.pieces: dict[int, range] = {}  # chunk number -> frames, counted within the chunk
-        for number, held in zip(entry.chunk_numbers, entry.chunks, strict=True):
-            start, stop = max(frames.start, held.start), min(frames.stop, held.stop)
-            if start < stop:
-                self.pieces[number] = range(start - held.start, stop - held.start)
-
-    def has(self, member: str, view: int) -> bool:
-        names = (chunk.member_name(self.match_id, n, member.format(view)) for n in self.pieces)
-        return all(name in self.shard.members for name in names)
-
-    def read(self, member: str, decode: Callable[[bytes, range], Any]) -> list[Any]:
-        """One decoded piece for each chunk."""
-        pieces = []
-        for number, wanted in self.pieces.items():
-            name = chunk.member_name(self.match_id, number, member)
-            data = self.shard.read(name)
-            with _blame(f"{name} in {self.shard.path}"):
-                pieces.append(decode(data, wanted))
-        return pieces
-
-    def stack(
-        self, member: str, views: list[int], decode: Callable[[bytes, range], np.ndarray]
-    ) -> np.ndarray:
-        """[P, T, ...]"""
-        pieces = [piece for view in views for piece in self.read(member.format(view), decode)]
-        with _blame(f"match {self.match_id} in {self.shard.path}"):  # if the views' sizes differ
-            joined = np.concatenate(pieces)
-        return joined.reshape(len(views), len(self.frames), *joined.shape[1:])
-
-
-class _Physics(Sequence[Row]):
-    """A clip's physics rows. Training never looks at them, so they are read on first use."""
-
-    def __init__(self, cut: _Cut, views: list[int]) -> None:
-        self._cut, self._views = cut, views
-
-    @cached_property
-    def _rows(self) -> list[Row]:
-        cut = self._cut
-        members = (chunk.PHYSICS.format(view) for view in self._views)
-        lines = [chain(*cut.read(member, chunk.decode_lines)) for member in members]
-        with _blame(f"the physics of match {cut.match_id} in {cut.shard.path}"):
-            return [chunk.decode_physics(list(views)) for views in zip(*lines, strict=True)]
-
-    def __len__(self) -> int:
-        return len(self._cut.frames)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._rows[index]
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} physics rows>"

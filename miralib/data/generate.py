@@ -15,8 +15,8 @@ from miralib.data import chunk
 from miralib.data.checks import Size, fits_memory, image_size, positive, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.dataset import Dataset, open_dataset
-from miralib.data.folder import RECIPE, claim, shard_path, write_json
-from miralib.data.index import FORMAT_VERSION, INDEX
+from miralib.data.folder import RECIPE, shard_path, writing
+from miralib.data.index import FORMAT_VERSION
 from miralib.data.shard import Shard, write_shard
 from miralib.data.workers import cores, run_each
 from miralib.errors import MiraError
@@ -42,13 +42,13 @@ EVENT_TYPES = {
 class MatchSettings:
     """All that decides what a match's shard holds. Shards of one recipe can share a folder."""
 
-    format_version: int
-    world_version: int | str
-    seed: int
-    frames: int
-    size: Size
-    noise: bool
-    physics: bool
+    format_version: int  # of the dataset
+    world_version: int | str  # of the simulator
+    seed: int  # from which each match's follows
+    frames: int  # in a match
+    size: Size  # of a view
+    noise: bool  # some players' keys are at times replaced by none, or by random ones
+    physics: bool  # the shards hold physics rows
 
 
 def match_seed(seed: int, number: int) -> int:
@@ -107,21 +107,17 @@ def generate(
     recipe = plan(matches, seconds, seed, size, noise, physics)
     out, matches = Path(out).expanduser().absolute(), int(matches)
     workers = whole("workers", cores() if workers is None else workers, 1)
-    try:
-        if not (out / RECIPE).exists():
-            # The renderer's refusal comes before anything is written, and it compiles only once.
-            Match(0).render(recipe.size)
-        claim(out, asdict(recipe))
-        if (out / INDEX).exists() and (present := len(open_dataset(out))) > matches:
-            raise MiraError(f"{out} already holds {present} matches, more than {matches}.")
-        missing = [number for number in range(matches) if not shard_path(out, number).exists()]
+    if not (out / RECIPE).exists():
+        # The renderer's refusal comes before anything is written, and it compiles only once.
+        Match(0).render(recipe.size)
+    with writing(out, asdict(recipe)) as folder:
+        if folder.indexed() > matches:
+            raise MiraError(f"{out} already holds {folder.indexed()} matches, more than {matches}.")
+        missing = [n for n in range(matches) if not folder.has(n, _last_member(recipe, n))]
         with closing(run_each(partial(_write_match, out, recipe), missing, workers)) as done:
             for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
                 pass
-        entries = [_entry(shard_path(out, number)) for number in range(matches)]
-        write_json(out / INDEX, asdict(recipe) | {"total_samples": matches, "entries": entries})
-    except OSError as error:
-        raise MiraError(f"cannot write the dataset at {out}: {error}") from error
+        folder.write_index(asdict(recipe), [_entry(shard_path(out, n)) for n in range(matches)])
     return open_dataset(out)
 
 
@@ -151,6 +147,13 @@ def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, 
 
 def _write_match(out: Path, recipe: MatchSettings, number: int) -> None:
     write_shard(shard_path(out, number), _members(recipe, number))
+
+
+def _last_member(recipe: MatchSettings, number: int) -> str:
+    from miralib.arena import TEAMS
+
+    last, masks = (recipe.frames - 1) // CHUNK_FRAMES, chunk.MASKS.format(len(TEAMS) - 1)
+    return chunk.member_name(match_name(recipe.seed, number), last, masks)
 
 
 def _members(recipe: MatchSettings, number: int) -> Iterator[tuple[str, bytes]]:

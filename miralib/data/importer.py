@@ -1,38 +1,35 @@
-"""Turn a user's videos and key logs into a dataset, with the views aligned as in appendix B.1."""
+"""Turn a user's videos and key logs into a dataset."""
 
 import hashlib
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from miralib.data import chunk, tables
-from miralib.data.checks import Size, fits_memory, image_size, whole
+from miralib.data import chunk
+from miralib.data.checks import Size, fits_memory, image_size, positive, whole
 from miralib.data.clip import Clip, Row
+from miralib.data.content import files_digest
 from miralib.data.dataset import Dataset, open_dataset
-from miralib.data.folder import claim, shard_path, write_json
-from miralib.data.index import FORMAT_VERSION, INDEX, MAX_KEYS, MAX_PLAYERS
-from miralib.data.keylog import Log, key_name, read_log
-from miralib.data.shard import write_shard
-from miralib.data.video import CLOCK_SLACK, decode, frame_times, read_video, readable
+from miralib.data.decoding import CLOCK_SLACK, decode, readable
+from miralib.data.folder import shard_path, writing
+from miralib.data.index import FORMAT_VERSION, MAX_KEYS
+from miralib.data.keynames import key_name
+from miralib.data.logs import LogOptions
+from miralib.data.logs.changes import NEGATIVE
+from miralib.data.logs.timeline import POSITIVE
+from miralib.data.recordings import Recording, View, align, find_matches
+from miralib.data.shard import Shard, blame, write_shard
+from miralib.data.video import read_video
 from miralib.errors import MiraError
 from miralib.keys import KEYS
+from miralib.markdown import markdown_table
 
-VIDEOS = ".mp4", ".mov", ".mkv", ".webm", ".avi", ".m4v"
 CHUNK_SECONDS, MAX_FPS = 4, 240
-HEIGHT, PATCH = 64, 16  # of the default size, whose width is a whole number of patches
-
-
-class View(NamedTuple):
-    video: Path
-    log: Log
-    offset: float  # the time in its video at which the match begins
-    last: float  # that of its last frame
+HEIGHT, PATCH = 64, 16  # of the default size, whose sides are whole numbers of patches
 
 
 def import_videos(
@@ -44,137 +41,141 @@ def import_videos(
     sync: str = "sync",
     warmup: float = 0.0,
     separate: bool = False,
+    axes: Mapping[str, float] | None = None,
+    ignore: Sequence[str] = (),
 ) -> Dataset:
     """Each folder in `source` that has videos is a match, and each video in it a player's view.
 
     With `separate`, each video is a match of one player. Every log is read before anything is
-    written, and the same call again finishes an interrupted run.
+    written, and the same call again finishes an interrupted run. It ends by printing how long each
+    key was down. docs/own-data.md describes the other arguments.
     """
     source, out = Path(source).expanduser(), Path(out).expanduser().absolute()
     if whole("fps", fps, 1) > MAX_FPS:
         raise MiraError(f"fps may be {MAX_FPS} at most, not {fps}.")
     if not warmup >= 0:
         raise MiraError(f"warmup is a number of seconds, 0 or more, not {warmup}.")
-    matches = _matches(source, separate)
-    size = _usual_size(matches[0][0]) if size is None else image_size(size)
+    if isinstance(keys, str) or isinstance(ignore, str):
+        raise MiraError('keys and ignore are lists of names, such as ["W", "Space"].')
+    thresholds = {x: positive(f"The threshold of {x}", at) for x, at in (axes or {}).items()}
+    options = LogOptions(tuple(keys), sync, thresholds, tuple(ignore))
+    matches = find_matches(source, out, separate, options)
+    size = _usual_size(matches[0][0].video) if size is None else image_size(size)
     fits_memory(len(matches[0]) * CHUNK_SECONDS * fps * size[0] * size[1] * 3)
-    pressed: dict[str, Path] = {}
-    unsynced, sources = 0, hashlib.sha256()
-    for videos in matches:
-        for view in (views := _aligned(videos, sync, warmup)):
-            pressed |= dict.fromkeys(frozenset().union(*view.log.held), _log_of(view.video))
-            sources.update(b"%d" % view.video.stat().st_size + _log_of(view.video).read_bytes())
-        unsynced += len(views) > 1 and views[0].log.sync is None
-    names = _key_set(pressed, keys)
-    if unsynced:
-        print(f"No log has an event {sync!r} in {unsynced} matches. Their videos start together.")
+    names = _key_set(_survey(matches, warmup, options), keys)
 
     recipe = {"format_version": FORMAT_VERSION, "fps": fps, "size": size, "keys": names}
-    recipe |= {"sync": sync, "warmup": warmup, "separate": separate}
-    claim(out, recipe | {"sources": sources.hexdigest()[:16]})
-    entries = []
-    for number, videos in enumerate(tqdm(matches, "matches", unit="match")):
-        views, match_id = _aligned(videos, sync, warmup), f"match{number:05d}"
-        frames = min(int((view.last - view.offset + CLOCK_SLACK) * fps) + 1 for view in views)
-        step = CHUNK_SECONDS * fps
-        chunks = [min(step, frames - start) for start in range(0, frames, step)]
-        if not (path := shard_path(out, number)).exists():
-            write_shard(path, _members(views, match_id, chunks, fps, size, names))
-        about = {"team": 0, "frames": frames, "duration": frames / fps}
-        entries.append(
-            {"match_id": match_id, "shard": path.name, "n_players": len(views)}
-            | {"chunk_frames": chunks, "source": videos[0].relative_to(source).as_posix()}
-            | {"perspectives": [{"player_id": n} | about for n in range(len(views))]}
-        )
-    write_json(out / INDEX, recipe | {"total_samples": len(entries), "entries": entries})
-    return open_dataset(out)
-
-
-def _matches(source: Path, separate: bool) -> list[list[Path]]:
-    if not source.is_dir():
-        raise MiraError(
-            f"{source} is not a folder. Give the one that has the videos and their logs."
-        )
-    found: dict[Path, list[Path]] = {}
-    for path in sorted(source.rglob("*"), key=_natural):
-        hidden = any(part.startswith((".", "__MACOSX")) for part in path.relative_to(source).parts)
-        if path.suffix.lower() in VIDEOS and not hidden:
-            found.setdefault(path if separate else path.parent, []).append(path)
-    if not found:
-        raise MiraError(f"{source} has no video. They end in {', '.join(VIDEOS)}.")
-    first, players = next((name, len(videos)) for name, videos in found.items())
-    for name, videos in found.items():
-        if len(videos) != players or players > MAX_PLAYERS:
-            raise MiraError(
-                f"{name} has {len(videos)} videos and {first} has {players}. All matches need the "
-                f"same number, at most {MAX_PLAYERS}. If each video is a match, give --separate."
+    recipe |= {"sync": sync, "warmup": warmup, "separate": separate} | _sources(matches)
+    entries, tally = [], np.zeros((2, len(names)), int)
+    with writing(out, recipe) as folder:
+        for number, match in enumerate(tqdm(matches, "matches", unit="match")):
+            views, match_id = align(match, warmup, options), f"match{number:05d}"
+            frames = min(int((x.last - x.offset + CLOCK_SLACK) * fps) + 1 for x in views)
+            times, step = np.arange(frames) / fps, CHUNK_SECONDS * fps
+            rows = np.stack([x.log.sample(x.offset + times, 1 / fps, names) for x in views])
+            chunks = np.split(rows, range(step, frames, step), 1)
+            last = chunk.member_name(
+                match_id, len(chunks) - 1, chunk.KEY_ROWS.format(len(rows) - 1)
             )
-    return list(found.values())
+            path = shard_path(out, number)
+            if folder.has(number, last):
+                _check_keys(Shard(path), match_id, chunks, names)
+            else:
+                write_shard(path, _members(views, match_id, chunks, fps, size, names))
+            tally += rows.sum((0, 1)), (np.diff(rows, axis=1, prepend=False) & rows).sum((0, 1))
+            about = {"team": 0, "frames": frames, "duration": frames / fps}
+            entries.append(
+                {"match_id": match_id, "shard": path.name, "n_players": len(views)}
+                | {"chunk_frames": [part.shape[1] for part in chunks]}
+                | {"source": match[0].video.relative_to(source).as_posix()}
+                | {"perspectives": [{"player_id": n} | about for n in range(len(views))]}
+            )
+        folder.write_index(recipe, entries)
+    data = open_dataset(out)
+    print(_key_table(data, *tally))
+    return data
 
 
-def _natural(path: Path) -> list[str]:
-    """So that player 2 comes before player 10."""
-    return [re.sub(r"\d+", lambda x: x[0].zfill(20), part.casefold()) for part in path.parts]
+def _survey(matches: list[list[Recording]], warmup: float, options: LogOptions) -> dict[str, Path]:
+    """Read every log, and say what is odd. Returns each key, and a log that has it."""
+    pressed: dict[str, Path] = {}
+    unsynced = 0
+    for match in matches:
+        for view in (views := align(match, warmup, options)):
+            pressed |= dict.fromkeys(view.log.pressed, view.log.path)
+            if view.log.note:
+                print(view.log.note)
+        unsynced += len(views) > 1 and views[0].log.sync is None
+    if unsynced:
+        event = repr(options.sync)
+        print(f"No log has an event {event} in {unsynced} matches. Their videos start together.")
+    return pressed
 
 
-def _log_of(video: Path) -> Path:
-    same = (x for x in video.parent.iterdir() if x.stem.casefold() == video.stem.casefold())
-    logs = [path for path in same if path.suffix.lower() in tables.SUFFIXES]
-    if len(logs) != 1:
-        raise MiraError(
-            f"{video} needs one log beside it, such as {video.stem}.csv, not {len(logs)}."
-        )
-    return logs[0]
-
-
-def _aligned(videos: list[Path], sync: str, warmup: float) -> list[View]:
-    """The match begins when the last of its recordings has warmed up."""
-    times = [frame_times(video) for video in videos]
-    logs = [read_log(_log_of(x), frames, sync) for x, frames in zip(videos, times, strict=True)]
-    lacking = [video for video, log in zip(videos, logs, strict=True) if log.sync is None]
-    if 0 < len(lacking) < len(videos):
-        raise MiraError(f"{_log_of(lacking[0])} has no event {sync!r}, and another player's has.")
-    anchors = np.array([log.sync or 0.0 for log in logs])
-    offsets = anchors - anchors.min() + warmup
-    views = [*map(View, videos, logs, offsets.tolist(), (float(x[-1]) for x in times))]
-    if short := [view for view in views if view.offset > view.last]:
-        video, _, offset, last = short[0]
-        raise MiraError(f"{video} ends at {last:.2f} s, before the match begins at {offset:.2f} s.")
-    return views
+def _sources(matches: list[list[Recording]]) -> Row:
+    """Hashes that keep other recordings from going on with this import."""
+    recordings, logs = [x for match in matches for x in match], hashlib.sha256()
+    for video, log in recordings:
+        logs.update(b"%d" % video.stat().st_size + log.read_bytes())
+    videos = files_digest([x.video for x in recordings])
+    return {"sources": logs.hexdigest()[:16], "videos": videos[:16]}
 
 
 def _usual_size(video: Path) -> Size:
+    """In the video's shape, and never larger than it by more than makes up one patch."""
     _, height, width, _ = read_video(video, frames=1).shape
-    return HEIGHT, PATCH * max(1, round(HEIGHT * width / height / PATCH))
+    rows = max(1, min(HEIGHT, height) // PATCH)
+    return PATCH * rows, PATCH * max(1, min(round(rows * width / height), width // PATCH))
 
 
 def _key_set(pressed: dict[str, Path], given: Sequence[str]) -> list[str]:
     """Without a `given` set: the arena's nine if they cover the logs, and else what those have."""
+    named = list(dict.fromkeys(map(key_name, given)))
+    signed = {x[:-1] for x in (*pressed, *named) if len(x) > 1 and x.endswith(NEGATIVE)}
+
+    def ways(key: str) -> list[str]:
+        axis = key.removesuffix(NEGATIVE)
+        return [axis + NEGATIVE, axis + POSITIVE] if axis in signed else [key]
+
     usual = KEYS if pressed.keys() <= {*KEYS} else sorted(pressed)
-    names = list(dict.fromkeys(map(key_name, given))) or list(usual)
-    if unknown := sorted(pressed.keys() - {*names}):
+    names = list(dict.fromkeys(way for key in named or usual for way in ways(key)))
+    if unknown := sorted(key for key in pressed if not {*ways(key)} & {*names}):
         raise MiraError(
-            f"{pressed[unknown[0]]} has the key {unknown[0]!r}, which is not in {names}."
+            f"{pressed[unknown[0]]} has the key {unknown[0]!r}, which is not in {names}. Add it to "
+            "--keys, or to --ignore."
         )
     if len(names) > MAX_KEYS:
         raise MiraError(
-            f"There are {len(names)} keys, over the limit of {MAX_KEYS}: {names[:9]}..."
+            f"There are {len(names)} keys, over the limit of {MAX_KEYS}: {names[:9]}... "
+            "Leave some out with --ignore."
         )
     return names
 
 
+def _check_keys(shard: Shard, match_id: str, chunks: list[np.ndarray], names: list[str]) -> None:
+    """A shard is kept only if its keys are those that the logs give now, with these options."""
+    for number, rows in enumerate(chunks):
+        for player, wanted in enumerate(rows):
+            member = chunk.member_name(match_id, number, chunk.KEY_ROWS.format(player))
+            with blame(f"{member} in {shard.path}"):
+                stored = chunk.decode_keys(shard.read(member), range(len(wanted)), names)
+            if not np.array_equal(stored, wanted):
+                raise MiraError(
+                    f"{shard.path} holds other keys than its logs now give: it was imported with "
+                    "other options, or by an older miralib. Choose another folder."
+                )
+
+
 def _members(
-    views: list[View], match_id: str, chunks: list[int], fps: int, size: Size, keys: list[str]
+    views: list[View], match_id: str, keys: list[np.ndarray], fps: int, size: Size, names: list[str]
 ) -> Iterator[tuple[str, bytes]]:
-    """One chunk is in memory at a time."""
-    times = np.arange(sum(chunks)) / fps
-    rows = np.stack([view.log.sample(view.offset + times, 1 / fps, keys) for view in views])
-    pictures = [_pictures(view, chunks, fps, size) for view in views]
+    """`keys` has each chunk's, bool [P, T, K]. One chunk's pictures are in memory at a time."""
+    lengths = [rows.shape[1] for rows in keys]
+    pictures = [_pictures(view, lengths, fps, size) for view in views]
     for number, frames in enumerate(zip(*pictures, strict=True)):
-        start = sum(chunks[:number])
-        clip = Clip(np.stack(frames), rows[:, start : start + chunks[number]], None, None, fps)
-        meta: Row = {"match_id": match_id, "start": start, "frames": chunks[number]}
-        for member, data in chunk.encode_chunk(clip, meta, keys):
+        clip = Clip(np.stack(frames), keys[number], None, None, fps)
+        meta = {"match_id": match_id, "start": sum(lengths[:number]), "frames": lengths[number]}
+        for member, data in chunk.encode_chunk(clip, meta, names):
             yield chunk.member_name(match_id, number, member), data
 
 
@@ -184,3 +185,12 @@ def _pictures(view: View, chunks: list[int], fps: int, size: Size) -> Iterator[n
             if len(frames := list(islice(all_, count))) < count:
                 raise MiraError(f"{view.video} is damaged: it has fewer frames than it says.")
             yield np.stack(frames)
+
+
+def _key_table(data: Dataset, frames_down: np.ndarray, presses: np.ndarray) -> str:
+    total, fps = sum(match.frames * match.n_players for match in data.matches), data.matches[0].fps
+    rows = [
+        (name, count, f"{down / fps:.2f}", f"{down / total:.1%}")
+        for name, count, down in zip(data.key_names, presses, frames_down, strict=True)
+    ]
+    return markdown_table(("Key", "Presses", "Seconds down", "Share of frames"), rows)

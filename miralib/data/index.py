@@ -5,10 +5,12 @@ import sys
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from miralib.data.events import Event, place_events
+from miralib.data.shard import Shard
 from miralib.errors import MiraError
 
 FORMAT_VERSION = 1
@@ -18,44 +20,43 @@ MAX_SECONDS = 1e12  # room for a clock that counts from 1970
 Seconds = Annotated[float, Field(gt=-MAX_SECONDS, lt=MAX_SECONDS)]
 
 
-class Event(NamedTuple):
-    name: str
-    frame: int
-
-
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Anchor:
-    """Not a `_Record`, since the released data has millions."""
+    """An event on the match's clock. Not a `_Record`, since the released data has millions."""
 
-    event_name: str
-    master_sec: Seconds
-    event_type: Any = None
+    event_name: str  # such as "GoalScored"
+    master_sec: Seconds  # on the clock that all views share
+    event_type: Any = None  # the authors' number for the name, which is not read
 
 
 class Perspective(_Record):
-    player_id: int
-    team: int
-    frames: Annotated[int, Field(gt=0, lt=1 << 31)]
-    duration: Annotated[float, Field(gt=1e-6, lt=1e9)]
-    recording_offset_sec: Seconds | None = None
-    anchors: list[Anchor] | None = Field(default=None, repr=False)
+    """One player's recording of a match."""
+
+    player_id: int  # views go in its order
+    team: int  # 0 is blue, and 1 orange
+    frames: Annotated[int, Field(gt=0, lt=1 << 31)]  # in the chunks that are present
+    duration: Annotated[float, Field(gt=1e-6, lt=1e9)]  # of those frames, in seconds
+    recording_offset_sec: Seconds | None = None  # when it began, on the match's clock
+    anchors: list[Anchor] | None = Field(default=None, repr=False)  # its events
 
 
 class Entry(_Record):
     """One match. Frames are numbered from 0 through the chunks that are present."""
 
-    match_id: str
-    shard: str
-    n_players: Annotated[int, Field(gt=0, le=MAX_PLAYERS)]
-    chunk_frames: list[PositiveInt] = Field(min_length=1, repr=False)
-    chunk_indices: list[int] | None = Field(default=None, repr=False)
-    arena: str | None = None
+    match_id: str  # with which its members' names begin
+    shard: str  # the tar that holds it, as a path inside the index's folder
+    sha256: str | None = Field(default=None, repr=False)  # of that tar, if miralib wrote it
+    n_players: Annotated[int, Field(gt=0, le=MAX_PLAYERS)]  # how many views
+    chunk_frames: list[PositiveInt] = Field(min_length=1, repr=False)  # each chunk's length
+    chunk_indices: list[int] | None = Field(default=None, repr=False)  # and its number
+    arena: str | None = None  # the map's name
     seed: int | None = None  # of the arena's Match, in generated data
     perspectives: list[Perspective] = Field(repr=False)  # in the order of the views
+    _folder: Path | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -101,17 +102,26 @@ class Entry(_Record):
         """The events in order, on the frames of one player's recording."""
         if player not in range(self.n_players):
             raise MiraError(f"player must be from 0 to {self.n_players - 1}, not {player!r}")
-        view = self.perspectives[player]
-        offset, fps = view.recording_offset_sec or 0.0, view.frames / view.duration
-        anchors = sorted(view.anchors or [], key=lambda anchor: anchor.master_sec)
-        return [Event(a.event_name, round((a.master_sec - offset) * fps)) for a in anchors]
+        anchors = self.perspectives[player].anchors or []
+        scored = any(anchor.event_name == "GoalScored" for anchor in anchors)
+        shard = Shard(self._folder / self.shard) if scored and self._folder else None
+        return place_events(self, player, shard)
+
+    def stored_in(self, folder: Path) -> Self:
+        """Tell it where its shard is, whose physics rows place its events."""
+        self._folder = folder
+        return self
 
 
 class Index(_Record):
+    """The whole of index.json."""
+
     format_version: int = 1  # the released data has none
-    world_version: int | str | None = None
+    world_version: int | str | None = None  # of the simulator, in generated data
+    # The game's keys, in order. The default is the arena's nine.
     key_names: tuple[str, ...] | None = Field(None, alias="keys", min_length=1, max_length=MAX_KEYS)
-    entries: list[Entry]
+    ignored_keys: tuple[str, ...] = ()  # that the rows may hold, and that a clip leaves out
+    entries: list[Entry]  # one a match
 
     @model_validator(mode="after")
     def _check(self) -> Self:

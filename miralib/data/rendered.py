@@ -9,8 +9,9 @@ from miralib.arena import FPS, TEAMS, Match
 from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.dataset import Dataset, Piece, Which
+from miralib.data.events import Event
 from miralib.data.generate import match_name, match_seed, plan, play
-from miralib.data.index import Entry, Event, Perspective
+from miralib.data.index import Entry, Perspective
 from miralib.data.workers import cores, run_each
 from miralib.errors import MiraError
 
@@ -42,6 +43,7 @@ class Rendered(Dataset):
     """
 
     matches: tuple[_Entry, ...]
+    rendered = True
 
     def __init__(
         self,
@@ -80,6 +82,9 @@ class Rendered(Dataset):
         recipe = self.recipe
         kind = "rendered" if recipe.noise else "rendered without noise"
         return kind, self.world_version, recipe.seed, recipe.frames, recipe.size, len(self)
+
+    def outline(self) -> object:
+        return self.fingerprint()
 
     def clip(
         self,

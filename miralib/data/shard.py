@@ -2,13 +2,18 @@
 
 import os
 import tarfile
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
+from zipfile import BadZipFile
 
 from miralib.errors import MiraError
 from miralib.files import atomic
+
+DAMAGE = (ValueError, LookupError, TypeError, EOFError, BadZipFile, zlib.error)
 
 
 def write_shard(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
@@ -27,6 +32,17 @@ def status(path: Path) -> os.stat_result:
         raise MiraError(f"the shard {path} is in the index but not on disk") from None
     except OSError as error:
         raise MiraError(f"the shard {path} cannot be opened: {error.strerror}") from error
+
+
+@contextmanager
+def blame(what: str) -> Iterator[None]:
+    """Turn a decoder's complaint into an error that names the data."""
+    try:
+        yield
+    except MiraError as error:
+        raise MiraError(f"{what}: {error}") from error
+    except DAMAGE as error:
+        raise MiraError(f"{what} is damaged: {error}") from error
 
 
 class Shard:

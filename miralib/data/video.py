@@ -1,28 +1,26 @@
 """Video files to and from uint8 RGB arrays. Sizes are (height, width) throughout."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from io import BytesIO
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from av.sidedata.sidedata import Type as SideData
-from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from miralib.data.checks import Size, fits_memory, image_size, positive, whole
+from miralib.data.decoding import address, decode, readable
 from miralib.errors import MiraError
 from miralib.files import atomic
 
 # FFmpeg's number for the BT.601 matrix, which its RGB conversion uses. Untagged, players guess.
 BT601 = 6
-# Some containers round times to a millisecond, so a frame may seem this many seconds late.
-CLOCK_SLACK = 0.001
+# x264's AVX-512 code reads past the end of a row of macroblocks into memory that was never set, so
+# the same frames would now and then give other bytes. This takes its plain code for that step.
+REPEATABLE = {"x264-params": "cpu-independent=1"}
 
 
 def tile(views: np.ndarray) -> np.ndarray:
@@ -47,18 +45,6 @@ def mosaic(views: np.ndarray, grid: tuple[int, int] | None = None) -> np.ndarray
     return np.concatenate([np.concatenate(line, -2) for line in lines], -3)
 
 
-def fit(image: np.ndarray, size: Size, pixel_aspect: float = 1.0) -> np.ndarray:
-    """Centre-crop to the shape of `size`, and resize: a picture [H, W, 3] or a mask [H, W]."""
-    height, width = image.shape[:2]
-    if (height, width) == size and pixel_aspect == 1:
-        return image
-    aspect = size[1] / size[0] / pixel_aspect
-    left, top = max(0, width - height * aspect) / 2, max(0, height - width / aspect) / 2
-    box = (left, top, width - left, height - top)
-    method = Image.Resampling.BICUBIC if image.ndim == 3 else Image.Resampling.NEAREST
-    return np.asarray(Image.fromarray(image).resize((size[1], size[0]), method, box))
-
-
 def encode_h264(
     target: Path | BytesIO,
     images: Iterable[np.ndarray],
@@ -69,8 +55,8 @@ def encode_h264(
     """Stream uint8 [H, W, 3] images into an MP4, with no B-frames."""
     # The index goes first so that a browser can start early. Moving it there needs a real file.
     layout = {"movflags": "+faststart"} if isinstance(target, Path) else {}
-    with av.open(_address(target), "w", format="mp4", options=layout) as container:
-        stream = container.add_stream("libx264", _rate(fps), {"bf": "0", **options})
+    with av.open(address(target), "w", format="mp4", options=layout) as container:
+        stream = container.add_stream("libx264", _rate(fps), {"bf": "0", **REPEATABLE, **options})
         stream.pix_fmt = pixel_format
         stream.codec_context.colorspace = BT601
         stream.codec_context.thread_count = 1  # the same bytes on any number of cores
@@ -85,7 +71,7 @@ def encode_h264(
 
 def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
     """Stream images into a looping GIF, each with its own 256 colours."""
-    with av.open(_address(target), "w", format="gif") as container:
+    with av.open(address(target), "w", format="gif") as container:
         stream = container.add_stream("gif", _rate(fps))
         stream.pix_fmt = "pal8"
         for number, image in enumerate(images):
@@ -153,11 +139,6 @@ def _rate(fps: float) -> Fraction:
     return Fraction(fps).limit_denominator(1001)
 
 
-def _address(source: Path | BytesIO) -> str | BytesIO:
-    """An absolute path, because FFmpeg reads a relative `a:b.mp4` as a protocol and an address."""
-    return str(source.absolute()) if isinstance(source, Path) else source
-
-
 def read_video(
     path: str | Path,
     start: int = 0,
@@ -189,89 +170,3 @@ def read_video(
             f"it has {start + len(images)} frames" + (f" at {fps:g} fps" if fps else "")
         )
     return np.stack(images)
-
-
-@contextmanager
-def readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except av.FFmpegError as error:
-        raise MiraError(f"{path} cannot be read as a video: {error.strerror}") from error
-
-
-def frame_times(path: Path) -> np.ndarray:
-    """When each frame appears, in seconds after the first. Nothing is decoded."""
-    with readable(path), av.open(_address(path), "r", metadata_errors="ignore") as container:
-        if not container.streams.video:
-            raise MiraError(f"{path} has no video stream")
-        stream = container.streams.video[0]
-        image_size((stream.height, stream.width))
-        packets = (x for x in container.demux(stream) if x.size and not x.is_discard)
-        ticks = [x.dts if x.pts is None else x.pts for x in packets]
-        if not ticks or None in ticks or stream.time_base is None:
-            raise MiraError(f"{path} has no frames, or does not say when they appear.")
-        times = np.sort(np.array(ticks)) * float(stream.time_base)
-    return times - times[0]
-
-
-def decode(
-    source: Path | BytesIO,
-    start: int,
-    frames: int | None,
-    size: Size | None,
-    fps: float | None = None,
-    offset: float = 0.0,
-) -> Generator[np.ndarray, None, None]:
-    """Yield up to `frames` upright uint8 [H, W, 3] images from number `start`.
-
-    With `fps`, they are counted from `offset` seconds in.
-
-    It counts frames from the first and never seeks. A seek goes by time, and a frame's time does
-    not follow from its number where the rate varies.
-    """
-    with av.open(_address(source), "r", metadata_errors="ignore") as container:
-        if not container.streams.video:
-            raise MiraError(f"{container.name} has no video stream")
-        stream = container.streams.video[0]
-        decoded = container.decode(stream)
-        first = next(decoded, None)
-        if first is None:
-            return
-        turned, down, across = _orientation(first)
-        pixel_aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if turned else 1)
-        shown: Iterable[av.VideoFrame] = chain([first], decoded)
-        if fps:
-            shown = _resample(shown, float(stream.guessed_rate or fps), fps, offset)
-        converter = VideoReformatter()  # a frame would otherwise set up its own, which is slow
-        for frame in islice(shown, start, None if frames is None else start + frames):
-            image = converter.reformat(frame, first.width, first.height, "rgb24").to_ndarray()
-            image = (image.swapaxes(0, 1) if turned else image)[::down, ::across]
-            yield fit(image, size, pixel_aspect) if size else image
-
-
-def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
-    """How a phone says to show its picture: swap the axes?, then each axis's direction, 1 or -1."""
-    matrix = frame.side_data.get(SideData.DISPLAYMATRIX)
-    if matrix is None:
-        return False, 1, 1
-    # The pixel at (x, y) is shown at (a x + c y, b x + d y).
-    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
-    turned = abs(b) > abs(a)
-    down, across = (b, c) if turned else (d, a)
-    return turned, -1 if down < 0 else 1, -1 if across < 0 else 1
-
-
-def _resample(
-    frames: Iterable[av.VideoFrame], rate: float, fps: float, offset: float
-) -> Iterator[av.VideoFrame]:
-    """The frame on the screen at 0, 1 / fps, 2 / fps... seconds after `offset`."""
-    tick, origin, time, previous = 0, 0.0, -1 / rate, None
-    for frame in chain(frames, [None]):
-        # The last frame, and one with no time after it, lasts for one period of the stated rate.
-        time = time + 1 / rate if frame is None or frame.time is None else frame.time
-        if previous is None:
-            origin = time
-        while previous is not None and offset + tick / fps < time - origin - CLOCK_SLACK:
-            yield previous
-            tick += 1
-        previous = frame

@@ -4,23 +4,24 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from miralib.data.keynames import key_name
 from miralib.errors import MiraError
 from miralib.keys import BOOST, JUMP, KEYS, SLIDE
 
 Script = Iterable[tuple[str, float]]
 
-_NICKNAMES = {"jump": JUMP, "boost": BOOST, "shift": BOOST, "slide": SLIDE}  # of the arena's keys
+_NICKNAMES = {"JUMP": JUMP, "BOOST": BOOST, "SLIDE": SLIDE}  # of the arena's keys
 
 
 def key_row(names: Iterable[str], known: tuple[str, ...] = KEYS) -> np.ndarray:
-    """The row, bool [K], in which the named keys are down."""
-    row, index = np.zeros(len(known), bool), {name.lower(): n for n, name in enumerate(known)}
+    """The row, bool [K], in which the named keys are down. Any of their spellings will do."""
+    row, index = np.zeros(len(known), bool), {key_name(name): n for n, name in enumerate(known)}
     index |= _NICKNAMES if known == KEYS else {}
     for name in names:
-        if not isinstance(name, str) or name.lower() not in index:
+        if not isinstance(name, str) or key_name(name) not in index:
             listed = "W A S D Q E Jump Boost Slide" if known == KEYS else " ".join(known)
             raise MiraError(f"Unknown key {name!r:.80}. The keys are {listed}.")
-        row[index[name.lower()]] = True
+        row[known.index(name) if name in known else index[key_name(name)]] = True
     return row
 
 

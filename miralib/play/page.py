@@ -1,5 +1,6 @@
 """What a page must know of a model's game: its cars, its keys, and the shape of its picture."""
 
+import re
 from colorsys import hsv_to_rgb
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from miralib.arena import CAR_COLOURS, CAR_NAMES, TEAMS
+from miralib.data.keynames import browser_code
 from miralib.data.video import layout
 from miralib.errors import MiraError
 from miralib.games import knows_arena
@@ -17,10 +19,9 @@ if TYPE_CHECKING:
     from miralib.model import Model
 
 # Codes are positions on the keyboard, so the hand lies the same way on every layout.
-_CODES = {"SPACE": ["Space"], "ENTER": ["Enter"]}
-_CODES |= dict.fromkeys(("SHIFT", "LSHIFTKEY"), ["ShiftLeft", "ShiftRight"])
-_CODES |= {x.upper(): [f"Arrow{x}"] for x in ("Up", "Left", "Down", "Right")}
-_CODES |= {codes[0].upper(): codes for codes in _CODES.values()}
+_SHIFTS = ["ShiftLeft", "ShiftRight"]
+# The player picks a car by a digit and leaves on Esc. The rest are the browser's.
+_RESERVED = re.compile(r"Digit\d|Escape|Tab|F\d+|(Control|Alt|Meta).*")
 _SPARE = [f"Key{x}" for x in "WASDQEZXCFRGTVBHYUJNMKILO"]
 # Powerslide is not on Ctrl, as it is in the game, because Ctrl+W closes the tab.
 _ARENA = {
@@ -31,15 +32,17 @@ _ARENA = {
     "Q": (["KeyQ"], "roll left"),
     "E": (["KeyE"], "roll right"),
     "Space": (["Space"], "jump"),
-    "LShiftKey": (_CODES["SHIFT"], "boost"),
+    "LShiftKey": (_SHIFTS, "boost"),
     "LControlKey": (["KeyC"], "slide"),
 }
 
 
 def bindings(names: tuple[str, ...]) -> list[dict[str, Any]]:
     """A key that is named for a place on the keyboard lies there. The others get free letters."""
-    own = {x: _CODES.get(x.upper(), []) for x in names}
-    own |= {x: [f"Key{x.upper()}"] for x in names if len(x) == 1 and x.isalpha() and x.isascii()}
+    places = {x: browser_code(x) for x in names}
+    own = {x: [] if not code or _RESERVED.fullmatch(code) else [code] for x, code in places.items()}
+    if _SHIFTS[1] not in places.values():
+        own |= {x: _SHIFTS for x, code in places.items() if code == _SHIFTS[0]}
     spare = ([code] for code in _SPARE if [code] not in own.values())
     found = _ARENA if names == KEYS else {x: (own[x] or next(spare, []), x.lower()) for x in names}
     return [
@@ -50,7 +53,7 @@ def bindings(names: tuple[str, ...]) -> list[dict[str, Any]]:
 
 def _cap(codes: list[str]) -> str:
     code = codes[0] if codes else "none"
-    return "Shift" if code.startswith("Shift") else code.removeprefix("Key").removeprefix("Arrow")
+    return "Shift" if codes == _SHIFTS else code.removeprefix("Key").removeprefix("Arrow")
 
 
 def describe(model: "Model") -> dict[str, Any]:

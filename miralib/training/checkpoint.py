@@ -18,6 +18,7 @@ from miralib import ranks
 from miralib.errors import MiraError
 from miralib.formats import CHECKPOINT
 from miralib.store import TensorFile, write_tensors
+from miralib.training.identity import as_in_version_1
 from miralib.training.parallel import is_sharded, local
 
 History = list[dict[str, float]]
@@ -155,4 +156,5 @@ def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     """Settings that only `new` has were added to miralib later, and do not count."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [d for key in old for d in _differences(old[key], new.get(key), f"{name}.{key}")]
-    return [] if old == new else [f"{name[1:]} was {old}, and is now {new}"]
+    same = old in (new, as_in_version_1(new))
+    return [] if same else [f"{name[1:]} was {old}, and is now {new}"]

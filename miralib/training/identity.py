@@ -1,6 +1,7 @@
 """Short hashes that tell whether a checkpoint or a cache belongs to this data and these weights."""
 
 import hashlib
+import re
 
 from torch import nn
 
@@ -8,8 +9,14 @@ from miralib.data import Dataset
 
 
 def data_identity(data: Dataset) -> str:
-    """The same for a dataset that has been moved or copied."""
-    return hashlib.sha256(repr(data.fingerprint()).encode()).hexdigest()[:16]
+    """OUTLINE+CONTENT. It is the same for a dataset that has been moved or copied."""
+    parts = data.outline(), data.fingerprint()
+    return "+".join(hashlib.sha256(repr(part).encode()).hexdigest()[:16] for part in parts)
+
+
+def as_in_version_1(setting: object) -> object:
+    """A run's setting as 0.1.0 stored it, which knew data by its outline alone."""
+    return re.sub(r"\+[0-9a-f]{16}", "", setting) if isinstance(setting, str) else setting
 
 
 def weights_identity(model: nn.Module) -> str:
