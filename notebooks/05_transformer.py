@@ -23,8 +23,9 @@ from miralib.book.pictures import gallery, overlay
 from miralib.book.plots import chain, grids
 from miralib.book.results import scores, verdict
 from miralib.book.text import say, source, table
-from miralib.layers.attention import Attention, attend
-from miralib.layers.rope import rotate, time_angles
+from miralib.kernels import plain
+from miralib.layers.attention import Attention
+from miralib.layers.rope import time_angles
 from miralib.layers.stack import AdaLN, Block, SwiGLU, window_mask
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
@@ -76,14 +77,19 @@ d = cfg.width // cfg.heads
 q, (k, u) = torch.randn(1, cfg.heads, 6, d), torch.randn(2, 1, cfg.kv_heads, 6, d)
 shared_k, shared_u = (x.repeat_interleave(cfg.heads // cfg.kv_heads, dim=1) for x in (k, u))
 by_hand = (q @ shared_k.mT / d**0.5).softmax(-1) @ shared_u
-assert torch.allclose(by_hand, attend(q, k, u, None), atol=1e-5)
-source(Attention.forward, Attention.visible)
+assert torch.allclose(by_hand, plain.attend(q, k, u, None), atol=1e-5)
+source(Attention.forward, plain.attention, plain.split_heads, plain.merge_heads)
 
 # %% [markdown]
 # The layer adds three things that keep training calm. **QK-norm** scales queries and keys to a
 # fixed length, so that no match can grow without bound. An **output gate** lets a head say nothing.
 # And **registers** are spare tokens and slots that belong to no cell, where a query can rest when
 # nothing else is of use.
+#
+# The module holds the weights, and hands the arithmetic between its two matrix products to an
+# **operation** in `ops`. There are three: attention, AdaLN and SwiGLU. The functions in `plain`
+# define them, and chapter 8 makes them fast. This is the code that trains and the code that plays,
+# so whatever you change here changes both.
 #
 # ## Space, then time
 #
@@ -140,12 +146,12 @@ gallery(
 # apart two tokens are, and not on where they are. That is why a rollout can go on for ever.
 
 # %%
-source(rotate)
+source(plain.rotate)
 
 
 def match(query_at, key_at):
     turns = [time_angles(at, 1, world.stack.rate, d) for at in (query_at, key_at)]
-    pair = [rotate(x[0, 0, :1], a.cos(), a.sin()) for x, a in zip((q, k), turns, strict=True)]
+    pair = [plain.rotate(x[0, 0, :1], a.cos(), a.sin()) for x, a in zip((q, k), turns, strict=True)]
     return (pair[0] * pair[1]).sum().item()
 
 
@@ -166,7 +172,7 @@ assert abs(match(*places[0]) - match(*places[1])) < 1e-3
 # feed-forward layer, **SwiGLU**, is the last piece: two linear maps, of which one gates the other.
 
 # %%
-source(AdaLN.forward, SwiGLU)
+source(AdaLN.forward, plain.adaln, SwiGLU, plain.swiglu)
 parts = {".space.": "space attention", ".time.": "time attention", ".mlp.": "feed-forward"}
 parts |= {".modulation.": "AdaLN", "": "embeddings and the rest"}
 sizes = dict.fromkeys(parts.values(), 0)

@@ -27,12 +27,12 @@ from miralib.book.plots import chain, grids, lines
 from miralib.book.results import scores, trends, verdict
 from miralib.book.text import say, source
 from miralib.data.video import tile
+from miralib.kernels import plain
 from miralib.layers import Cache
 from miralib.metrics import psnr
 from miralib.metrics.clips import CONTEXT, HORIZON, TEST_SEED, predict, unseen_clip
 from miralib.metrics.pixels import detail, motion
-from miralib.stream import Runtime
-from miralib.stream.reference import Reference
+from miralib.stream import Runtime, engine
 from miralib.world import flow
 
 chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 4})
@@ -52,7 +52,7 @@ world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 # on top of the one latent that has just left the window.
 
 # %%
-source(Cache.write)
+source(Cache, plain.ring_attention)
 step, slot = np.arange(3 * window), np.arange(window)[:, None]
 grids(
     {"the latent in each slot": np.where(slot <= step, step - (step - slot) % window + 1, 0)},
@@ -97,7 +97,7 @@ chain(
     "makes the model wait when it is ahead.",
     back=(2, 1, "the cache"),
 )
-source(Reference.draw, Reference.keep)
+source(engine.draw, engine.remember)
 
 # %% [markdown]
 # The passes need not be evenly spaced in flow time. The choices that matter are made near the
@@ -153,31 +153,48 @@ gallery(
 # %% [markdown]
 # ## The same, but faster
 #
-# The code above is the **reference**. Play runs on a **fast path**, which leaves out work and
-# changes no result. The pass that remembers a latent stops at the last ring, since nothing reads
-# its output, and it shares a batch with the next latent's first pass. All of AdaLN's scales and
-# shifts come from one product a step. And the small operations between two products are fused into
-# one **kernel**, which is chapter 8's subject. Here both paths draw the same match.
+# Play runs the code above, but not by Python. The first step is **recorded**: every operation on a
+# tensor is noted, as the modules make it. Later steps **replay** that list on the same memory. The
+# list leaves out what nothing reads, so the pass that remembers a latent stops at the last ring.
+# And the small operations between two products are fused into one **kernel**, which is chapter 8's
+# subject. The **reference** does neither. Here both draw the same match.
 
 # %%
 rates, made = {}, {}
 for kernels in ("reference", "auto"):
     stream = replace(model, runtime=Runtime(kernels=kernels)).start(seed=0)
-    watch(stream, seconds=0.1)  # a GPU records its first step
+    watch(stream, seconds=0.1)  # the first step is recorded
     began = time.perf_counter()
     made[kernels] = watch(stream, seconds=1).astype(int)
     rates[kernels] = model.fps / (time.perf_counter() - began)
 gap = np.abs(made["auto"] - made["reference"]).mean()
 assert gap < 0.1
 say(
-    f"In fp32 the reference makes {rates['reference']:.0f} frames a second, and the fast path "
+    f"In fp32 the reference makes {rates['reference']:.0f} frames a second, and the replay "
     f"{rates['auto']:.0f}. Their pixels differ by {gap:.4f} levels of 255 on average."
+)
+
+# %% [markdown]
+# A replay is used only while it equals the code. Add a hook, or a function of your own, and the
+# stream goes back to running the modules. To see that, we **fork** a stream: the copy goes on from
+# the same moment with the same noise, so any difference is the hook's.
+
+# %%
+stream = model.start(seed=0)
+usual = watch(stream.fork(), seconds=0.5)
+with world.stack.blocks[1].mlp.register_forward_hook(lambda layer, inputs, output: 0 * output):
+    hooked = watch(stream.fork(), seconds=0.5)
+assert np.array_equal(watch(stream, seconds=0.5), usual) and not np.array_equal(hooked, usual)
+gallery(
+    {"as trained": usual[:, -1], "with the hook": hooked[:, -1]},
+    [f"view {n + 1}" for n in range(model.players)],
+    "Half a second after a fork. The hook silences the second block's feed-forward layer.",
 )
 
 # %% [markdown]
 # ## Experiment: should the past be noised?
 #
-# `keep` writes a latent into the cache with a little noise on it, and tells the model so. This is
+# `remember` puts a latent into the cache with a little noise on it, and tells the model so. This is
 # chapter 4's context noise. The paper finds that with a pretrained codec it makes no difference. We
 # prime on unseen matches, press the true keys, and score the picture half a second later.
 
@@ -259,7 +276,7 @@ scores(
 #
 # You have now seen every part of the paper's model. To train them yourself, run
 # `miralib train --out my-model`, and set `weights` to that folder in a chapter's first cell.
-# Chapter 8 looks inside the fast path.
+# Chapter 8 looks inside the kernels.
 #
 # ## Exercises
 #
@@ -267,10 +284,9 @@ scores(
 # the first lap. Return the number of the latent in each slot.
 
 # %%
-ring = Cache(layers=1, shape=(1, 1, 5, 1), like=torch.zeros(()))
+held = torch.zeros(5)
 for k in range(13):
-    held = ring.write(0, *torch.full((2, 1, 1, 1, 1), float(k)))[0].flatten()
-    ring.advance()
+    held[k % 5] = k
 slots = Exercise(12, 5, expect=held, hint="latent k is in slot k % window.")
 
 

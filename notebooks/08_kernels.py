@@ -36,8 +36,8 @@ from miralib.book.exercise import Exercise
 from miralib.book.plots import chain, lines
 from miralib.book.text import say, source, table
 from miralib.kernels import hopper, plain
-from miralib.layers.attention import attend
-from miralib.layers.rope import rotate, time_angles
+from miralib.kernels.plain import attend, rotate
+from miralib.layers.rope import time_angles
 from miralib.recipes import load_recipe
 
 if has_triton := find_spec("triton") is not None:
@@ -73,7 +73,7 @@ chain(
     ["QK-norm", "RoPE", "write to\nthe ring", "scores", "softmax", "mix the\nvalues", "gate"],
     "Decode attention. Unfused, every arrow is a trip to memory and back. Fused, none is.",
 )
-source(plain.ring_attention)
+source(plain.ring_attention, plain.split_heads)
 
 # %% [markdown]
 # That is our target, the kernel's plain **twin**. Its input `packed` has a row for each sequence:
@@ -293,7 +293,7 @@ if has_triton:
 # The library's kernel is this one with larger blocks. A program takes several rings, each with its
 # whole group of queries, so a key is fetched once and not once for each query. It asks for slots
 # before it needs them, counts addresses in 64 bits, and takes 16-bit numbers. Beside it in
-# `miralib/kernels/gpu.py` are two simpler kernels: AdaLN with the residual sum, and SwiGLU.
+# `miralib/kernels/gpu.py` are two simpler kernels: AdaLN and SwiGLU.
 #
 # Triton can compile for a GPU that is not there, and the machine code tells us something. A program
 # runs on **warps** of 32 threads. A thread has at most 255 hardware registers, no relation of

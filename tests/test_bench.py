@@ -30,9 +30,10 @@ def test_a_scale_without_weights_is_timed_with_random_ones(alone, capsys):
     assert result["weights"] == "random" and result["format_version"] == 1
     ms = result["ms"]
     assert 0 < max(ms["world"], ms["decode"], ms["jpeg"]) <= ms["step"] <= ms["p99"]
-    assert list(result["world_ms"]) == ["ours", "our reference path"]
+    assert list(result["world_ms"]) == ["ours", "ours with a hook", "our reference path"]
     assert {row["what"] for row in result["growth"]} == {"players", "window", "resolution", "batch"}
     assert result["training"]["tokens_per_update"] == 3 * 4 * 28
+    assert result["small_training"]["tokens_per_update"] == 960 and "960 tokens" in tables(result)
     assert f"| One step, median | {ms['step']:.1f} ms |" in tables(result)
     assert "| resolution 128x224 |" in tables(result)
 
@@ -67,7 +68,7 @@ def test_one_more_sampling_step_costs_the_arithmetic_of_one_pass():
     width, tokens, window, channels, layers = 16, 4 * 6, 3, 4, 2
     attention = width * (width + 2 * 8 + 2) + width * width
     block = 2 * attention + 3 * width * 2 * width + 2 * width * (tokens + window)
-    conditioning = (layers + 1) * width * 2 * width
+    conditioning = (layers + 1) * width * 2 * width  # the flow time's embedding is a constant
     assert more - few == 2 * (tokens * (layers * block + 2 * width * channels) + conditioning)
 
 
@@ -75,5 +76,5 @@ def test_one_more_sampling_step_costs_the_arithmetic_of_one_pass():
 def test_the_authors_code_is_timed_where_it_is_installed():
     result = bench(None, "smoke", 1, growth=False, compile=False, device="cpu", precision="fp32")
     names = ["ours", "ours at their shape", "authors' fp32"]
-    assert list(result["world_ms"]) == names
+    assert set(result["world_ms"]) == {*names, "ours with a hook"}
     assert set(result["training"]["tokens_per_second"]) == {*names, "ours with AdamW"}

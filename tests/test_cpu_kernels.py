@@ -11,6 +11,7 @@ from miralib.device import autocast
 from miralib.kernels import cpu, ops, plain
 from miralib.kernels.cpu import scalars
 from miralib.layers import Stack
+from miralib.training.optimiser import orthogonalise
 
 pytestmark = pytest.mark.usefixtures("seeded")
 CPU = torch.device("cpu")
@@ -190,3 +191,14 @@ def test_a_replaced_or_edited_plain_operation_is_the_one_that_runs(monkeypatch):
     monkeypatch.setattr(cpu, "run", None)
     with pytest.warns(match="plain.py has changed"):
         assert tiny.close(net(x), before)
+
+
+@pytest.mark.parametrize("shape", [(3, 640, 128), (3, 128, 320)])
+def test_muon_on_the_gram_matrix_gives_what_it_does_on_the_matrix(shape):
+    """Also for a gradient of low rank, whose smallest directions grow 500 times."""
+    x = torch.randn(*shape[:2], 8) @ torch.randn(3, 8, shape[2]) + 1e-3 * torch.randn(shape)
+    u, sizes, v = torch.linalg.svd(x.double(), full_matrices=False)
+    sizes /= sizes.norm(dim=1, keepdim=True)
+    for _ in range(5):
+        sizes = 3.4445 * sizes - 4.775 * sizes**3 + 2.0315 * sizes**5
+    assert error([orthogonalise(x)], [u * sizes[:, None] @ v]) < 1e-3

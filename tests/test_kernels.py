@@ -20,6 +20,7 @@ from miralib.layers import Stack, StackConfig
 from miralib.layers.attention import Attention
 from miralib.layers.rope import time_angles
 from miralib.layers.stack import window_mask
+from miralib.recipes import load_recipe
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":  # too late if Triton is imported already, and then the kernels say so
@@ -331,3 +332,14 @@ def test_the_roofline_counts_the_bytes_that_the_decode_kernel_touches():
     given = ring_inputs(registers=0)
     touched = given[0].nbytes + given[1].nbytes + plain.ring_attention(*given).nbytes
     assert roofline.decode_attention(cfg, 3, 4).moved == touched
+
+
+def test_the_shapes_that_are_compiled_are_the_paper_recipes():
+    paper = load_recipe("paper")
+    rows, columns = paper.codec.decoder_grid
+    for name, cfg, tokens in [
+        ("world", paper.world.stack, roofline.world_tokens(paper.world, paper.codec)),
+        ("decoder", paper.codec.decoder, paper.world.players * rows * columns),
+    ]:
+        sizes = cfg.width, round(cfg.mlp * cfg.width), cfg.heads, cfg.kv_heads, cfg.window
+        assert hopper.PAPER[name] == (tokens, *sizes, cfg.registers, name == "world")

@@ -42,6 +42,12 @@ def tables(result: dict[str, Any]) -> str:
             f"An update has {training['tokens_per_update']:,} tokens, and loading them takes "
             f"{training['share_loading']:.1%} of it.",
         ]
+    if small := result["small_training"]:
+        parts.append(
+            f"A small model (width 128, 4 layers, {small['tokens_per_update']} tokens, Muon) takes "
+            f"{small['ms']:.1f} ms an update on one thread. That is {small['share_of_peak']:.0%} "
+            f"of that thread's peak, {small['matmul_peak_gflops']:.0f} GFLOP/s."
+        )
     if "not_timed" in result:
         parts.append(f"Not timed. {result['not_timed']}")
     if result["growth"]:

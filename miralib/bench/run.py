@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from miralib import limits
 from miralib.bench import authors, machine, streaming
 from miralib.bench.subjects import random_model, running, shape
-from miralib.bench.training import time_training
+from miralib.bench.training import time_small_training, time_training
 from miralib.config import changed
 from miralib.data.checks import whole
 from miralib.device import choose, describe
@@ -50,7 +51,7 @@ def bench(
         model = load(folder, where, runtime.precision)
 
     began = time.perf_counter()
-    stream = streaming.Steps(running(model, compile=compile and where.type == "cuda"))
+    stream = streaming.Steps(model)
     stream.timed()
     warm_up = {"warm_up": round(time.perf_counter() - began, 2)}
     ms = streaming.step_times(stream, steps)
@@ -75,6 +76,7 @@ def bench(
         "world_ms": streaming.race(_rivals(model, compile), where, -(-steps // 4)),
         "growth": list(streaming.growth(model, -(-steps // 25))) if growth else [],
         "training": None,
+        "small_training": None,
     }
     if training and (lack := _lack(model, TRAINING_BYTES, where)):
         result["not_timed"] = f"Training: {lack}."
@@ -84,6 +86,7 @@ def bench(
         torch.compiler.reset()
         plain = replace(model, world=with_sketch(model.world, None), guide=None)
         result["training"] = time_training(plain, stage, -(-steps // 100), compile, peak)
+        result["small_training"] = time_small_training(runtime, where, -(-steps // 100))
         memory["all"] = machine.peak_memory(where)
     return result
 
@@ -91,6 +94,10 @@ def bench(
 def _rivals(model: Model, compile: bool) -> dict[str, streaming.Work]:
     """Each draws one latent, with the same sampling steps and context noise."""
     rivals: dict[str, streaming.Work] = {"ours": streaming.Steps(model).world}
+    # Any hook stops the replay, as a reader's own block or sampler does.
+    rivals["ours with a hook"] = partial(_hooked, model, streaming.Steps(model).world)
+    if compile and model.codec.latent_std.is_cuda:
+        rivals["ours, compiled"] = streaming.Steps(running(model, compile=True)).world
     if not authors.installed():
         plain = running(model, kernels="reference", precision="fp32")
         return rivals | {"our reference path": streaming.Steps(plain).world}
@@ -100,6 +107,11 @@ def _rivals(model: Model, compile: bool) -> dict[str, streaming.Work]:
         if compile:
             rivals[f"authors' {name}, compiled"] = authors.stream(model, dtype, True)
     return rivals
+
+
+def _hooked(model: Model, work: streaming.Work) -> None:
+    with model.world.register_forward_hook(lambda *_: None):
+        work()
 
 
 def _lack(model: Model, each: int, device: torch.device) -> str:

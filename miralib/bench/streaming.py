@@ -19,10 +19,9 @@ from miralib.bench.subjects import random_model, reshaped
 from miralib.data.video import tile
 from miralib.model import Model
 from miralib.play.wire import encode
-from miralib.stream import Runtime
-from miralib.stream.engine import Engine
-from miralib.stream.sampling import StepInputs
-from miralib.stream.stream import Streams
+from miralib.stream import Runtime, engine
+from miralib.stream.changes import weights_of
+from miralib.stream.recording import record
 
 Work = Callable[[], object]
 FIRST_FRAME = """
@@ -40,8 +39,7 @@ class Steps:
 
     def __init__(self, model: Model, batch: int = 1) -> None:
         z, keys = (x.expand(batch, *x.shape) for x in (model.opening.z, model.opening.keys))
-        parts = model.codec, model.world, model.sampling
-        self.streams = Streams(*parts, z, keys, range(batch), model.runtime, model.guide)
+        self.streams = model.streams(z, keys, range(batch))
         self.keys, self.absent = keys[:, -1], torch.zeros(batch, model.players, dtype=torch.bool)
         self.device = model.codec.latent_std.device
 
@@ -82,17 +80,27 @@ def race(rivals: Mapping[str, Work], device: torch.device, count: int) -> dict[s
     return {name: round(1e3 * float(np.median(found)), 2) for name, found in times.items()}
 
 
-@torch.inference_mode()
 def step_flops(model: Model) -> int:
-    """The arithmetic in the matrix products of one step on the fast path."""
+    """The arithmetic in the matrix products of one replayed step."""
     meta, runtime = torch.device("meta"), Runtime(kernels="torch")
     ghost = random_model(model.codec.cfg, model.world.cfg, model.sampling, runtime, meta)
     z, keys = ghost.opening.z[None, :1].to(meta), ghost.opening.keys[None, :1].to(meta)
-    engine = Engine(ghost.codec, ghost.world, ghost.sampling, 1, runtime)
-    inputs = StepInputs(keys, keys[..., 0, 0], z, z, z[..., :1, :1, :1, :1])
-    engine.prime(z, inputs)
-    with FlopCounterMode(display=False) as counter:
-        engine.decode(engine.draw(z, inputs))
+    world, codec, position = ghost.world, ghost.codec, torch.tensor(0, device=meta)
+    rings = [world.stack.new_cache(1).rings, z.new_zeros(0)]
+    if not codec.raw:
+        rings[1] = codec.stack.new_cache(model.players).rings
+    extra = z.new_zeros(1, 1, 1, 1, 1, 1)
+    inputs = [x.clone() for x in (z, z, keys, keys[..., 0, 0], z, z, extra)]
+
+    def step(*_: torch.Tensor) -> torch.Tensor:
+        drawn = engine.draw(
+            world, rings[0], position, *inputs, sampling=model.sampling, sampler=None
+        )
+        return engine.decode(codec, rings[1], position, drawn)
+
+    program = record(step, [*rings, position, *inputs], weights_of(world) + weights_of(codec))
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        program.run()
     return counter.get_total_flops()
 
 

@@ -14,17 +14,28 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from miralib.bench import authors
-from miralib.bench.machine import seconds
+from miralib.bench.machine import matmul_peak, seconds
+from miralib.bench.subjects import random_model
 from miralib.config import changed
+from miralib.device import at_most_threads
+from miralib.kernels import ops
 from miralib.keys import KEYS
 from miralib.model import Model
+from miralib.recipes import load_recipe
 from miralib.store import write_tensors
+from miralib.stream import Runtime
 from miralib.training.latents import Latents
 from miralib.training.loop import History, fit
 from miralib.training.world import WorldStage, train_world
 
 Trainer = Callable[[int], History]  # makes that many updates
 TURN = 3  # updates that are timed in a row
+# Changes to the cpu recipe, which has a width of 128 and 4 layers: 16 clips of one view, with Muon.
+SMALL: dict[str, Any] = {
+    "codec": {"size": (48, 80), "extractor_size": (42, 70)},
+    "world": {"players": 1},
+    "stage": {"latents": 4, "fit": {"batch": 16, "muon": True}},
+}
 
 
 def _latents(model: Model, length: int, folder: Path) -> list[Path]:
@@ -60,6 +71,33 @@ def _theirs(model: Model, stage: WorldStage, dtype: torch.dtype, compile: bool) 
     return lambda steps: fit(net, loss, replace(stage.fit, steps=steps), dtype=dtype)
 
 
+def _flops(train: Trainer) -> int:
+    """In the matrix products of one update, the optimiser's included."""
+    with ops.using("torch"), FlopCounterMode(display=False) as counter:  # it sees no other kernel
+        train(1)
+    return counter.get_total_flops()
+
+
+def time_small_training(runtime: Runtime, device: torch.device, turns: int) -> dict[str, Any]:
+    """An update of the model that ablations train, on one thread. See `SMALL`."""
+    recipe = load_recipe("cpu")
+    stage = changed(recipe.stages[0], SMALL["stage"])
+    codec, world = changed(recipe.codec, SMALL["codec"]), changed(recipe.world, SMALL["world"])
+    model = random_model(codec, world, recipe.sampling, runtime, device)
+    with TemporaryDirectory() as folder, at_most_threads(1):
+        files = _latents(model, stage.latents + 100, Path(folder))
+        train = _ours(model, stage, files, False)
+        rows = [row for _ in range(turns) for row in train(1 + 3 * TURN)[1:]]
+        update = float(np.median([row["seconds"] for row in rows]))
+        flops, peak = _flops(train), matmul_peak(device, runtime.dtype)
+    return {
+        "tokens_per_update": stage.fit.batch * stage.latents * codec.grid[0] * codec.grid[1],
+        "ms": round(1e3 * update, 1),
+        "share_of_peak": round(flops / update / peak, 3),
+        "matmul_peak_gflops": round(peak / 1e9, 1),
+    }
+
+
 def time_training(
     model: Model, stage: WorldStage, turns: int, compile: bool, peak: float
 ) -> dict[str, Any]:
@@ -80,8 +118,7 @@ def time_training(
                 for precision, dtype in authors.precisions(model).items():
                     trainers[f"authors' {precision}{name}"] = _theirs(model, adam, dtype, mode)
 
-        with FlopCounterMode(display=False) as counter:
-            trainers["ours"](1)
+        flops = _flops(trainers["ours"])
         times: dict[str, list[float]] = defaultdict(list)
         for _ in range(turns):
             for name, train in trainers.items():  # the first update makes the optimiser's state
@@ -95,6 +132,6 @@ def time_training(
     return {
         "tokens_per_update": tokens,
         "tokens_per_second": {name: round(tokens / time) for name, time in update.items()},
-        "share_of_peak": {n: round(counter.get_total_flops() / update[n] / peak, 3) for n in ours},
+        "share_of_peak": {n: round(flops / update[n] / peak, 3) for n in ours},
         "share_loading": round(float(loading) / min(update[name] for name in ours), 4),
     }

@@ -52,7 +52,7 @@ def decode_attention(cfg: StackConfig, tokens: int, size: int, fused: bool = Tru
     q, k, scores = cfg.width, cfg.kv_heads * head, cfg.heads * seen  # numbers for each token
     if fused:  # `packed` in, the ring read or written once, and the result out
         moved = (q + 2 * k + cfg.heads) + 2 * k * cfg.window + q
-    else:  # the operations of `Attention.forward`, each reading its input and writing its output
+    else:  # the operations of `plain.ring_attention`, each reading its input and writing its output
         moved = sum(
             [
                 2 * 2 * (q + k) + 2 * q,  # QK-norm and RoPE; the gain
@@ -87,7 +87,8 @@ def one_pass(cfg: StackConfig, latents: int, tokens: int, size: int) -> dict[str
         "space attention": cfg.layers * space,
         "its QK-norm, RoPE and gate": cfg.layers * trimmings,
         "decode attention": timed * decode_attention(cfg, rows, size),
-        "AdaLN": norms * Cost(8 * rows * width, (4 + 4 + 2 * size) * rows * width),
+        "AdaLN": norms * Cost(8 * rows * width, (4 + size) * rows * width),
+        "residual sums": (norms - 1) * Cost(rows * width, (4 + 4 + size) * rows * width),
         "SwiGLU": cfg.layers * Cost(5 * rows * hidden, 3 * size * rows * hidden),
     }
 

@@ -14,12 +14,28 @@ from typing import Any, NamedTuple
 
 import torch
 
-from miralib.codec.config import UPSAMPLE
 from miralib.errors import MiraError
-from miralib.layers import StackConfig
-from miralib.recipes import load_recipe
 
 TYPES = {torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.int64: "*i64"}
+
+
+class Shape(NamedTuple):
+    """Of one step of a stack."""
+
+    tokens: int  # in four views, registers included
+    width: int
+    hidden: int  # of SwiGLU
+    heads: int
+    kv_heads: int
+    window: int
+    registers: int
+    conditioned: bool
+
+
+PAPER = {
+    "world": Shape(580, 4096, 16384, 32, 8, 20, 1, conditioned=True),
+    "decoder": Shape(2304, 1152, 3072, 16, 16, 3, 0, conditioned=False),
+}
 
 
 class Build(NamedTuple):
@@ -50,41 +66,35 @@ def build() -> dict[str, Build]:
 
 
 def _print_builds() -> None:
-    paper = load_recipe("paper")
-    views, cells = paper.world.players, paper.codec.grid[0] * paper.codec.grid[1]
-    stacks = {
-        "world": _launches(paper.world.stack, views, cells, conditioned=True),
-        "decoder": _launches(paper.codec.decoder, views, UPSAMPLE**2 * cells, conditioned=False),
-    }
     builds = {
         f"{stack} {name}": _compile(launch)
-        for stack, launches in stacks.items()
-        for name, launch in launches.items()
+        for stack, shape in PAPER.items()
+        for name, launch in _launches(shape).items()
     }
     print(json.dumps(builds))
 
 
-def _launches(cfg: StackConfig, views: int, cells: int, conditioned: bool) -> dict[str, Any]:
+def _launches(cfg: Shape) -> dict[str, Any]:
     from miralib.kernels import gpu
 
     def empty(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device="meta")
 
-    tokens, head = views * (cells + cfg.registers), cfg.width // cfg.heads
+    tokens, head = cfg.tokens, cfg.width // cfg.heads
     x, angles = empty(1, tokens, cfg.width, dtype=torch.float32), empty(head // 2).float()
-    scale = empty(1, cfg.width) if conditioned else None
+    scale = empty(1, cfg.width).float() if cfg.conditioned else None
     return {
         "ring_attention": gpu.plan_ring_attention(
             empty(tokens, cfg.width + 2 * cfg.kv_heads * head + cfg.heads),
             empty(2, tokens, cfg.kv_heads, cfg.window, head),
-            empty(2, cfg.kv_heads, cfg.registers, head),
-            empty(head),
+            empty(2, cfg.kv_heads, cfg.registers, head).float(),
+            empty(head).float(),
             angles,
             angles,
             empty(dtype=torch.int64),
         ),
-        "adaln": gpu.plan_adaln(x, x.bfloat16(), scale, scale, torch.bfloat16),
-        "swiglu": gpu.plan_swiglu(empty(tokens, 2 * round(cfg.mlp * cfg.width))),
+        "adaln": gpu.plan_adaln(x, None, scale, scale, torch.bfloat16),
+        "swiglu": gpu.plan_swiglu(empty(tokens, 2 * cfg.hidden)),
     }
 
 

@@ -14,6 +14,8 @@ from miralib.training.parallel import is_sharded, local
 
 Memory = Annotated[float, pydantic.Field(ge=0, lt=1)]
 STACK_VALUES = 2**26  # Muon stacks matrices up to this size, which bounds its working memory
+# Each Newton-Schulz iteration applies a polynomial with these terms to every singular value.
+ITERATIONS, LINEAR, CUBIC, QUINTIC = 5, 3.4445, -4.775, 2.0315
 
 
 @config
@@ -62,10 +64,26 @@ def orthogonalise(matrix: Tensor) -> Tensor:
         return orthogonalise(matrix[None])[0]
     tall = matrix.shape[1] > matrix.shape[2]
     x = (matrix.mT if tall else matrix) / (matrix.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.mT if tall else x
+    if x.dtype == torch.bfloat16 or x.shape[2] < 2 * x.shape[1]:
+        for _ in range(ITERATIONS):
+            gram = x @ x.mT
+            x = x.baddbmm(gram.baddbmm(gram, gram, beta=CUBIC, alpha=QUINTIC), x, beta=LINEAR)
+        return x.mT if tall else x
+    # The same on the Gram matrix alone, which is far smaller than a long x. bf16 is too coarse.
+    gram = x @ x.mT
+    product = factor = _factor(gram)
+    for _ in range(ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _factor(gram)
+        product = factor @ product
+    return x.mT @ product.mT if tall else product @ x
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """[K, N, N]: what one iteration multiplies x by, given x x^T."""
+    factor = gram.baddbmm(gram, gram, beta=CUBIC, alpha=QUINTIC)
+    factor.diagonal(dim1=1, dim2=2).add_(LINEAR)
+    return factor
 
 
 class Muon(torch.optim.Optimizer):
