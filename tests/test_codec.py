@@ -13,6 +13,7 @@ from miralib.codec.pixels import for_imagenet
 from miralib.config import changed
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
+from miralib.training.codec import MaskedLossConfig
 
 pytestmark = pytest.mark.usefixtures("seeded")
 DINO_ONLY = CodecLossConfig(perceptual="none")
@@ -249,12 +250,12 @@ def test_feature_distance_compares_directions():
 
 
 def test_reconstruction_weighs_the_ball_and_the_cars():
-    cfg = CodecLossConfig(perceptual="none", l2_weight=4, ball_weight=5, car_weight=2)
+    cfg = MaskedLossConfig(perceptual="none", l2_weight=4, ball_weight=5, car_weight=2)
     loss, truth = CodecLoss(cfg, tiny.codec()).reconstruction, torch.zeros(1, 1, 1, 3)
     labels = [0, BALL_LABEL, FIRST_CAR_LABEL, FIRST_CAR_LABEL + 3, HUD_LABEL]
     masks = torch.tensor(labels, dtype=torch.uint8).view(-1, 1, 1, 1)
     assert loss(truth - 0.5, truth, None) == 1.5
-    assert [loss(truth - 0.5, truth, mask) / 1.5 for mask in masks] == [1, 5, 2, 2, 1]
+    assert [loss(truth - 0.5, truth, x) / 1.5 for x in cfg.pixel_weights(masks)] == [1, 5, 2, 2, 1]
 
 
 @pytest.mark.parametrize("adaptive", [True, False])
@@ -267,12 +268,11 @@ def test_the_one_pass_gradient_equals_the_plain_formula(codec, adaptive, share):
         adaptive=adaptive,
         perceptual_frames=share,
         l2_weight=2,
-        ball_weight=3,
     )
     criterion, weights = CodecLoss(cfg, codec), [p for p in codec.parameters() if p.numel()]
-    clip, masks = pixels(1, 4), torch.randint(7, (1, 4, *tiny.SIZE), dtype=torch.uint8)
+    clip, emphasis = pixels(1, 4), 1 + 2 * torch.rand(1, 4, *tiny.SIZE)
     torch.manual_seed(1)
-    value, report = criterion(clip, masks)
+    value, report = criterion(clip, emphasis)
     fast = torch.autograd.grad(value, weights)
 
     def size(loss):
@@ -280,7 +280,7 @@ def test_the_one_pass_gradient_equals_the_plain_formula(codec, adaptive, share):
 
     torch.manual_seed(1)
     seen, decoded = torch.randperm(4)[: int(4 * share)], codec.decode(codec.encode(clip))[0]
-    total = base = criterion.reconstruction(decoded, clip[0], masks[0])
+    total = base = criterion.reconstruction(decoded, clip[0], emphasis[0])
     for name, weight in [("resnet18", 0.7), ("p-dino", 0.3)]:
         term = criterion.terms[name][1](decoded[seen], clip[0, seen])
         weight *= (size(base) / size(term)).item() if adaptive else 1

@@ -17,6 +17,7 @@ from miralib.data import generate
 from miralib.errors import MiraError
 from miralib.model import Model, Opening
 from miralib.stream import Runtime, Sampling
+from miralib.training import codec as training_codec
 from miralib.training import load_recipe, train
 from miralib.training.codec import train_codec
 from miralib.world import WorldModel
@@ -107,7 +108,7 @@ def test_only_a_learned_bottleneck_learns(recipe, data):
     assert "bottleneck.weight" not in moved and "head.weight" in moved
 
 
-def test_pooling_keeps_the_mean_and_pca_its_largest_directions(recipe, data, pixels):
+def test_pooling_keeps_the_mean_and_pca_its_largest_directions(recipe, data, pixels, monkeypatch):
     def latents(**options):
         codec = trained(recipe, data, **options)[0]
         return codec, (codec.encode(pixels) * codec.latent_std + codec.latent_mean).detach()
@@ -116,9 +117,16 @@ def test_pooling_keeps_the_mean_and_pca_its_largest_directions(recipe, data, pix
     features = (codec.features(pixels) - codec.feature_mean) / codec.feature_std
     assert close(pooled, features.unflatten(1, (-1, 2)).mean(2))
 
-    pooled, z = pooled.flatten(0, -2), latents(bottleneck="pca")[1].flatten(0, -2)
+    # On the features that training fitted it to, no four directions leave less behind.
+    fitted, fit = [], training_codec.set_bottleneck
+    monkeypatch.setattr(
+        training_codec, "set_bottleneck", lambda c, x: fitted.append(x) or fit(c, x)
+    )
+    codec = latents(bottleneck="pca")[0]
+    pooled = fitted[0].unflatten(1, (-1, 2)).mean(2).flatten(0, -2)
+    z = codec.bottleneck(codec.cells(fitted[0])).detach().flatten(0, -2)
     left = (pooled - z @ torch.linalg.lstsq(z, pooled).solution).square().sum()
-    assert left < 1.2 * torch.linalg.svdvals(pooled)[4:].square().sum()
+    assert left == pytest.approx(torch.linalg.svdvals(pooled)[4:].square().sum(), rel=1e-3)
 
 
 @pytest.mark.parametrize("options, tokens", [({"upsample_last": True}, 6), (FOLDED, 24)])

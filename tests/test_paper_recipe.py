@@ -1,11 +1,8 @@
 """The `paper` recipe against the paper's Tables 9 to 11."""
 
-from dataclasses import asdict
-
 import pytest
 
 from miralib import KEYS
-from miralib.codec.losses import CodecLossConfig
 from miralib.training import load_recipe
 from miralib.world.objective import ObjectiveConfig
 
@@ -40,7 +37,7 @@ def test_the_codec_trains_as_in_table_9_for_the_steps_of_appendix_a1():
     assert quarter == pytest.approx(0.005 + 0.995 * (1 + 0.5**0.5) / 2)
     has(stage.loss, perceptual="lpips", perceptual_weight=1, dino_weight=1, adaptive=True)
     has(stage.loss, perceptual_frames=0.25, l2_weight=0, latent_noise=0)
-    assert asdict(stage.loss).items() >= asdict(CodecLossConfig()).items()
+    has(stage.loss, ball_weight=1, car_weight=1)
 
 
 def test_the_world_model_is_that_of_table_11():

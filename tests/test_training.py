@@ -185,7 +185,7 @@ def test_divergence_stops_the_run_and_spares_the_checkpoint(tmp_path, monkeypatc
     (model, loss, _), path = toy(), tmp_path / "toy.safetensors"
     with pytest.raises(MiraError, match="diverged at step 3"):
         fit(model, lambda step: (loss(step)[0] * (math.nan if step == 3 else 1), {}), FIT, path)
-    assert all(x.isfinite().all() for x in read_tensors(path)[0].values())
+    assert all(x.isfinite().all() for x in read_tensors(path, CHECKPOINT)[0].values())
 
 
 def test_the_rate_warms_up_holds_and_falls():
@@ -451,7 +451,7 @@ def stages(*plan):
         ({"codec_stage": {"fit": {"steps": 0}}}, "codec_stage.fit.steps"),
         ({"codec_stage": {"fit": {"betas": [0.9, 1]}}}, "codec_stage.fit.betas"),
         ({"codec_stage": {"loss": {"perceptual": "vgg"}}}, "perceptual"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ([], "JSON object"),
         (stages(), "stages of one view come first"),
         (stages(("a", 1)), "stages of one view come first"),

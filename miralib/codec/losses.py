@@ -12,9 +12,8 @@ from miralib import ranks
 from miralib.codec.codec import Codec
 from miralib.codec.pixels import for_imagenet
 from miralib.codec.resnet import pretrained_trunk
-from miralib.config import Amount, Positive, Share, config
+from miralib.config import Amount, Share, config
 from miralib.errors import MiraError
-from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
 
 Distance = Callable[[Tensor, Tensor], Tensor]  # between two batches of pixels [N, H, W, 3]
 
@@ -27,8 +26,6 @@ class CodecLossConfig:
     adaptive: bool = True  # the two weights are relative to the reconstruction's gradient
     perceptual_frames: Share = 0.25  # the share of frames that the two networks see
     l2_weight: Amount = 0.0  # of the squared error of pixels, beside the absolute one
-    ball_weight: Positive = 1.0  # of its pixels, where the data has masks
-    car_weight: Positive = 1.0  # and of the cars' pixels
     latent_noise: Amount = 0.0  # the most noise added to latents, in their standard deviations
 
 
@@ -83,21 +80,17 @@ class CodecLoss:
         if cfg.dino_weight:
             self.terms["p-dino"] = cfg.dino_weight, partial(dino_distance, codec)
 
-    def reconstruction(self, decoded: Tensor, pixels: Tensor, masks: Tensor | None) -> Tensor:
-        """L1 and L2 between [N, H, W, 3], with the objects in `masks` [N, H, W] counted more."""
+    def reconstruction(self, decoded: Tensor, pixels: Tensor, weights: Tensor | None) -> Tensor:
+        """L1 and L2 between [N, H, W, 3], with each pixel counted `weights` [N, H, W] times."""
         error = (decoded - pixels).abs()
         error = error + self.cfg.l2_weight * error.square()
-        if masks is None:
-            return error.mean()
-        weights = torch.ones(256, device=masks.device)
-        weights[BALL_LABEL] = self.cfg.ball_weight
-        weights[FIRST_CAR_LABEL:HUD_LABEL] = self.cfg.car_weight
-        return (error * weights[masks.long()][..., None]).mean()
+        return (error if weights is None else error * weights[..., None]).mean()
 
-    def __call__(self, pixels: Tensor, masks: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
+    def __call__(self, pixels: Tensor, weights: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
         """For `pixels` [B, T, H, W, 3]: a scalar whose gradient is the loss's, and each term.
 
-        With several ranks, their mean is what one process gets for the whole batch.
+        `weights` [B, T, H, W] are those of each pixel's error. With several ranks, their mean is
+        what one process gets for the whole batch.
         """
         cfg, z = self.cfg, self.codec.encode(pixels)
         taught = self.distillation(z, pixels) if self.codec.cfg.features == "distilled" else None
@@ -114,7 +107,8 @@ class CodecLoss:
         # Each term's gradient is taken once, with respect to the picture. It serves both to
         # measure the term at the last layer and to train, which saves a pass through each network.
         picture = decoded.detach().requires_grad_()
-        loss = self.reconstruction(picture, pixels, None if masks is None else masks.flatten(0, 1))
+        weights = None if weights is None else weights.flatten(0, 1)
+        loss = self.reconstruction(picture, pixels, weights)
         (total,) = torch.autograd.grad(loss, picture)
         report = {"loss": loss.detach(), "mse": F.mse_loss(picture.detach(), pixels)}
         one = loss.new_ones(())

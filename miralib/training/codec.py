@@ -10,9 +10,10 @@ from miralib import ranks
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
 from miralib.codec.losses import CodecLoss, CodecLossConfig
-from miralib.config import Length, config
+from miralib.config import Length, Positive, config
 from miralib.data import Dataset
 from miralib.errors import MiraError
+from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
 from miralib.store import read_json, write_json
 from miralib.training.clips import Clips, send
 from miralib.training.identity import data_identity, weights_identity
@@ -24,9 +25,24 @@ CALIBRATION_BATCHES = 8
 
 
 @config
+class MaskedLossConfig(CodecLossConfig):
+    """The codec's loss, with more weight on objects where the data has masks."""
+
+    ball_weight: Positive = 1.0  # of the pixels that a mask labels as the ball
+    car_weight: Positive = 1.0  # and as any car
+
+    def pixel_weights(self, masks: Tensor) -> Tensor:
+        """Uint8 `masks` of any shape to floats."""
+        weights = torch.ones(256, device=masks.device)
+        weights[BALL_LABEL] = self.ball_weight
+        weights[FIRST_CAR_LABEL:HUD_LABEL] = self.car_weight
+        return weights[masks.long()]
+
+
+@config
 class CodecStage:
     fit: FitConfig  # its batch counts clips of one view
-    loss: CodecLossConfig  # the terms, and their weights
+    loss: MaskedLossConfig  # the terms, and their weights
     latents: Length  # in a clip
 
 
@@ -67,7 +83,8 @@ def train_codec(
 
     def loss(step: int) -> tuple[Tensor, Report]:
         pixels, masks = clips(step)
-        return criterion(send(pixels, device), None if masks is None else send(masks, device))
+        weights = None if masks is None else stage.loss.pixel_weights(send(masks, device))
+        return criterion(send(pixels, device), weights)
 
     codec.bottleneck.requires_grad_(codec.cfg.bottleneck == "learned" and not decoder_only)
     if decoder_only and codec.cfg.features != "frozen":
