@@ -101,6 +101,9 @@ def test_other_encodings_say_the_same(tmp_path, encoding):
         ("time,keys\n0.1,5\n0.2,0\n", "several keys"),
         ('{"keys": [0, 1, 0]}\n' * 6, "Line 1 .* --keys"),
         ('{"fps": 30, "rows": [{"keys": []}]}', "field 'fps'"),
+        ("time_ms;keys\n250;W\n1.000;\n", "1.000 may have either decimals or thousands"),
+        ("time\n0.1\n0.2\n", "no column of keys"),
+        ("time,key,event\n0.1,\x1b[32mW,down\n", "Line 2 .* not the name of a key"),
         ("dear diary\n", "no header"),
         ("", "no header"),
     ],
@@ -171,6 +174,7 @@ W = {"W": [1, 2]}
         ("time,keys\n0.1,\"['left shift']\"\n0.3,[]", {}, {"LShiftKey": [1, 2]}),
         ("time,keys\n0.1,w+left shift\n0.3,", {}, W | {"LShiftKey": [1, 2]}),
         ("time,[,]\n0.1,1,0\n0.3,0,1", {}, {"[": [1, 2], "]": [3, 4, 5]}),
+        ("time_ms,W\n99.125,1\n299.5,0", {}, W),
         ("t,T,W\n0.1,0,1\n0.3,0,0", {}, W),
         ("time,W,mouse_x,mouse_y\n0.1,1,512,3\n0.3,0,7,3", {"ignore": ("mouse_*",)}, W),
         ("W\n0\n1\n1\n0\n0\n0\n1", {}, W),
@@ -211,6 +215,14 @@ def test_a_workbook_with_dates_says_the_same(tmp_path):
     (tmp_path / "log.xlsx").write_text(PRESSES)
     with pytest.raises(MiraError, match="log.xlsx cannot be read as an Excel"):
         held(tmp_path / "log.xlsx")
+
+
+def test_an_empty_file_is_not_taken_for_a_player_who_pressed_nothing(tmp_path):
+    (tmp_path / "log.json").write_text("\n")
+    with pytest.raises(MiraError, match="log.json is empty"):
+        held(tmp_path / "log.json")
+    (tmp_path / "log.json").write_text("[]")
+    assert held(tmp_path / "log.json") == [[]] * len(TIMES)
 
 
 def test_any_junk_in_a_log_is_read_or_refused(tmp_path):

@@ -165,7 +165,7 @@ def open_dataset(path: str | Path | None = None, shards: int | None = None) -> D
     if not path.exists():
         raise MiraError(f"there is no dataset at {path}: the path does not exist")
     if not path.is_dir():
-        if path.suffix != ".json":
+        if path.suffix.lower() != ".json":
             raise MiraError(f"{path} is not a dataset: give the folder that holds {INDEX}")
         return Dataset(path, shards)
     if (path / INDEX).is_file():

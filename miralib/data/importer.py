@@ -105,6 +105,8 @@ def _survey(matches: list[list[Recording]], warmup: float, options: LogOptions) 
             pressed |= dict.fromkeys(view.log.pressed, view.log.path)
             if view.log.note:
                 print(view.log.note)
+            if not view.log.pressed:
+                print(f"{view.log.path} has no key down.")
         unsynced += len(views) > 1 and views[0].log.sync is None
     if unsynced:
         event = repr(options.sync)

@@ -1,6 +1,7 @@
 """The one table of key spellings, for key logs, shards' rows, scripts and the player's bindings."""
 
 import re
+from functools import lru_cache
 from string import ascii_uppercase, digits
 
 # Each key's name here: its code in a browser, then what else pynput, pygame, Tk, Windows and
@@ -64,6 +65,7 @@ def _folded(spelling: str) -> str:
 _NAMES = {_folded(x): name for name, spellings in _TABLE.items() for x in (name, *spellings) if x}
 
 
+@lru_cache(maxsize=4096)
 def keyboard_key(spelling: str) -> str | None:
     """The name of the key or mouse button that is spelt so, if the table has it."""
     text = spelling.strip() or spelling[:1]

@@ -48,14 +48,12 @@ def level(cell: Any) -> float | None:
 def seconds(cell: Any, unit: float) -> float:
     """A number of `unit` seconds, [hours:]minutes:seconds, or an ISO date and time."""
     text = "" if cell is None else str(cell).strip()
-    if unit < 1 and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise ValueError(f"the comma in {text!r} may mark either decimals or thousands. Remove it")
     if (value := number(text)) is not None:
         return value * unit
     if clock := re.fullmatch(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)", text):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
     with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text.replace("/", "-"))
         if ":" in text:  # a day alone is no time
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     raise ValueError(

@@ -63,7 +63,9 @@ def read_row(row: dict[str, Any], columns: Columns, options: LogOptions) -> Chan
 
 def _named(column: str, cell: Any, options: LogOptions) -> str:
     """The key in a cell of that column, or "" if it is to be left out."""
-    if isinstance(cell, list | dict) or (len(text := str(cell)) > 1 and plain(text) == "none"):
+    text = str(cell)
+    garbled = not (keyboard_key(text) or text.strip().isprintable())
+    if garbled or isinstance(cell, list | dict) or text.casefold() in cells.NO_KEYS:
         raise ValueError(f"{cell!r:.40} in {column!r} is not the name of a key")
     name = key_name(text)
     if "button" in plain(column) and not name.startswith(("MOUSE_", "BUTTON")):

@@ -99,13 +99,28 @@ def find_columns(path: Path, lines: list[Line], options: LogOptions) -> Columns:
             f"{path} has a column {found['key'][0]}, and so needs a time or frame, and an event. "
             "If it lists all that is down, call it keys."
         )
+    if cells and not any(found[job] for job in ("key", "list", "event", None)):
+        raise MiraError(f"{path} has no column of keys, only {', '.join(cells)}.")
     names = [*map(key_name, found[None])]
     if twice := [x for n, x in enumerate(found[None]) if names[n] in names[:n]]:
         raise MiraError(f"{path} has two columns for the key {key_name(twice[0])}. Rename one.")
     clock, frame = (next(iter(found[job]), None) for job in ("clock", "frame"))
     lists = {x: any(re.search(SEPARATORS, str(cell)) for cell in cells[x]) for x in found["list"]}
     unit = CLOCKS[plain(clock)] if clock else 1.0
+    if clock and unit < 1 and (grouped := _in_thousands(cells[clock])):
+        raise MiraError(
+            f"In {clock!r} of {path}, {grouped} may have either decimals or thousands. "
+            "Save it with no separator."
+        )
     return Columns(clock, unit, frame, found["key"], lists, found["event"], found[None])
+
+
+def _in_thousands(values: list[object]) -> str | None:
+    """A number such as 1.250 or 1,250, unless others beside it show that those are decimals."""
+    texts = [str(value).strip() for value in values]
+    if not all(re.fullmatch(r"0|[1-9]\d{0,2}([.,]\d{3})*", text) for text in texts):
+        return None
+    return next((text for text in texts if not text.isdigit()), None)
 
 
 def _settle_doubts(found: dict[str | None, list[str]], cells: dict[str, list[object]]) -> None:

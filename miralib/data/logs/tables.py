@@ -101,6 +101,8 @@ def _objects(path: Path, text: str, ignores: Callable[[str], bool]) -> list[Line
             end = stop if text[stop:end].strip() else end
         number, position = number + text.count("\n", position, end), end
     values = [value for _, value in found if value is not ...]
+    if not values:
+        raise MiraError(f"{path} is empty. If no key was pressed, write [] in it.")
     if len(values) == 1 and (array := _array(path, values[0], ignores)) is not None:
         return [_line(path, f"Item {n}", value) for n, value in enumerate(array, 1)]
     return [_line(path, f"Line {n}", value) for n, value in found]
