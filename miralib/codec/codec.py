@@ -97,7 +97,7 @@ class Codec(nn.Module):
         return patches(pixels, self.cfg) if self.raw else self.compress(self.features(pixels))
 
     def decode(self, z: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. They follow those in any `cache`."""
+        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. They go on from any `cache`."""
         if self.raw:
             return pictures(z, self.cfg)
         return self.paint(self.stack(self.tokens(z), cache=cache))

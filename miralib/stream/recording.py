@@ -6,6 +6,7 @@ depends on the weights alone. Nothing here knows what a transformer is.
 """
 
 import gc
+import pickle
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -56,7 +57,7 @@ class View:
 
     def tensor(self) -> Tensor:
         empty = torch.empty(0, dtype=self.dtype, device=self.memory.device)
-        return empty.set_(self.memory.storage, self.offset, self.shape, self.stride)  # type: ignore[call-overload]
+        return empty.set_(self.memory.storage, self.offset, self.shape, self.stride)  # type: ignore[arg-type]
 
 
 class Call(NamedTuple):
@@ -103,7 +104,7 @@ def record(
 
 
 def _python_chance() -> object:
-    return random.getstate(), str(np.random.get_state()[1:3])
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 class _StayingInTorch(TorchFunctionMode):

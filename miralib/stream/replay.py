@@ -29,13 +29,14 @@ class Replay:
     def __init__(self, compile: bool) -> None:
         self._compile, self._lock = compile, threading.Lock()
         self._snapshot: Snapshot | None = None
+        self._layout: list[object] = []  # the inputs' shapes and dtypes
         self._refused = False
 
     @classmethod
     def shared(cls, network: nn.Module, settings: Hashable, compile: bool) -> "Replay":
         """For a new stream. `settings` are all that decides the step, beside the network."""
         known = _replays.setdefault(network, {})
-        replay = known[settings] = known.pop(settings, None) or cls(compile)
+        replay = known[settings] = known.pop(settings) if settings in known else cls(compile)
         for oldest in list(known)[:-REMEMBERED]:
             known.pop(oldest, None)
         with replay._lock:
@@ -54,7 +55,7 @@ class Replay:
         return step(network, rings, *inputs)
 
     def _is_ready(self, step: Step, network: nn.Module, inputs: Sequence[Tensor]) -> bool:
-        layout = [(x.shape, x.dtype) for x in inputs]
+        layout: list[object] = [(x.shape, x.dtype) for x in inputs]
         if self._snapshot and self._snapshot.holds() and layout == self._layout:
             return True
         if self._refused or not is_stock(network):

@@ -12,7 +12,8 @@ from torch import Tensor
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "nogil": True, "error_model": "numpy"}
 loops = njit(**OPTIONS)
 # Only kernels call these. Making them callable from Python would double the time to compile.
-inner = njit(**OPTIONS | {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True})
+UNWRAPPED: dict[str, Any] = {"cache": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inner: Callable[..., Any] = njit(**OPTIONS | UNWRAPPED)
 f32: Any = np.float32
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
