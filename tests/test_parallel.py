@@ -370,8 +370,10 @@ def test_a_run_resumes_to_the_same_weights_after_one_process_is_killed(shared):
 # Activation checkpointing
 
 
-def test_recomputing_keeps_fewer_activations_and_changes_no_gradient():
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_recomputing_keeps_fewer_activations_and_changes_no_gradient(dropout):
     model, z = tiny.world(**tiny.EXTRAS), tiny.latents(2, 3, 4)
+    model.stack.blocks[0].mlp.register_forward_hook(lambda _, x, y: torch.dropout(y, dropout, True))
     batch = Batch(z, z[:, :1], tiny.keys(2, 3, 4, 2), z[..., 0] > 1)
     blocks = list(model.stack.blocks)
 

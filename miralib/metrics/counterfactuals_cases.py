@@ -136,8 +136,9 @@ def _hit_case(seed: int, size: Size) -> Case | None:
     (path,) = cached("counterfactuals", _first_fork, [seed])
     if not (found := read_tensors(path)[0]):
         return None
-    played, (frame, car, hit, miss) = Played(seed), (found[name].tolist() for name in FORK_PARTS)
-    fork = Fork(seed, frame, car, (tuple(hit), tuple(miss)), HIT_FRAMES)
+    played, (frame, car, hit, miss) = Played(seed), (found[name] for name in FORK_PARTS)
+    plans = tuple(hit.tolist()), tuple(miss.tolist())
+    fork = Fork(seed, int(frame), int(car), plans, HIT_FRAMES)
     if branches := _hit_and_miss(played, fork):
         return _case(played, fork, branches, size)
     path.unlink(missing_ok=True)  # from a machine that rounds differently, and plays another match

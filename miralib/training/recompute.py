@@ -1,15 +1,12 @@
 """Activation checkpointing: keep only each block's input, and run it again on the way back."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-_paused = ContextVar("paused", default=False)
+from miralib.layers.stack import Context
 
 
 class Wrapped(nn.Module):
@@ -25,20 +22,9 @@ class Wrapped(nn.Module):
         except AttributeError:
             return getattr(super().__getattr__("block"), name)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.recompute or _paused.get() or not torch.is_grad_enabled():
-            return self.block(*args, **kwargs)
-        # A block draws no random numbers, so there is no generator to rewind.
-        return checkpoint(
-            self.block, *args, use_reentrant=False, preserve_rng_state=False, **kwargs
-        )
-
-
-@contextmanager
-def keeping_activations() -> Iterator[None]:
-    """For passes that cannot be run again, because their cache will have changed by then."""
-    token = _paused.set(True)
-    try:
-        yield
-    finally:
-        _paused.reset(token)
+    def forward(self, x: Tensor, c: Tensor | None, context: Context) -> Tensor:
+        # A pass with a cache has no mask. It cannot be run again, since the cache moves on.
+        if not self.recompute or context.mask is None or not torch.is_grad_enabled():
+            return self.block(x, c, context)
+        # A block of the reader's own may draw random numbers, so the generator is rewound too.
+        return checkpoint(self.block, x, c, context, use_reentrant=False)

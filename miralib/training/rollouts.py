@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from miralib import ranks
 from miralib.stream import Sampling
 from miralib.training.latents import Latents
-from miralib.training.recompute import keeping_activations
 from miralib.world import WorldModel, flow
 
 ABSENT = 0.5  # the share of players that the model drives
@@ -116,7 +115,7 @@ class Rollouts(nn.Module):
         v = partial(model, **given, cache=self.cache, extra=self._extra(model, ages))
         times = flow.linear_quadratic(self.sampling.steps, self.sampling.knee)
         # Eager, because each position would be compiled anew.
-        with torch.compiler.set_stance("force_eager"), keeping_activations():
+        with torch.compiler.set_stance("force_eager"):
             z = (self.sampler or flow.integrate)(v, noise(), times, (count, 1))
             with torch.no_grad():
                 self.latest.copy_(z)
