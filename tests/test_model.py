@@ -185,6 +185,9 @@ def test_a_changed_config_keeps_the_rest_and_an_error_names_every_fault():
 def test_auto_is_cuda_or_the_cpu_and_never_mps(monkeypatch, gpus, auto):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
+    monkeypatch.delenv("MIRALIB_DEVICE")
     monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
     assert choose().type == auto and choose("mps").type == "mps"
     assert choose(torch.device("cpu")) == choose("cpu")

@@ -199,6 +199,7 @@ def test_a_recording_repeats_random_programs():
         lambda a, b: (a[0].copy_(b[1].clone()), a)[1],
         lambda a, b: a.softmax(-1).double().float(),
         lambda a, b: a + torch.zeros_like(b),
+        lambda a, b: a.sort().values,
     ]
     for seed in range(100):
         rng = random.Random(seed)

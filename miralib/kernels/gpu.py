@@ -336,7 +336,8 @@ PLANS: dict[str, Callable[..., Launch]] = {
 
 def can_run(name: str, x: Tensor, *rest: Any) -> bool:
     """Whether there is a kernel for the operation `name`. None has a backward pass."""
-    return name in PLANS and not (torch.is_grad_enabled() and x.requires_grad)
+    fits = name in PLANS and (name != "adaln" or x.dtype == torch.float32)
+    return fits and not (torch.is_grad_enabled() and x.requires_grad)
 
 
 def run(name: str, x: Tensor, *rest: Any) -> Tensor:

@@ -64,6 +64,7 @@ class Call(NamedTuple):
     prepare: launches.Prepare
     arguments: tuple[Any, ...]  # with a `View` for each tensor
     writes: set[Memory]
+    results: tuple[View | None, ...] = ()  # its last arguments, with None for an unused one
 
 
 class Program(NamedTuple):
@@ -99,7 +100,7 @@ def record(
     calls = _needed(recorder.calls, {result.memory, *recorder.inputs})
     _allocate(calls, result.memory)
     tensor = cache(View.tensor)
-    bound = [call.prepare(*_each(tensor, call.arguments, View)) for call in calls]
+    bound = [call.prepare(*_each(tensor, call.arguments + call.results, View)) for call in calls]
     return Program(bound, result.tensor())
 
 
@@ -189,7 +190,7 @@ class _Recorder(TorchDispatchMode):
             if not chancy:
                 self.computed[key] = made
             if not constant:
-                self._keep(partial(_into, func), (*views, _each(self.view, results)), set(made))
+                self._keep(partial(_into, func), views, set(made), _each(self.view, results))
         return found
 
     def _is_transposed_weight(self, x: Tensor) -> bool:
@@ -204,10 +205,12 @@ class _Recorder(TorchDispatchMode):
             memory.writes += 1
         return memories
 
-    def _keep(self, prepare: launches.Prepare, arguments: Any, writes: set[Memory]) -> None:
+    def _keep(
+        self, prepare: launches.Prepare, arguments: Any, writes: set[Memory], results: Any = ()
+    ) -> None:
         for view in _all(arguments, View):
             view.memory.settled |= view.memory.constant
-        self.calls.append(Call(prepare, arguments, writes))
+        self.calls.append(Call(prepare, arguments, writes, results))
 
 
 def _identity(view: View) -> object:
@@ -234,14 +237,18 @@ def _needed(calls: list[Call], wanted: set[Memory]) -> list[Call]:
     needed = []
     for call in reversed(calls):
         if call.writes & wanted:
-            needed.append(call)
+            used = tuple(x if x and x.memory in wanted else None for x in call.results)
+            needed.append(call._replace(results=used))
             wanted |= {view.memory for view in _all(call.arguments, View)}
     return needed[::-1]
 
 
 def _allocate(calls: list[Call], result: Memory) -> None:
     """Give out scratch, and take it back after its last use, so that it stays in the cache."""
-    uses = [list(dict.fromkeys(v.memory for v in _all(call.arguments, View))) for call in calls]
+    uses = [
+        list(dict.fromkeys(v.memory for v in _all(call.arguments + call.results, View)))
+        for call in calls
+    ]
     last = {m: n for n, used in enumerate(uses) for m in used if m.storage is None}
     free: dict[object, list[torch.UntypedStorage]] = defaultdict(list)
     for number, used in enumerate(uses):
@@ -259,13 +266,20 @@ def _in_place(func: Any, args: Any, kwargs: Any) -> Callable[[], object]:
     return partial(func, *args, **kwargs)
 
 
-def _into(func: Any, args: Any, kwargs: Any, results: Sequence[Tensor]) -> Callable[[], object]:
+def _into(func: Any, args: Any, kwargs: Any, *results: Any) -> Callable[[], object]:
     """The operation `func`, writing its `results` where they were recorded."""
     if func in (aten.clone.default, aten._to_copy.default):
         return partial(results[0].copy_, args[0])
-    if variant := _with_out(func):
+    if (variant := _with_out(func)) and not any(x is None for x in results):
         return partial(variant[0], *args, **kwargs, **dict(zip(variant[1], results, strict=True)))
-    return lambda: [x.copy_(y) for x, y in zip(results, _all(func(*args, **kwargs)), strict=True)]
+
+    def call() -> None:
+        """Fused attention also returns seeds, which a CUDA graph could not copy to the CPU."""
+        for target, found in zip(results, _all(func(*args, **kwargs)), strict=True):
+            if target is not None:
+                target.copy_(found)
+
+    return call
 
 
 @cache

@@ -40,6 +40,7 @@ class Replay:
         for oldest in list(known)[:-REMEMBERED]:
             known.pop(oldest, None)
         with replay._lock:
+            replay._refused = False  # the edit may have been taken back
             if replay._snapshot and not replay._snapshot.holds(thorough=True):
                 replay._snapshot = None
         return replay
