@@ -16,7 +16,7 @@ from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
 from miralib.model import CONFIG, SHIPPED, TRAINED_ON, Model, Opening, choose_runtime, load_weights
 from miralib.names import name_of
-from miralib.store import SUMS, read_json, read_tensors
+from miralib.store import SUMS, read_json, read_settings, read_tensors
 from miralib.stream import Sampling
 from miralib.world import WorldConfig, WorldModel, flow
 
@@ -90,7 +90,7 @@ def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
         folder = folder.parent
     if not (folder / CONFIG).is_file():
         raise MiraError(f"There is no model at {folder}: a model is a folder with a {CONFIG}.")
-    return folder, parse(ModelConfig, read_json(folder / CONFIG, format=MODEL), folder / CONFIG)
+    return folder, parse(ModelConfig, read_settings(folder / CONFIG, format=MODEL), folder / CONFIG)
 
 
 def _check_code(

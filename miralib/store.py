@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import json5
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -35,12 +36,14 @@ class Format:
 
     def upgraded(self, content: Any, version: object, path: Path) -> Any:
         """The `content` of a file of that `version`, as today's version would hold it."""
-        if not isinstance(version, int) or not 1 <= version <= self.version:
+        # Some tools that save JSON again make a 1.0 or a "1" of a 1.
+        number = str(version).removesuffix(".0")
+        if number not in map(str, range(1, self.version + 1)):
             raise MiraError(
                 f"{path} has format version {version!r}, and this miralib reads up to version "
                 f"{self.version}. If a newer miralib wrote it, upgrade."
             )
-        for upgrade in self.upgrades[version - 1 :]:
+        for upgrade in self.upgrades[int(number) - 1 :]:
             content = upgrade(content)
         return content
 
@@ -129,11 +132,30 @@ def write_json(path: Path, content: Mapping[str, Any], format: Format = PLAIN) -
 
 
 def read_json(path: Path, versioned: bool = True, format: Format = PLAIN) -> dict[str, Any]:
-    """A JSON object without its version. One that a user has written need not be `versioned`."""
+    """A JSON object without its version. It must have one if it is `versioned`."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise MiraError(f"Cannot read {path}: {error}") from error
+    return _current(content, path, versioned, format)
+
+
+def read_settings(path: Path, versioned: bool = True, format: Format = PLAIN) -> dict[str, Any]:
+    """`read_json` for a file that people edit. It may have comments and trailing commas.
+
+    A name that is given twice is refused, since one of its values would be lost.
+    """
+    try:
+        data = path.read_bytes()
+        content = json5.loads(data.decode(json.detect_encoding(data)), allow_duplicate_keys=False)
+    except (OSError, ValueError, RecursionError) as error:
+        raise MiraError(
+            f"Cannot read {path}: {str(error).replace('<string>:', 'line ')}"
+        ) from error
+    return _current(content, path, versioned, format)
+
+
+def _current(content: Any, path: Path, versioned: bool, format: Format) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise MiraError(f"{path} must hold a JSON object.")
     version = content.pop("format_version", None if versioned else format.version)

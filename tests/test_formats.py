@@ -56,10 +56,10 @@ def same_model(a, b):
 def test_upgrades_run_from_the_files_version_on(tmp_path):
     format = Format((lambda c: c | {"x": c["x"] + 1}, lambda c: c | {"x": c["x"] * 10}))
     path = tmp_path / "file.json"
-    for version, wanted in ((1, 20), (2, 10), (3, 1)):
+    for version, wanted in ((1, 20), (1.0, 20), ("2", 10), (3, 1)):
         path.write_text(json.dumps({"format_version": version, "x": 1}))
         assert read_json(path, format=format) == {"x": wanted}
-    for version in (0, 4, "1", None):
+    for version in (0, 4, 1.5, True, None):
         path.write_text(json.dumps({"format_version": version, "x": 1}))
         with pytest.raises(MiraError, match="reads up to version 3"):
             read_json(path, format=format)
@@ -82,6 +82,21 @@ def test_new_codecs_normalise_and_a_stored_recipe_does_not(tmp_path):
     assert not load_recipe("cpu", SHIPPED / "recipe.json").codec.normalise_blocks
     (tmp_path / "mine.json").write_text('{"codec": {"channels": 16}}')
     assert load_recipe("cpu", tmp_path / "mine.json").codec.normalise_blocks
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_recipe_is_read_as_people_write_it(tmp_path, encoding):
+    path, text = tmp_path / "mine.json", '// für Zoë\r\n{"sampling": {"steps": 3, "knee": .5,},}'
+    path.write_text(text, encoding)
+    sampling = load_recipe("cpu", path).sampling
+    assert (sampling.steps, sampling.knee) == (3, 0.5)
+    for text, cause in {
+        '{"sampling": {"steps": 3}, "sampling": {"knee": 0.5}}': 'Duplicate key "sampling"',
+        '{\n"held_out": 0\n"guide": null}': "line 3",
+    }.items():
+        path.write_text(text, encoding)
+        with pytest.raises(MiraError, match=f"mine.json: {cause}"):
+            load_recipe("cpu", path)
 
 
 def test_a_run_that_version_1_began_goes_on_with_the_same_command(recipe, tmp_path):

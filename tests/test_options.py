@@ -126,7 +126,9 @@ def test_pooling_keeps_the_mean_and_pca_its_largest_directions(recipe, data, pix
     pooled = fitted[0].unflatten(1, (-1, 2)).mean(2).flatten(0, -2)
     z = codec.bottleneck(codec.cells(fitted[0])).detach().flatten(0, -2)
     left = (pooled - z @ torch.linalg.lstsq(z, pooled).solution).square().sum()
-    assert left == pytest.approx(torch.linalg.svdvals(pooled)[4:].square().sum(), rel=1e-3)
+    assert left.item() == pytest.approx(
+        torch.linalg.svdvals(pooled)[4:].square().sum().item(), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("options, tokens", [({"upsample_last": True}, 6), (FOLDED, 24)])

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -184,6 +184,17 @@ def test_what_is_not_counted_is_named(study, file):
     file.write_text('{"format_version": 2}')
     with pytest.raises(MiraError, match="upgrade"):
         study.votes()
+
+
+def test_votes_that_another_tool_has_saved_count_as_they_were_cast(study, file, recwarn):
+    first = vote(study, time="2026-01-01T12:00:00+00:00")
+    later = vote(study, choice="right", time="2026-01-01T08:30:00-04:00")
+    append(file, first)
+    copy = asdict(first) | {"format_version": 1.0, "time": "2026-01-01 13:00+01:00", "note": "ok"}
+    (study.folder / "export.jsonl").write_text(json.dumps([copy, copy], indent=1))
+    assert [each.choices for each in study.votes()] == [first.choices] and not recwarn
+    append(file, later)
+    assert study.votes(quiet=True) == [later]
 
 
 def test_simulated_votes_never_join_real_ones(study, file):

@@ -10,7 +10,7 @@ from miralib.errors import MiraError
 from miralib.formats import MODEL, RECIPE
 from miralib.model import CONFIG, Model
 from miralib.recipes.recipe import Recipe
-from miralib.store import read_json, write_json
+from miralib.store import read_json, read_settings, write_json
 from miralib.stream import Sampling
 from miralib.training.stages import CHECKPOINTS, STAGES
 
@@ -66,7 +66,7 @@ def _stored_sampling(out: Path) -> Sampling | None:
     path = out / CONFIG
     if not path.exists():
         return None
-    return parse(Sampling, read_json(path, format=MODEL).get("sampling"), f"{path}, `sampling`")
+    return parse(Sampling, read_settings(path, format=MODEL).get("sampling"), f"{path}, `sampling`")
 
 
 def _edits(stored: Sampling | None, trained: Sampling) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from miralib.formats import RECIPE
 from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
 from miralib.recipes.matches import DataConfig
 from miralib.recipes.sizes import check_limits
-from miralib.store import read_json
+from miralib.store import read_json, read_settings
 from miralib.stream import Sampling
 from miralib.training.codec import CodecStage
 from miralib.training.world import WorldStage
@@ -76,7 +76,7 @@ def load_recipe(
         recipe = _fitted(recipe, data)
     if changes is None:
         return recipe
-    settings = read_json(Path(changes).expanduser(), versioned=False, format=RECIPE)
+    settings = read_settings(Path(changes).expanduser(), versioned=False, format=RECIPE)
     return changed_recipe(recipe, settings, changes)
 
 

@@ -103,8 +103,9 @@ class Study:
             found += ours
         latest: dict[object, Vote] = {}
         repeating = set()
-        for vote in sorted(found, key=lambda vote: vote.time):
-            if latest.get(key := (vote.rater, vote.comparison), vote) != vote:
+        for vote in sorted(found, key=lambda vote: vote.moment):
+            earlier = latest.get(key := (vote.rater, vote.comparison), vote)
+            if earlier.moment != vote.moment or replace(earlier, time=vote.time) != vote:
                 repeating.add(vote.rater)
             latest[key] = vote
         if repeating:

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import unicodedata
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,7 +19,8 @@ from miralib.store import PLAIN
 
 Choice = Literal["left", "neutral", "right"]
 LOCK_SECONDS = 30
-_BLANK = re.compile(r"[\s\ufeff\x1a]*")  # files that were joined keep their byte-order marks
+# Between votes: the marks of files that were joined, and those of a JSON array.
+_BLANK = re.compile(r"[\s\ufeff\x1a,\[\]]*")
 
 
 @config
@@ -33,6 +35,16 @@ class Vote:
     choices: dict[str, Choice]  # by criterion
     time: str  # ISO 8601, in UTC
     simulated: bool = False  # drawn by `simulate`, and cast by nobody
+
+    def __post_init__(self) -> None:
+        if not self.simulated:
+            datetime.fromisoformat(self.time)
+
+    @property
+    def moment(self) -> datetime:
+        """Its `time`, however that is spelt."""
+        moment = datetime.fromisoformat(self.time)
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
     @property
     def comparison(self) -> tuple[int, frozenset[str]]:
@@ -92,9 +104,10 @@ def _vote(record: object, path: Path) -> Vote | None:
     if not isinstance(record, dict) or "format_version" not in record:
         return None
     version = record.pop("format_version")
-    fields = PLAIN.upgraded(record, version, path)
+    values = PLAIN.upgraded(record, version, path)
     try:
-        return parse(Vote, fields, path)
+        known = {field.name for field in fields(Vote)}  # a teacher may have added notes
+        return parse(Vote, {name: x for name, x in values.items() if name in known}, path)
     except MiraError:
         return None
 
