@@ -145,6 +145,13 @@ def test_small_views_are_not_enlarged(tmp_path, video, size, wanted):
     assert data.clip(0, 0, 1).frames.shape[2:4] == wanted
 
 
+def test_a_model_that_spells_the_keys_otherwise_still_fits(tmp_path):
+    source = take(tmp_path / "in", "time,ArrowUp,Shift\n0.2,1,1\n")
+    data = import_videos(source, tmp_path / "out", keys=["ArrowUp", "Shift"])
+    assert data.key_names == ("UP", "LShiftKey")
+    assert data.has_keys(("ARROWUP", "SHIFT")) and not data.has_keys(("SHIFT", "ARROWUP"))
+
+
 def test_a_second_import_mends_a_damaged_shard(tmp_path, capsys):
     source, shard = take(tmp_path / "in", "time,W\n0.2,1\n"), tmp_path / "out/dataset_00000.tar"
     import_videos(source, shard.parent)

@@ -16,6 +16,7 @@ from miralib.data.clip import Clip, Row
 from miralib.data.content import dataset_digest
 from miralib.data.cut import Cut, Physics
 from miralib.data.index import INDEX, Entry, read_index
+from miralib.data.keynames import key_name
 from miralib.data.shard import Shard, status
 from miralib.errors import MiraError
 from miralib.keys import KEYS
@@ -65,6 +66,10 @@ class Dataset:
         """Its matches and their sizes: all that a checkpoint of 0.1.0 knows of its data."""
         sizes = [(m.match_id, m.frames, status(self.path / m.shard).st_size) for m in self.matches]
         return self.world_version, sizes
+
+    def has_keys(self, names: Sequence[str]) -> bool:
+        """Whether those are its keys, in order. A model from 0.1.0 may spell them otherwise."""
+        return [*map(key_name, names)] == [*map(key_name, self.key_names)]
 
     def chunks(self, match: Which) -> list[range]:
         """The frames of each chunk. Reading chunk by chunk decodes no frame twice."""

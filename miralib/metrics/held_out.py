@@ -91,7 +91,7 @@ def held_out(model: Model, data: str | Path | Dataset | None, seed: int) -> Held
 def _check_fit(model: Model, data: Dataset) -> None:
     if data.world_version:
         raise MiraError(f"{data.path} is of the arena, and this model was trained on another game.")
-    if data.key_names != model.key_names:
+    if not data.has_keys(model.key_names):
         raise MiraError(
             f"The data has the keys {data.key_names}, and the model has {model.key_names}. "
             f"Import it with --keys {' '.join(model.key_names)}."

@@ -114,7 +114,7 @@ def train(
             codec.extractor  # noqa: B018  A failed download stops the run before any data is made.
         data = generated(recipe.data, codec.cfg.size) if data is None else data
         dataset = data if isinstance(data, Dataset) else open_dataset(data)
-    if (known := (source.world.cfg if source else recipe.world).key_names) != dataset.key_names:
+    if not dataset.has_keys(known := (source.world.cfg if source else recipe.world).key_names):
         raise MiraError(f"The data has the keys {dataset.key_names}, and the model has {known}.")
     dataset, trained_on = _hold_out(dataset, recipe.held_out, out, source)
     if part != "codec":

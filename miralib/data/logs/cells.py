@@ -86,7 +86,7 @@ def _split(text: str, separated: bool) -> list[str]:
         raise ValueError("'-' may be a key or stand for none. Write Minus, or leave the cell empty")
     if re.fullmatch(SEPARATORS, text.strip()):
         return [text.strip()]
-    names = []
+    names: list[str] = []
     for piece in filter(None, re.split(SEPARATORS, text)):
         if not (words := piece.split()):
             raise ValueError(f"{text!r} may hold the space bar. Write Space, or remove the blank")

@@ -159,7 +159,7 @@ def _check_clock(log: Log, frames: np.ndarray) -> None:
     if not len(log.times):
         return
     first, last, end = log.times[0], log.times[-1], frames[-1] + np.diff(frames).max(initial=0)
-    during = slice(max(np.searchsorted(log.times, 0, "right") - 1, 0), np.sum(log.times <= end))
+    during = slice(max(int(np.sum(log.times <= 0)) - 1, 0), int(np.sum(log.times <= end)))
     missed = log.pressed and not any(log.held[during])
     if missed or last > end + LATEST or first < -EARLIEST:
         raise MiraError(
