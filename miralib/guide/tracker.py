@@ -57,7 +57,7 @@ class Tracker(nn.Module):
         _, sighting = self._sighting(cars, ball, reading)
         told = [(news / self.scales).asinh(), own[..., 3:].asinh(), place.abs() / 2]
         out = self.car(torch.cat([*told, reading.car_doubt / 2 + 1, sighting, memory[:, 1:]], -1))
-        gain, nudge, kept = out.split([B.FIELDS, B.FIELDS, MEMORY], -1)
+        gain, nudge, car_memory = out.split([B.FIELDS, B.FIELDS, MEMORY], -1)
         change = (2 * gain).sigmoid() * news + self.scales * nudge
         cars = _unit(cars + _in_frame(change, camera, back=True))
 
@@ -74,8 +74,8 @@ class Tracker(nn.Module):
         step = turned(step, camera[:, :, None])
         share = (2 * vote + 3 * sighting[..., -1:]).softmax(1)
         ball = ball + F.pad((share * step.flatten(2)).sum(1, keepdim=True), (0, B.FIELDS - 6))
-        kept = torch.cat([(share * also).sum(1, keepdim=True), kept], 1)
-        return torch.cat([ball, cars], 1), (kept + 1).tanh()
+        memory = torch.cat([(share * also).sum(1, keepdim=True), car_memory], 1)
+        return torch.cat([ball, cars], 1), (memory + 1).tanh()
 
     def _cars(self, reading: Reading) -> Tensor:
         """The reader's word alone, in the world's frame: [B, 4, FIELDS]."""

@@ -9,7 +9,6 @@ from miralib import ranks
 from miralib.codec import CodecConfig, to_pixels
 from miralib.data import Clip, Dataset
 from miralib.data.dataset import Piece
-from miralib.data.rendered import Rendered
 from miralib.errors import MiraError
 
 # The most that a pool holds, and how often a frame of it serves, which keeps loading under 5% of
@@ -67,8 +66,7 @@ class Clips:
         ]
         if not self.pieces:
             raise MiraError(f"No chunk in {data} has the {frames} frames that a clip needs.")
-        rendered = isinstance(data, Rendered)
-        room, uses = (RENDERED_BYTES, RENDERED_USES) if rendered else (POOL_BYTES, USES)
+        room, uses = (RENDERED_BYTES, RENDERED_USES) if data.rendered else (POOL_BYTES, USES)
         fitting = max(batch, room // (length * cfg.size[0] * cfg.size[1] * 4))
         self.count = min(fitting, max(batch, -(-steps * batch * frames // (uses * length))))
         self.lifetime = max(1, uses * self.count * length // (batch * frames))
@@ -98,7 +96,7 @@ class Clips:
     def _fill(self, number: int) -> None:
         rng = np.random.default_rng([self.seed, 1, number])
         self.number, self.pool = -1, {}
-        if isinstance(self.data, Rendered):
+        if self.data.rendered:
             self._render(rng)
         else:
             pieces = rng.integers(len(self.pieces), size=self.count).tolist()
