@@ -243,10 +243,16 @@ def _object_parts(value: Any) -> list[Any]:
         return [value.func]
     if isinstance(value, classmethod | staticmethod):
         return [value.__func__]
-    if type(value).__module__.startswith("triton.") and hasattr(value, "fn"):
-        return [value.fn]
     if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):  # by lru_cache or Numba
         return [wrapped]
+    # The compilers' objects fill up with what they have compiled. Only their source counts.
+    libraries = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
+    if "triton" in libraries and hasattr(value, "fn"):
+        return [value.fn]
+    if "torch" in libraries and hasattr(value, "_init_fn"):
+        return [value._init_fn]
+    if "llvmlite" in libraries or ("numba" in libraries and hasattr(value, "is_precise")):
+        return [str(value)]  # a type
     if is_dataclass(value):
         return [getattr(value, field.name, None) for field in fields(value)]
     try:

@@ -20,15 +20,15 @@ from miralib.book import begin
 from miralib.book.exercise import Exercise
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say, source
-from miralib.experiments import recorded, run, scoreboard
+from miralib.experiments import recorded, run, scoreboard, why_stale
 from miralib.experiments.evidence import Estimate
 from miralib.experiments.paper import NAMES, define
 
 chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.2, "cpu": 0.2})
 book = {name: found for name in NAMES if (found := recorded(name, scale) or recorded(name))}
 boards = {"Recorded": book}
+model = miralib.load(device=chapter.device)
 if rerun:
-    model = miralib.load(device=chapter.device)
     own = {name: run(define(name, scale), model, seed) for name in NAMES}
     if scale == "smoke":
         say(WITHHELD)
@@ -53,7 +53,8 @@ source(Estimate.judge)
 # ## The experiments
 #
 # A cost is that of all an experiment's training and scoring. Experiments share arms, so running
-# them all costs less than the sum.
+# them all costs less than the sum. A **stale** result was made by code that behaves otherwise
+# today, so a rerun would give other numbers, and perhaps another verdict.
 
 # %%
 def defined(name, results):
@@ -61,8 +62,10 @@ def defined(name, results):
 
 
 for whose, results in boards.items():
-    say(f"**{whose}.** {scoreboard.tally(results.get(name) for name in NAMES)}")
-    say(scoreboard.overview((defined(name, results) for name in NAMES), results))
+    changed = {name: why_stale(x, defined(name, results), model) for name, x in results.items()}
+    stale = sum(map(bool, changed.values()))
+    say(f"**{whose}.** {scoreboard.tally(results.get(name) for name in NAMES)} Stale: {stale}.")
+    say(scoreboard.overview((defined(name, results) for name in NAMES), results, changed))
 
 # %% [markdown]
 # ## The claims

@@ -40,6 +40,14 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def unrehearsed(monkeypatch):
+    """Results without the rehearsal, which takes seconds. test_staleness.py has it."""
+    from miralib.experiments import rehearsal
+
+    monkeypatch.setattr(rehearsal, "scenes", lambda jobs, model: {})
+
+
+@pytest.fixture
 def offline(tmp_path, monkeypatch):
     """A machine with no network, on which nothing has been downloaded yet."""
     import huggingface_hub

@@ -14,6 +14,7 @@ from miralib.experiments import rules, run
 from miralib.experiments.paper import NAMES, ablation, define, generation
 from miralib.experiments.paper.truth import truth
 from miralib.experiments.plan import jobs
+from miralib.experiments.videos import draw
 from miralib.loading import load
 from miralib.metrics.arr import arr, precisions
 from miralib.metrics.clips import CONTEXT
@@ -124,11 +125,11 @@ def test_each_view_is_drawn_from_its_own_frames_and_keys(players, other_keys):
                     yield pair
 
     Echo.players = players
-    drawn = generation.draw(Echo(), played, keys, 0)
+    drawn = draw(Echo(), played, keys, 0)
     assert np.array_equal(drawn[..., 0, :9, 0], keys[:, :, CONTEXT:])
     assert np.array_equal(drawn[1, :, 5, 1:], played[1].frames[:, CONTEXT - 1, 1:])
     longer = np.concatenate([~keys, keys[:, :, CONTEXT:]], 2)
-    assert np.array_equal(generation.draw(Echo(), played, longer, 0, seconds=[2]), drawn)
+    assert np.array_equal(draw(Echo(), played, longer, 0, seconds=[2]), drawn)
 
 
 def test_latents_that_are_not_decoded_change_no_frame_that_is(dino):

@@ -18,7 +18,18 @@ from scipy import stats
 from miralib import arena
 from miralib.config import changed, config
 from miralib.errors import MiraError
-from miralib.experiments import Arm, Claim, Experiment, Score, recorded, results, run, runner, stale
+from miralib.experiments import (
+    Arm,
+    Claim,
+    Experiment,
+    Score,
+    recorded,
+    results,
+    run,
+    runner,
+    stale,
+    training,
+)
 from miralib.experiments import cache as caching
 from miralib.experiments.evidence import over_seeds_and_clips, overall, pseudo_values
 from miralib.experiments.hashing import digest
@@ -30,8 +41,17 @@ from miralib.training import load_recipe, train
 from miralib.training.loop import OutOfTime
 from miralib.training.optimiser import FitConfig
 
-pytestmark = pytest.mark.usefixtures("seeded", "home")
-CALLS = []
+pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
+
+
+class Log(list):
+    """What it holds is no part of the code that appends to it."""
+
+    def __reduce_ex__(self, protocol):
+        return Log, ()
+
+
+CALLS = Log()
 
 
 @config
@@ -120,7 +140,7 @@ def test_trained_arms_share_what_they_can_resume_and_equal_a_plain_run(
         made.append(next(iter(histories)))
         return histories
 
-    monkeypatch.setattr(caching, "train", counted)
+    monkeypatch.setattr(training, "train", counted)
     fast = Arm(recipe={"stages": {"multi": {"fit": {"learning_rate": 0.1}}}})
     experiment = trained(dino, one=Arm(recipe={}, sampling={"steps": 1}), fast=fast)
     with pytest.raises(OutOfTime):

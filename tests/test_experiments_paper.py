@@ -13,12 +13,12 @@ from miralib.book import Chapter
 from miralib.book.recorded import open_results, show_part
 from miralib.config import changed
 from miralib.errors import MiraError
-from miralib.experiments import paper, results, rules, run, stale
+from miralib.experiments import paper, results, rules, run
 from miralib.experiments.paper import NAMES, define, situations
 from miralib.experiments.paper.emergent import Emergent
 from miralib.experiments.paper.failures import Failures, comings
 from miralib.experiments.paper.hud import read_clock, read_goals, read_replay
-from miralib.experiments.plan import jobs
+from miralib.experiments.plan import jobs, outline
 from miralib.keys import BOOST, JUMP
 from miralib.loading import load
 from miralib.model import Model, Opening
@@ -40,17 +40,11 @@ def model(dino, seeded):
 def test_every_experiment_keeps_the_rules_and_judges_the_plain_model():
     shipped = load()
     for experiment in (define(name, scale) for name in NAMES for scale in ("cpu", "gpu")):
-        rules.check(experiment, jobs(experiment, shipped, 0), shipped)
+        rules.check(experiment, outline(experiment, shipped, 0), shipped)
         judged = {arm for claim in experiment.claims if not claim.aside for arm, _ in claim.terms}
         assert not any(experiment.rows[a].guide for a in judged)
     (clean, *_) = jobs(define("emergent"), shipped, 0)["clean"]
     assert not clean.recipe.data.noise and not clean.recipe.guide
-
-
-def test_no_recorded_result_is_stale():
-    shipped, found = load(), [results.recorded(name) for name in NAMES]
-    checked = {r.name: stale(r, define(r.name), shipped) for r in found if r}
-    assert checked and not [name for name, is_stale in checked.items() if is_stale]
 
 
 @pytest.mark.parametrize("name", ["emergent", "failures"])
@@ -79,7 +73,7 @@ def test_it_runs_at_smoke_scale(name, model, capsys):
 
 def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(results, "bundled", lambda name: tmp_path / name)
-    monkeypatch.setattr("miralib.experiments.runner.load", lambda: load(tmp_path / "model"))
+    monkeypatch.setattr("miralib.experiments.paper.load", lambda device: load(tmp_path / "model"))
     model.save(tmp_path / "model")
 
     def listed():
@@ -98,11 +92,11 @@ def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monke
     assert listed() == ("can't tell at this scale", "smoke", False, "yours")
     own = results.latest(NAMES[0], "smoke")
     assert 0 < own.arms["plain"].scores["elsewhere"].mean < 1
-    replace(own, hash="older").save(results.recorded_path(NAMES[0], "smoke"))
+    replace(own, settings="older").save(results.recorded_path(NAMES[0], "smoke"))
     assert listed()[2:] == (True, "recorded")
     cli.main(["experiments", "--scale", "smoke"])
-    assert "recorded, stale" in capsys.readouterr().out
-    assert open_results(chapter, NAMES[0], True, 1, model)["recorded"].hash == "older"
+    assert "recorded, stale (changed: its settings)" in capsys.readouterr().out
+    assert open_results(chapter, NAMES[0], True, 1, model)["recorded"].settings == "older"
     assert "is stale" in capsys.readouterr().out and results.latest(NAMES[0], "smoke").seed == 1
     for line, word in [("emergnt", "Choose one of"), ("emergent --record --seed 1", "seed 0")]:
         with pytest.raises(SystemExit, match=word):

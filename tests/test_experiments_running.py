@@ -1,6 +1,7 @@
 """Budgets, news and samples, and runs in other processes: workers, and the panel's."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,21 +12,24 @@ import numpy as np
 import psutil
 import pytest
 import tiny
+import torch
 from test_experiments import CALLS, Brightness, brighter, toy, trained
 
 from miralib.book.panel import panel
 from miralib.config import config
 from miralib.errors import MiraError
-from miralib.experiments import Arm, Claim, handover, results, rules, run
-from miralib.experiments.cache import Busy, ExperimentCache, _locked
+from miralib.experiments import Arm, Claim, results, rules, run
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
 from miralib.experiments.progress import Progress
+from miralib.experiments.training import Busy, locked
 from miralib.experiments.workers import run_in_workers
 from miralib.loading import load
 from miralib.store import write_json
+from scripts import handover
 
-pytestmark = pytest.mark.usefixtures("seeded", "home")
+pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
 posix = pytest.mark.skipif(os.name == "nt", reason="submitit does not run on Windows")
 
 
@@ -75,7 +79,7 @@ def test_the_time_left_goes_by_what_has_been_timed():
 def test_a_cache_that_may_not_wait_says_that_it_is_busy():
     model = tiny.model()
     cache, job = ExperimentCache(model, wait=False), jobs(toy(), model, 0)["base"][0]
-    with _locked(cache.root / "scores" / f"{job.hash}.lock"), pytest.raises(Busy):
+    with locked(cache.root / "scores" / f"{job.hash}.lock"), pytest.raises(Busy):
         cache.scores(job)
     assert cache.spent(job.hash) is None and cache.scores(job) and cache.spent(job.hash) > 0
 
@@ -114,22 +118,20 @@ def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch
     assert handover.unpack([whole], cache, folder) == 5
     there = run(whole, model)
     assert not CALLS and there.findings == here.findings
-    assert there.arms == here.arms and there.notes[:-1] == here.notes
-    assert "precision fp32" in there.notes[-1] and "lit (seed 0)" in there.notes[-1]
+    assert there.arms == here.arms and there.machine == here.machine
     videos = results.read_samples(results.own_path(there))
     assert videos["lit"].mean((1, 2, 3)) == pytest.approx([150] * 3, abs=3)
     assert handover.pack([], cache, folder) == 0 and not list(folder.iterdir())
 
 
-def test_the_note_names_only_the_jobs_that_ran_elsewhere(tmp_path, monkeypatch):
-    whole, model, folder = toy(), tiny.model(), tmp_path / "unfinished"
-    part, cache = whole.only(["base", "lit"]), ExperimentCache(model)
-    run(part, model)
-    handover.pack([part], cache, folder)
-    monkeypatch.setenv("MIRALIB_HOME", str(tmp_path / "other machine"))
-    handover.unpack([part], cache, folder)
-    note = run(whole, model).notes[-1]
-    assert "lit (seed 0); real" in note and "one (seed" not in note
+def test_a_cached_score_keeps_the_machine_that_made_it(monkeypatch):
+    model, threads = tiny.model(), torch.get_num_threads()
+    first = run(toy().only(["base", "lit"]), model)
+    monkeypatch.setattr(torch, "get_num_threads", int)  # which says 0
+    assert run(toy().only(["base", "lit"]), model) == first and first.machine["threads"] == threads
+    mixed = run(toy(), model)
+    others = {threads: "threads 0.*: one .seed 0..$", 0: f"threads {threads}.*: base.*lit.*frozen"}
+    assert re.search(others[mixed.machine["threads"]], mixed.notes[-1])
 
 
 def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
@@ -146,7 +148,7 @@ def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):
 def test_the_time_left_has_no_model_whose_scores_were_handed_over():
     cache = ExperimentCache(tiny.model())
     planned = jobs(trained(), cache.model, 0)["base"]
-    entry = {"made_on": "another", "seconds": {planned[0].hash: 30}}
+    entry = {"seconds": {planned[0].hash: 30}}
     write_json(cache.entry(planned[0]) / "done.json", entry)
     left = Progress(planned, cache, print).left()
     assert left == "Left: 60 s, and 1 codec and 4 world models not yet timed."

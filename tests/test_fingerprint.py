@@ -108,7 +108,9 @@ def test_what_is_left_out_is_not_followed():
     assert name not in Survey([stack.Stack], without=[stack.Block]).hashes
 
 
-def test_another_process_finds_the_same():
+def test_another_process_finds_the_same_though_this_one_has_compiled_kernels():
+    cfg = stack.StackConfig(width=128, layers=1, heads=4, kv_heads=2, window=4)
+    stack.Stack(cfg, 1, (4, 7), 10, False)(torch.randn(4, 4, 1, 28, 128)).sum().backward()
     script = "from miralib.training import train; from miralib.fingerprint import fingerprint as f;"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     other = subprocess.check_output(

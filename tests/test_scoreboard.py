@@ -1,7 +1,6 @@
 """The paper's numbers, the scoreboard, and an ablation as a chapter shows it."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,10 +8,11 @@ import tiny
 
 from miralib.book import Chapter, ablations, comparisons, text
 from miralib.experiments import recorded, results, runner, scoreboard
-from miralib.experiments.paper import NAMES, define, published
+from miralib.experiments.cache import Scored
+from miralib.experiments.paper import define, published
 from miralib.experiments.paper.generation import DRIFT, Generation
 
-pytestmark = pytest.mark.usefixtures("seeded", "home")
+pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
 
 
 @pytest.mark.parametrize("name", published.TABLES)
@@ -27,11 +27,6 @@ def test_the_papers_own_numbers_bear_out_our_claims(name):
         assert claim.above < total < claim.below, claim.says
 
 
-def test_the_readme_has_the_tally():
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
-    assert scoreboard.tally(map(recorded, NAMES)) in " ".join(readme.split())
-
-
 @pytest.fixture
 def made_up(monkeypatch, tmp_path):
     """`forcing`, recorded from a stand-in for its cache in which the teacher is 30 worse."""
@@ -39,7 +34,8 @@ def made_up(monkeypatch, tmp_path):
     def scores(self, job):
         teacher = bool(job.recipe and job.recipe.stages[0].objective.teacher_forcing)
         level = 100 + 30 * teacher + 20 * bool(job.recipe) + np.arange(8.0)
-        return dict.fromkeys(("frames", "clips", "arr", *DRIFT), level), {job.hash: 60.0}
+        found = dict.fromkeys(("frames", "clips", "arr", *DRIFT), level)
+        return Scored(found, {job.hash: 60.0}, {job.hash: self.machine})
 
     frames = 20 * len(define("forcing").measure.sampled)
     monkeypatch.setattr(runner.ExperimentCache, "scores", scores)

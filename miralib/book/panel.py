@@ -12,6 +12,7 @@ from miralib.errors import MiraError
 from miralib.experiments import Experiment, Result, report
 from miralib.experiments.background import Background
 from miralib.experiments.progress import News
+from miralib.model import Model
 
 BUDGETS = {"1/16": 1 / 16, "1/8": 1 / 8, "1/4": 1 / 4, "1/2": 1 / 2, "all": 1, "twice": 2}
 DRAW_SECONDS = 3
@@ -20,13 +21,20 @@ _shown: dict[str, "Panel"] = {}
 
 
 class Panel(widgets.VBox):
-    """`result` is that of its last run, once that has finished."""
+    """`result` is that of its last run, once that has finished.
+
+    `chosen` is the experiment as that run had it, with the ticked arms and the chosen budget.
+    """
 
     def __init__(
-        self, experiment: Experiment, weights: str | Path | None = None, device: str = "auto"
+        self,
+        experiment: Experiment,
+        weights: Model | str | Path | None = None,
+        device: str = "auto",
     ) -> None:
         self.result: Result | None = None
-        self._experiment, self._where = experiment, (weights, device)
+        self.chosen = self._experiment = experiment
+        self._weights, self._device = weights, device
         self._run: Background | None = None
         self.follower: threading.Thread | None = None
         narrow = {"indent": False, "layout": {"width": "auto", "margin": "0 1.5em 0 0"}}
@@ -60,8 +68,13 @@ class Panel(widgets.VBox):
             self.status.value = "Tick one arm or more."
             return
         chosen = self._experiment.only(names)
-        chosen = replace(chosen, budget=chosen.budget * self.budget.value)
-        self._run = Background(chosen, self._where[0], self.seed.value, self._where[1])
+        self.chosen = replace(chosen, budget=chosen.budget * self.budget.value)
+        try:
+            self._run = Background(self.chosen, self._weights, self.seed.value, self._device)
+        except MiraError as error:
+            self._say({"text/plain": str(error)})
+            self.status.value = "Failed."
+            return
         self.result, self.report.outputs, self.curves.layout.display = None, (), "none"
         self._lock(True, "Starting.")
         self.follower = threading.Thread(target=self._follow, args=[self._run], daemon=True)
@@ -117,9 +130,13 @@ def _add(curves: Curves, news: News) -> bool:
 
 
 def panel(
-    experiment: Experiment, device: object = "auto", weights: str | Path | None = None
+    experiment: Experiment, device: object = "auto", weights: Model | str | Path | None = None
 ) -> Panel:
-    """A `Panel`, to end a cell with. It cancels and closes the last one of that experiment."""
+    """A `Panel`, to end a cell with. It cancels and closes the last one of that experiment.
+
+    `weights` is the given model or its folder. Its run has whatever the cells have defined or
+    patched by the time that Train is pressed.
+    """
     if old := _shown.pop(experiment.name, None):
         old.close()
     _shown[experiment.name] = Panel(experiment, weights, str(device))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from miralib.book.chapter import Chapter
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say
-from miralib.experiments import Result, recorded, report, run, stale
+from miralib.experiments import Result, recorded, report, run, why_stale
 from miralib.experiments.paper import define
 from miralib.model import Model
 
@@ -21,8 +21,12 @@ def open_results(
     if book := recorded(name, chapter.scale) or recorded(name, "cpu"):
         found["recorded"] = book
         _introduce("Recorded", book)
-        if stale(book, define(name, book.scale)):
-            say("**That result is stale:** the experiment or the shipped model has changed since.")
+        if reasons := why_stale(book, define(name, book.scale)):
+            say(
+                f"**That result is {report.staleness(reasons)}.** Today's code would give other "
+                "numbers, and perhaps another verdict, so read what follows as a record of the "
+                "earlier code. Set `rerun = True` for today's."
+            )
     else:
         say(f"**`{name}` has no recorded result yet.** Set `rerun = True` to run it here.")
     if rerun:

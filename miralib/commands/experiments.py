@@ -11,16 +11,16 @@ from miralib.errors import MiraError
 
 
 def experiments(json: bool = False, scale: Literal["smoke", "cpu", "gpu"] = "cpu") -> None:
-    """List the paper's experiments, each with its verdict.
+    """List the paper's experiments, each with its verdict, and whether that is stale.
 
     Args:
         json: Print JSON, not a table.
         scale: Whose results to list.
     """
-    from miralib.experiments.paper import NAMES, status
+    from miralib.experiments.paper import statuses
     from miralib.experiments.report import listing
 
-    found = [status(name, scale) for name in NAMES]
+    found = statuses(scale)
     print(json_module.dumps(found, indent=1) if json else listing(found))
 
 
@@ -34,6 +34,7 @@ def experiment(
     record: bool = False,
     workers: int | None = None,
     slurm: str | None = None,
+    rerun: bool = False,
 ) -> None:
     """Run experiments. Finished arms are kept, so run it again to resume.
 
@@ -48,9 +49,12 @@ def experiment(
             are missing or stale.
         workers: Spread the arms over this many processes, which take the GPUs in turn.
         slurm: A Slurm partition, in which each worker is a job.
+        rerun: Train and score every arm again, whatever the cache holds.
     """
     from miralib.experiments import report, results, runner
+    from miralib.experiments.cache import ExperimentCache
     from miralib.experiments.paper import NAMES, define, unrecorded
+    from miralib.experiments.plan import every
     from miralib.experiments.workers import run_in_workers
     from miralib.loading import load
 
@@ -67,10 +71,12 @@ def experiment(
         return
     if workers is None and not slurm:
         given = load(model, device, precision)
+        for each in defined if rerun else ():  # all at first, since experiments share arms
+            ExperimentCache(given).forget(every(runner.prepare(each, given, seed)))
         made = (runner.run(each, given, seed) for each in defined)
     else:
         count = 1 if workers is None else workers
-        made = run_in_workers(defined, count, model, seed, device, precision, slurm)
+        made = run_in_workers(defined, count, model, seed, device, precision, slurm, rerun)
     with closing(made):
         for result in made:
             path = results.own_path(result)

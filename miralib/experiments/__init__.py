@@ -1,7 +1,22 @@
 """The paper's experiments as data, and the runner that trains, scores and judges them."""
 
-from miralib.experiments.definition import Arm, Claim, Experiment, Score
+from miralib.experiments.definition import Arm, Claim, Experiment
+from miralib.experiments.own import compare
 from miralib.experiments.results import Result, recorded
-from miralib.experiments.runner import run, stale
+from miralib.experiments.runner import arm_model, run
+from miralib.experiments.scores import Score
+from miralib.experiments.staleness import stale, why_stale
 
-__all__ = ["Arm", "Claim", "Experiment", "Result", "Score", "recorded", "run", "stale"]
+__all__ = [
+    "Arm",
+    "Claim",
+    "Experiment",
+    "Result",
+    "Score",
+    "arm_model",
+    "compare",
+    "recorded",
+    "run",
+    "stale",
+    "why_stale",
+]

@@ -5,6 +5,7 @@ A thread would share torch's random numbers with the notebook, and could not be 
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,15 +13,15 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-import cloudpickle
 import psutil
 
 from miralib.errors import MiraError
 from miralib.experiments.definition import Experiment
 from miralib.experiments.progress import News
 from miralib.experiments.results import Result, own_path, read
-from miralib.experiments.runner import run
-from miralib.loading import load
+from miralib.experiments.runner import given_model, run
+from miralib.model import Model
+from miralib.patches import Parcel
 
 LOG_TAIL = 1500  # bytes of a crashed run's output that its error shows
 
@@ -31,11 +32,12 @@ class Background:
     result: Result | None = None
 
     def __init__(
-        self, experiment: Experiment, weights: str | Path | None, seed: int, device: str
+        self, experiment: Experiment, weights: Model | str | Path | None, seed: int, device: str
     ) -> None:
+        parcel = Parcel((experiment, weights, seed, device), run)
         self._log, self._cancelled = TemporaryFile(), False
-        with TemporaryFile() as order:  # a measure that a cell defines travels too
-            cloudpickle.dump((experiment, weights, seed, device), order)
+        with TemporaryFile() as order:
+            pickle.dump(parcel, order)
             order.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__} as it; it.serve()"],
@@ -80,9 +82,10 @@ def serve() -> None:
     def send(kind: str, content: object) -> None:
         print(json.dumps([kind, content]), file=pipe)
 
-    experiment, weights, seed, device = cloudpickle.load(sys.stdin.buffer)
     try:
-        result = run(experiment, load(weights, device), seed, lambda news: send("news", news))
+        experiment, weights, seed, device = pickle.load(sys.stdin.buffer).open()
+        model = given_model(weights, device)
+        result = run(experiment, model, seed, lambda news: send("news", news))
         send("result", str(own_path(result)))
     except MiraError as error:
         send("error", str(error))

@@ -5,20 +5,22 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
-import numpy as np
+from torch import nn
 
+from miralib.config import parse
 from miralib.errors import MiraError
-from miralib.model import Model
+from miralib.experiments.scores import Control, Measure, Score
+from miralib.experiments.videos import VideoScore, VideoScores
+from miralib.layers.stack import Block
 from miralib.training import Recipe
 from miralib.training.loop import Monitor
+from miralib.world.flow import Sampler
+from miralib.world.objective import LossTerm
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
 SEEDS = 3  # of each arm that is trained. Smoke scale has one.
-SAMPLE = "sample"  # a measure may give a video under this name, beside its scores
-Control = Literal["real", "frozen"]  # the simulator's own video, and its last frame held still
-Subject = Model | Control
 
 
 class Further(Protocol):
@@ -28,7 +30,7 @@ class Further(Protocol):
     def steps(self) -> int: ...
 
     def identity(self) -> Any:
-        """All else that decides its weights: a version of its code, and any instrument's hash."""
+        """All else that decides its weights, as `Measure.identity`."""
 
     def __call__(self, before: Any, out: Path, monitor: Monitor) -> Any:
         """What it makes of the model `before`. It trains whatever the folder `out` still lacks.
@@ -49,6 +51,9 @@ class Arm:
     guide:    keep the model's guide. Without it, it is the paper's plain transformer.
     control:  no model at all.
     further:  training that follows, from the recipe's model or from the given one.
+    block:    a class of your own in place of the world model's `Block`. It needs a recipe.
+    loss:     a term of your own that is added to the world model's loss. It needs a recipe.
+    sampler:  a function of your own in place of `flow.integrate`.
     """
 
     recipe: Mapping[str, Any] | None = None
@@ -58,6 +63,9 @@ class Arm:
     guide: bool = False
     control: Control | None = None
     further: tuple[Further, ...] = ()
+    block: type[Block] | None = None
+    loss: LossTerm | None = None
+    sampler: Sampler | None = None
 
     @property
     def trained(self) -> bool:
@@ -70,34 +78,18 @@ class Arm:
             raise MiraError("Only an arm with a recipe has a choice of codec.")
         if self.control not in (None, "real", "frozen"):
             raise MiraError(f"A control is real or frozen, not {self.control!r}.")
-        if self.control and (self.trained or self.sampling or self.guide):
+        if self.control and (self.trained or self.sampling or self.sampler or self.guide):
             raise MiraError("A control has no model, and so no recipe, sampling or guide.")
+        if self.recipe is None and (self.block or self.loss):
+            raise MiraError("A block or a loss must be trained. Give the arm `recipe={}` too.")
+        if self.block and not (isinstance(self.block, type) and issubclass(self.block, nn.Module)):
+            raise MiraError(f"A block is a class such as `Block`, not {self.block!r}.")
+        for kind, code in {"loss": self.loss, "sampler": self.sampler}.items():
+            if code is not None and not callable(code):
+                raise MiraError(f"A {kind} is a function, not {code!r}.")
 
 
 CONTROLS = {"real": Arm(control="real"), "frozen": Arm(control="frozen")}
-
-
-class Score(NamedTuple):
-    about: str
-    unit: str  # "share" is from 0 to 1
-    judge: str | None = None  # the pretrained network that it is read from, as its source names it
-
-
-class Measure(Protocol):
-    """A config, whose fields are the options that an arm's `prompt` may change."""
-
-    scores: ClassVar[Mapping[str, Score]]
-
-    def identity(self) -> Any:
-        """All else that decides its numbers: a version of its code, and any instrument's hash."""
-
-    def __call__(self, subject: Any, clips: range, seed: int) -> Mapping[str, np.ndarray]:
-        """Each score [len(clips)] on the unseen matches with those seeds. `seed` is of the noise.
-
-        `subject` is a `Subject`, or what the arm's `further` training has made of one.
-        NaN is a clip with nothing to measure. A score that the subject cannot have is left out.
-        "sample" may be a uint8 video [T, H, W, 3], of which the result keeps each arm's first.
-        """
 
 
 @dataclass(frozen=True)
@@ -111,7 +103,7 @@ class Claim:
     aside:  it is shown and judged, but has no say in the experiment's verdict.
     """
 
-    says: str
+    says: str  # in words
     terms: Mapping[tuple[str, str], float]  # the weight of each (arm, score)
     above: float = 0.0
     below: float = math.inf
@@ -130,14 +122,15 @@ class Claim:
 class Experiment:
     """At one scale. Every arm is scored on the same `clips` unseen matches."""
 
-    name: str
-    paper: str  # where the paper has it
-    scale: str
-    baseline: Recipe
-    arms: Mapping[str, Arm]
-    measure: Measure
-    clips: int
-    claims: tuple[Claim, ...]
+    name: str  # in lower case with hyphens, which names its results' folder
+    paper: str  # where the paper has it, or "" for an idea of one's own
+    scale: str  # one of `SCALES`
+    baseline: Recipe  # which the arms' recipes change
+    arms: Mapping[str, Arm]  # by name
+    measure: Measure  # which scores every arm
+    clips: int  # the number of unseen matches
+    claims: tuple[Claim, ...]  # which decide its verdict
+    scores: tuple[VideoScore, ...] = ()  # plain functions of your own, beside the measure's scores
     notes: tuple[str, ...] = ()  # what a reader of the result must know
     budget: float = 1.0  # every stage of every arm gets this many times its updates
 
@@ -153,11 +146,13 @@ class Experiment:
             )
         if not (isinstance(self.budget, int | float) and 0 < self.budget < math.inf):
             raise MiraError(f"A budget is a positive number, not {self.budget!r}.")
+        if self.own_measure and (twice := self.own_measure.scores.keys() & self.measure.scores):
+            raise MiraError(f"The measure has a score {min(twice)!r} already. Choose another name.")
         for arm, score in (term for claim in self.claims for term in claim.terms):
-            if arm not in self.rows or score not in self.measure.scores:
+            if arm not in self.rows or score not in self.columns:
                 raise MiraError(
                     f"A claim of {self.name} names {(arm, score)}. The arms are {list(self.rows)}, "
-                    f"and the scores {list(self.measure.scores)}."
+                    f"and the scores {list(self.columns)}."
                 )
 
     @property
@@ -165,13 +160,24 @@ class Experiment:
         """The arms, and the two controls that every table has."""
         return {**self.arms, **CONTROLS}
 
+    @property
+    def own_measure(self) -> VideoScores | None:
+        seconds = 0.2 if self.scale == "smoke" else VideoScores.seconds
+        options = {"functions": self.scores, "seconds": seconds}
+        return parse(VideoScores, options, f"the scores of {self.name}") if self.scores else None
+
+    @property
+    def columns(self) -> dict[str, Score]:
+        """The measure's scores, and the reader's own."""
+        return {**self.measure.scores, **(self.own_measure.scores if self.own_measure else {})}
+
     def only(self, arms: Collection[str]) -> "Experiment":
         """With those arms alone, and the claims that need no other."""
         if not arms or isinstance(arms, str) or not {*arms} <= self.arms.keys():
             raise MiraError(f"Choose a list of one or more of {list(self.arms)}, not {arms!r}.")
-        kept = {name: arm for name, arm in self.arms.items() if name in arms}
-        claims = (c for c in self.claims if all(a in kept or a in CONTROLS for a, _ in c.terms))
-        return replace(self, arms=kept, claims=tuple(claims))
+        chosen = {name: arm for name, arm in self.arms.items() if name in arms}
+        claims = (c for c in self.claims if all(a in chosen or a in CONTROLS for a, _ in c.terms))
+        return replace(self, arms=chosen, claims=tuple(claims))
 
 
 def check_scale(scale: str) -> None:

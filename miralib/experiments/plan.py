@@ -1,16 +1,22 @@
 """From an experiment to its jobs: one seed of one arm each, named by a hash of all that it does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from miralib import arena
+import torch
+
 from miralib.config import changed
 from miralib.errors import MiraError
-from miralib.experiments.definition import SEEDS, Arm, Experiment, Further, Measure
-from miralib.experiments.hashing import digest, model_hash, network_hash
+from miralib.experiments.definition import SEEDS, Arm, Experiment, Further
+from miralib.experiments.hashing import digest
+from miralib.experiments.scores import Measure
+from miralib.experiments.training import draws, not_run, train_link
+from miralib.fingerprint import fingerprint
+from miralib.loading import load
 from miralib.metrics.clips import TEST_SEED
 from miralib.model import Model
+from miralib.recipes.recipe import changed_recipe
 from miralib.stream import Sampling
 from miralib.training import Recipe
 
@@ -20,54 +26,108 @@ CODEC_FIELDS = ("codec_stage", "decoder_stage")  # of a recipe
 
 @dataclass(frozen=True)
 class Job:
+    """One measure of one seed of one arm."""
+
     arm: Arm
     seed: int
-    recipe: Recipe | None
-    # The hash of a trained arm's codec, then that of its model after each stage. Arms that begin
-    # alike share their first links.
-    links: tuple[str, ...]
-    sampling: Sampling | None
+    recipe: Recipe | None  # scaled and seeded, if the arm has one
+    further: tuple[Further, ...]  # likewise
+    sampling: Sampling | None  # None for a control
     measure: Measure
-    clips: range
-    hash: str
-    further: tuple[Further, ...] = ()  # the last of the `links` are theirs
+    clips: range  # the seeds of the unseen matches
+    # The hash of a trained arm's codec, then that of its model after each stage, the `further` ones
+    # last. Arms that begin alike share their first links.
+    links: tuple[str, ...] = ()
+    hash: str = ""  # of its scores
 
 
-def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
-    """For each arm, its three seeds if it is trained, and otherwise one."""
+def outline(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
+    """The `jobs` without their hashes."""
     clips = range(TEST_SEED, TEST_SEED + experiment.clips)
     found: dict[str, list[Job]] = {}
     seeds = 1 if experiment.scale == "smoke" else SEEDS
     for name, arm in experiment.rows.items():
         source = f"the arm {name!r}"
-        measure = changed(experiment.measure, arm.prompt, source)
-        scoring = type(measure).__name__, measure, measure.identity(), clips.start, len(clips)
+        measure = experiment.measure
+        measure = changed(measure, arm.prompt, source) if arm.prompt else measure
         found[name] = []
         for own in range(seed, seed + (seeds if arm.trained else 1)):
-            recipe, sampling, links = None, None, tuple[str, ...]()
-            if arm.recipe is not None:
-                recipe = _recipe(experiment, arm, model, own, source)
-                links = _links(recipe, network_hash(model.codec) if arm.codec == "given" else None)
-                sampling = changed(recipe.sampling, arm.sampling, source)
-                subject = digest(links[-1], arm.guide and recipe.guide is not None)
-            elif arm.control:
-                subject = digest(arm.control, model.size, model.players)
-            else:
-                sampling = changed(model.sampling, arm.sampling, source)
-                subject = model_hash(sampled(model, arm, sampling))
+            recipe = None if arm.recipe is None else _recipe(experiment, arm, model, own, source)
+            sampling = changed((recipe or model).sampling, arm.sampling, source)
             further = tuple(_seeded(scaled(x, experiment.budget), own) for x in arm.further)
-            for stage in further:
-                kind = type(stage).__name__, stage.identity()
-                subject = digest(arena.WORLD_VERSION, subject, kind, stage)
-                links += (subject,)
-            key = digest(arena.WORLD_VERSION, subject, sampling, scoring, own)
-            found[name].append(Job(arm, own, recipe, links, sampling, measure, clips, key, further))
+            job = Job(arm, own, recipe, further, None if arm.control else sampling, measure, clips)
+            found[name].append(job)
+        if own_measure := experiment.own_measure:  # apart, so that an edit costs no other score
+            found[name] += [replace(job, measure=own_measure) for job in found[name]]
     return found
 
 
-def experiment_hash(experiment: Experiment, planned: Mapping[str, list[Job]]) -> str:
-    """Of every job and every claim. The wording of claims and notes is left out."""
-    claims = [
+def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
+    """For each arm, its three seeds if it is trained, and otherwise one.
+
+    Their hashes cover their settings, and their code as it is now in this process.
+    """
+    hasher, planned = _Hasher(model), outline(experiment, model, seed)
+    return {name: [hasher.named(job) for job in seeds] for name, seeds in planned.items()}
+
+
+def every(planned: Mapping[str, list[Job]]) -> list[Job]:
+    return [job for seeds in planned.values() for job in seeds]
+
+
+class _Hasher:
+    """It takes each fingerprint once, and so serves one plan."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._known: dict[Any, tuple[str, Any]] = {}
+
+    def named(self, job: Job) -> Job:
+        arm, model, links = job.arm, self._model, list[str]()
+        if arm.control:
+            subject = digest(arm.control, model.size, model.players)
+        elif job.recipe:
+            links = self._links(job.recipe, arm)
+            drawing = self._code(Model, load, sampled, arm.sampler, model.runtime)
+            subject = digest(links[-1], drawing, arm.guide and job.recipe.guide is not None)
+        else:
+            subject = digest(
+                self._code(model, sampled, arm.sampler), arm.guide and bool(model.guide)
+            )
+        for stage in job.further:
+            subject = digest(subject, job.sampling, self._settings_and_code(stage))
+            links.append(subject)
+        scoring = self._settings_and_code(job.measure), job.clips.start, len(job.clips), job.seed
+        return replace(job, links=tuple(links), hash=digest(subject, job.sampling, scoring))
+
+    def _links(self, recipe: Recipe, arm: Arm) -> list[str]:
+        if arm.codec == "given":
+            links = [self._code(self._model.codec)]
+        else:
+            code = self._code(train_link, without=not_run(world=False, drawing=False))
+            links = [digest(code, recipe.data, recipe.codec, *recipe.codec_stages.values())]
+        for part in parts(recipe):
+            idea = arm.block, arm.loss, arm.sampler if draws(part) else None
+            code = self._code(train_link, *idea, without=not_run(world=True, drawing=draws(part)))
+            # All of the recipe, whatever it comes to hold, but for what does not touch the weights.
+            links.append(digest(code, links[-1], replace(part, sampling=Sampling())))
+        return links
+
+    def _settings_and_code(self, part: Further | Measure) -> str:
+        if (key := repr(part)) not in self._known or self._known[key][1] != part:
+            self._known[key] = digest(fingerprint(part, torch.__version__), part.identity()), part
+        return self._known[key][0]
+
+    def _code(self, *roots: Any, without: Sequence[Any] = ()) -> str:
+        key = tuple(map(id, roots)), tuple(map(id, without))
+        if key not in self._known:  # the roots are kept, so that their ids stay theirs
+            self._known[key] = fingerprint(*roots, torch.__version__, without=without), roots
+        return self._known[key][0]
+
+
+def claimed(experiment: Experiment) -> list[Any]:
+    """Every claim's terms and bounds, without its wording."""
+    return [
         (
             sorted((*term, float(w)) for term, w in c.terms.items()),
             c.above + 0.0,
@@ -76,28 +136,19 @@ def experiment_hash(experiment: Experiment, planned: Mapping[str, list[Job]]) ->
         )
         for c in experiment.claims
     ]
-    return digest({name: [job.hash for job in seeds] for name, seeds in planned.items()}, claims)
 
 
 def sampled(model: Model, arm: Arm, sampling: Sampling) -> Model:
     """`model` as the arm draws from it."""
-    return replace(model, sampling=sampling, guide=model.guide if arm.guide else None)
+    guide, sampler = model.guide if arm.guide else None, arm.sampler or model.sampler
+    return replace(model, sampling=sampling, guide=guide, sampler=sampler)
 
 
 def _recipe(experiment: Experiment, arm: Arm, model: Model, seed: int, source: str) -> Recipe:
     baseline, changes = experiment.baseline, dict(arm.recipe or {})
-    if isinstance(edits := changes.get("stages"), Mapping):
-        if unknown := edits.keys() - {"*", *(stage.name for stage in baseline.stages)}:
-            names = [stage.name for stage in baseline.stages]
-            raise MiraError(f"The baseline has no stage {min(unknown)!r} for {source}: {names}.")
-        changes["stages"] = [
-            asdict(changed(changed(stage, edits.get("*", {}), source), own, source))
-            for stage in baseline.stages
-            if (own := edits.get(stage.name, {})) is not None
-        ]
     if arm.codec == "given" and changes.keys() & {"codec", *CODEC_FIELDS}:
         raise MiraError(f"With the given model's codec, {source} cannot change the codec.")
-    recipe = scaled(changed(baseline, changes, source), experiment.budget)
+    recipe = scaled(changed_recipe(baseline, changes, source), experiment.budget)
     seeded = asdict(_seeded(recipe, seed))
     if arm.codec != "own":
         seeded = {key: x for key, x in seeded.items() if key not in CODEC_FIELDS}
@@ -123,15 +174,6 @@ def _each_fit(settings: Any, field: str, change: Callable[[int], int], name: str
     if isinstance(settings, list | tuple):
         return [_each_fit(x, field, change) for x in settings]
     return settings
-
-
-def _links(recipe: Recipe, given_codec: str | None) -> tuple[str, ...]:
-    codec = arena.WORLD_VERSION, recipe.data, recipe.codec, *recipe.codec_stages.values()
-    links = [given_codec or digest(codec)]
-    for part in parts(recipe):
-        # All of the recipe, whatever it comes to hold, but for what does not touch the weights.
-        links.append(digest(arena.WORLD_VERSION, links[-1], replace(part, sampling=Sampling())))
-    return tuple(links)
 
 
 def parts(recipe: Recipe) -> list[Recipe]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from miralib.experiments.cache import ExperimentCache
+from miralib.experiments.cache import ExperimentCache, Scored
 from miralib.experiments.plan import Job, parts
 from miralib.training.loop import History, Monitor
 
@@ -20,8 +20,8 @@ class News(NamedTuple):
     arm: str
     seed: int
     task: str  # the name of the stage that is training, or "scoring"
-    step: int
-    steps: int
+    step: int  # updates that the stage has made
+    steps: int  # of this many, or 0 outside training
     loss: float | None  # the mean of the last steps
     left: str  # in words
 
@@ -60,11 +60,12 @@ class Progress:
         self._cache, self._watch, self._workers = cache, watch, workers
         planned = list(planned)
         self._tasks = {key: task for job in planned for key, task in tasks(job).items()}
-        # Scores that were handed over came without their models, which need not be trained again.
-        self._needed = {key for job in planned if not cache.made_on(job) for key in tasks(job)}
+        # A finished score needs its models no more, even if they are gone.
+        owed = [job for job in planned if cache.spent(job.hash) is None]
+        self._needed = {key for job in owed for key in tasks(job)}
         self._spent: dict[str, float] = {}  # seconds, of the tasks that are finished
 
-    def scores(self, arm: str, job: Job) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+    def scores(self, arm: str, job: Job) -> Scored:
         """`ExperimentCache.scores`, with news."""
 
         def tell(task: str, step: int, steps: int, loss: float | None, left: str) -> None:

@@ -34,9 +34,8 @@ def claims(result: Result, findings: Iterable[Finding]) -> str:
         verdict = f"({result.judge(each)})" if each.aside else f"**{result.judge(each)}**"
         clips = each.found.n if each.found else 0
         rows.append((each.says, condition(each), figure(each.found), clips, verdict))
-    return markdown_table(
-        ["The paper's claim", "It holds here if", "We find", "n", "Verdict"], rows
-    )
+    whose = "The paper's claim" if result.paper else "Claim"
+    return markdown_table([whose, "It holds here if", "We find", "n", "Verdict"], rows)
 
 
 def scores(result: Result, names: Iterable[str]) -> str:
@@ -44,7 +43,7 @@ def scores(result: Result, names: Iterable[str]) -> str:
     names = list(names)
     arms = {arm: row.scores for arm, row in result.arms.items() if row.scores.keys() & {*names}}
     rows = [
-        [f"{name}: {result.scores[name][0]} ({result.scores[name][1]})"]
+        [f"{name}: {result.scores[name][0]} ({result.scores[name][1]})".removesuffix(" ()")]
         + [figure(found[name]) if name in found else "–" for found in arms.values()]
         for name in names
         if any(name in found for found in arms.values())
@@ -52,17 +51,26 @@ def scores(result: Result, names: Iterable[str]) -> str:
     return markdown_table(["Score", *arms], rows)
 
 
+def machine(described: Mapping[str, str | int]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in described.items())
+
+
 def origin(result: Result) -> str:
-    machine = ", ".join(f"{name} {value}" for name, value in result.machine.items())
     commit = f", commit {result.commit[:10]}{'+' * ('+' in result.commit)}" if result.commit else ""
     return (
         f"Scale {result.scale}, seed {result.seed}, {result.config['clips']} unseen matches, "
-        f"{result.seconds / 60:.1f} minutes{commit}. Measured with: {machine}."
+        f"{result.seconds / 60:.1f} minutes{commit}. Measured with: {machine(result.machine)}."
     )
 
 
 def headline(result: Result) -> str:
-    return f"`{result.name}` against the paper's {result.paper}: **{result.verdict}**."
+    against = f" against the paper's {result.paper}" if result.paper else ""
+    return f"`{result.name}`{against}: **{result.verdict}**."
+
+
+def staleness(reasons: Iterable[str]) -> str:
+    """Such as "stale (changed: training a codec)". Empty if there are no reasons."""
+    return f"stale (changed: {listed})" if (listed := ", ".join(reasons)) else ""
 
 
 def markdown(result: Result) -> str:
@@ -79,7 +87,7 @@ def markdown(result: Result) -> str:
 def listing(statuses: Iterable[Mapping[str, Any]]) -> str:
     rows = [
         (s["name"], s["paper"], s["scale"], s["verdict"] or "not run")
-        + ((s["source"] or "") + s["stale"] * ", stale",)
+        + (", ".join(filter(None, [s["source"], staleness(s["changed"])])),)
         for s in statuses
     ]
     return markdown_table(["Experiment", "In the paper", "Scale", "Verdict", "Result"], rows)

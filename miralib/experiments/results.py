@@ -5,7 +5,7 @@ An .mp4 of the same name has the arms' samples, from top to bottom, if the measu
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Any
 
@@ -24,42 +24,46 @@ from miralib.store import read_json, write_json
 class Finding:
     """A claim, and the estimate of its sum. A bound of None is no bound."""
 
-    says: str
+    says: str  # in words
     terms: tuple[tuple[str, str, float], ...]  # arm, score and weight
-    above: float | None
-    below: float | None
-    aside: bool
+    above: float | None  # the claim holds if the sum is above this
+    below: float | None  # and below this
+    aside: bool  # it has no say in the experiment's verdict
     found: Estimate | None  # None where too few clips had anything to measure
-    by_seed: tuple[float, ...]
+    by_seed: tuple[float, ...]  # the sum's mean over clips, for each seed
 
 
 @config
 class Row:
     """One arm."""
 
-    hashes: tuple[str, ...]  # of each seed's job
-    seeds: tuple[int, ...]
+    hashes: tuple[str, ...]  # of its jobs
+    seeds: tuple[int, ...]  # one, or three if it is trained
     config: dict[str, Any]  # what the arm changes
     budget: dict[str, int] | None  # of one seed's training
     seconds: float  # of training and scoring all its seeds, whoever else shares in that
-    scores: dict[str, Estimate | None]
+    scores: dict[str, Estimate | None]  # by name, and None with too few clips
 
 
 @config
 class Result:
-    name: str
-    paper: str
-    scale: str
-    seed: int
-    hash: str
+    """One run of an experiment."""
+
+    name: str  # the experiment's
+    paper: str  # where the paper has it, or ""
+    scale: str  # at which it ran
+    seed: int  # the first
+    hash: str  # of its jobs and claims, which names a reader's file
     commit: str | None  # None outside a git checkout
-    machine: dict[str, str | int]
+    machine: dict[str, str | int]  # that did most of the work. The notes name any other.
     seconds: float  # of all training and scoring, each part counted once
     config: dict[str, Any]  # without the options that are at their defaults
     scores: dict[str, tuple[str, str]]  # what each one is, and its unit
-    arms: dict[str, Row]
-    findings: tuple[Finding, ...]
-    notes: tuple[str, ...]
+    arms: dict[str, Row]  # by name, with the controls
+    findings: tuple[Finding, ...]  # one for each claim
+    notes: tuple[str, ...]  # what a reader of it must know
+    settings: str | None = None  # their hash, which 0.1.0 did not store
+    rehearsal: dict[str, tuple[float, ...]] = field(default_factory=dict)  # each scene's numbers
 
     def judge(self, finding: Finding) -> str:
         """Smoke scale proves the path, and can tell nothing."""
@@ -82,9 +86,9 @@ def read(path: Path) -> Result:
 
 
 def save_samples(path: Path, videos: Sequence[np.ndarray]) -> None:
-    """Beside the result at `path`: each arm's [T, H, W, 3]. A short one ends in black."""
-    length = max(map(len, videos))
-    padded = [np.pad(video, [(0, length - len(video)), *[(0, 0)] * 3]) for video in videos]
+    """Beside the result at `path`: each arm's [T, H, W, 3]. A smaller one is padded with black."""
+    largest = np.max([video.shape for video in videos], 0)
+    padded = [np.pad(video, [(0, more) for more in largest - video.shape]) for video in videos]
     with atomic(path.with_suffix(".mp4")) as partial:
         encode_h264(partial, np.concatenate(padded, 1), FPS, "yuv444p", {"crf": "22"})
 

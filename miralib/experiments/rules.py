@@ -10,7 +10,9 @@ from torch import nn
 from miralib.codec import resnet
 from miralib.errors import MiraError
 from miralib.experiments.definition import Experiment
-from miralib.experiments.plan import Job, jobs
+from miralib.experiments.plan import Job, outline
+from miralib.experiments.training import check_storable
+from miralib.games import check_arena
 from miralib.layers import Stack
 from miralib.model import Model
 from miralib.training import Recipe
@@ -23,9 +25,9 @@ PERCEPTUAL = {"resnet18": resnet.NAME}
 def budget(job: Job) -> dict[str, int] | None:
     """The updates and the arithmetic of one seed, or None if the arm is not trained here.
 
-    FLOPs are 6 for each weight of a transformer and each token that it trains on. The frozen
-    networks, attention's own products and the critic are not counted. Further training is counted
-    in updates alone.
+    FLOPs are 6 for each weight of a transformer and each token that it trains on, those of a
+    reader's block too. The frozen networks, attention's own products, the critic and a loss term's
+    own passes are not counted. Further training is counted in updates alone.
     """
     found = _budget(job, job.recipe) if job.recipe else None
     if not job.further:
@@ -39,7 +41,9 @@ def _budget(job: Job, recipe: Recipe) -> dict[str, int]:
     plans = [] if job.arm.codec == "given" else list(recipe.codec_stages.values())
     with torch.device("meta"):
         decoder = _weights(Stack(recipe.codec.decoder, 1, (1, 1), 1, False))
-        world = _weights(WorldModel(replace(recipe.world, players=1), recipe.codec).stack)
+        world = _weights(
+            WorldModel(replace(recipe.world, players=1), recipe.codec, job.arm.block).stack
+        )
     codec_steps = sum(plan.fit.steps for plan in plans)
     places = math.prod(recipe.codec.decoder_grid) * recipe.codec.time_fold
     views = sum(s.fit.steps * s.fit.batch * s.latents * s.players for s in recipe.stages)
@@ -50,14 +54,17 @@ def _budget(job: Job, recipe: Recipe) -> dict[str, int]:
 
 
 def check(experiment: Experiment, planned: Mapping[str, list[Job]], model: Model) -> None:
+    check_arena(model, "An experiment")
     if experiment.budget != 1:  # rounding each stage may part equal budgets by a step
-        planned = jobs(replace(experiment, budget=1), model, 0)
+        planned = outline(replace(experiment, budget=1), model, 0)
     firsts = {name: seeds[0] for name, seeds in planned.items() if not seeds[0].arm.control}
+    if sharing := [name for name, job in firsts.items() if job.arm.codec == "given"]:
+        check_storable(model.codec, f"the arm {sharing[0]!r}")
     budgets = {name: budget(job) for name, job in firsts.items()}
     used = set().union(*(_built_on(job.recipe, model) for job in firsts.values()))
     for claim in experiment.claims:
         for _, score in claim.terms:
-            if (judge := experiment.measure.scores[score].judge) in used and not claim.aside:
+            if (judge := experiment.columns[score].judge) in used and not claim.aside:
                 raise MiraError(
                     f"{score!r} cannot judge {claim.says!r}: an arm was built on, or trained "
                     f"against, its network {judge}."

@@ -3,58 +3,110 @@
 import math
 import shutil
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
+from torch import nn
 from tqdm.auto import tqdm
 
 from miralib import arena
 from miralib.data.checks import whole
-from miralib.device import describe
+from miralib.device import choose
 from miralib.errors import MiraError
-from miralib.experiments import rules
-from miralib.experiments.cache import ExperimentCache
+from miralib.experiments import report, rules, staleness
+from miralib.experiments.cache import ExperimentCache, Machine, Scored
 from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.evidence import over_seeds_and_clips
-from miralib.experiments.hashing import essentials, model_hash
-from miralib.experiments.plan import Job, experiment_hash, jobs
+from miralib.experiments.hashing import digest, essentials, model_hash
+from miralib.experiments.plan import Job, claimed, every, jobs
 from miralib.experiments.progress import Progress, Watch
 from miralib.experiments.results import Finding, Result, Row, own_path, recorded_path, save_samples
 from miralib.files import PACKAGE, atomic
 from miralib.loading import load
 from miralib.model import Model
+from miralib.patches import settle
 
 Scores = Mapping[str, Mapping[str, np.ndarray]]  # by arm and score, [seeds, clips]
 
 
 def run(
-    experiment: Experiment, model: Model | None = None, seed: int = 0, watch: Watch | None = None
+    experiment: Experiment,
+    model: Model | None = None,
+    seed: int = 0,
+    watch: Watch | None = None,
+    *,
+    rerun: bool = False,
 ) -> Result:
     """Train and score what the cache lacks, and keep the result among the reader's own.
 
-    `model` is the given model, by default the shipped one. Everything runs on its device and in
-    its precision. Trained arms get the seeds `seed`, `seed + 1` and `seed + 2`. `watch` is called
-    with the `News` that a line of progress would otherwise show.
+    `model` is the given model, by default the shipped one. Everything runs on its device and with
+    its runtime. Trained arms get the seeds `seed`, `seed + 1` and `seed + 2`. `watch` is called
+    with the `News` that a line of progress would otherwise show. With `rerun`, every arm is trained
+    and scored again, whatever the cache holds.
     """
-    seed, model = whole("seed", seed, 0), model or load()
-    planned, cache = jobs(experiment, model, seed), ExperimentCache(model)
+    cache = ExperimentCache(model or load())
+    planned = prepare(experiment, cache.model, seed)
+    if rerun:
+        cache.forget(every(planned))
+    return finish(experiment, planned, cache, watch)
+
+
+def arm_model(experiment: Experiment, arm: str, model: Model | None = None, seed: int = 0) -> Model:
+    """The model of one seed of that arm, to save or to drive. It is trained if need be.
+
+    It has the arm's block, sampler and sampling. `model` is the given one, as in `run`.
+    """
+    if arm not in experiment.arms or experiment.arms[arm].control:
+        raise MiraError(f"Choose one of the arms {list(experiment.arms)}, not {arm!r}.")
+    cache = ExperimentCache(model or load())
+    return cache.subject(prepare(experiment.only([arm]), cache.model, seed)[arm][0])
+
+
+def prepare(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
+    """Its jobs, once all that can be refused beforehand has been checked."""
+    settle([experiment, model, ExperimentCache])
+    planned = jobs(experiment, model, whole("seed", seed, 0))
     rules.check(experiment, planned, model)
-    commit, units = _commit(), {name: s.unit for name, s in experiment.measure.scores.items()}
+    return planned
+
+
+def given_model(weights: Model | str | Path | None, device: str, precision: str = "auto") -> Model:
+    """In another process: the model at that path, or the one that was sent, on `device`."""
+    if not isinstance(weights, Model):
+        return load(weights, device, precision)
+    for part in vars(weights).values():
+        if isinstance(part, nn.Module):
+            part.to(choose(device))
+    return weights
+
+
+def finish(
+    experiment: Experiment,
+    planned: Mapping[str, list[Job]],
+    cache: ExperimentCache,
+    watch: Watch | None = None,
+) -> Result:
+    """Do those `planned` jobs that the cache lacks, and judge the claims."""
+    model, commit = cache.model, _commit()
+    settings = staleness.settings(experiment, planned, model)
+    units = {name: score.unit for name, score in experiment.columns.items()}
     scores, rows = {}, {}
     seconds: dict[str, float] = {}
     with _line(experiment.name, watch) as tell:
-        progress = Progress((job for seeds in planned.values() for job in seeds), cache, tell)
+        progress = Progress(every(planned), cache, tell)
         made = {arm: [progress.scores(arm, job) for job in seeds] for arm, seeds in planned.items()}
     for name, seeds in planned.items():
-        found, costs = zip(*made[name], strict=True)
-        scores[name] = {s: np.stack([each[s] for each in found]) for s in units if s in found[0]}
-        spent = {key: value for cost in costs for key, value in cost.items()}
+        found = {s: [each.scores[s] for each in made[name] if s in each.scores] for s in units}
+        scores[name] = {s: np.stack(values) for s, values in found.items() if values}
+        spent = {key: value for each in made[name] for key, value in each.seconds.items()}
         seconds |= spent
         rows[name] = Row(
             hashes=tuple(job.hash for job in seeds),
-            seeds=tuple(job.seed for job in seeds),
+            seeds=tuple(sorted({job.seed for job in seeds})),
             config={k: v for k, v in essentials(seeds[0].arm).items() if v != {} or k == "recipe"},
             budget=rules.budget(seeds[0]),
             seconds=round(sum(spent.values()), 1),
@@ -62,26 +114,16 @@ def run(
                 s: over_seeds_and_clips(x, units[s] == "share") for s, x in scores[name].items()
             },
         )
-
-    trained = {name: arm for name, arm in experiment.arms.items() if arm.trained}
-    notes, recipes = list(experiment.notes), any(arm.recipe is not None for arm in trained.values())
-    if experiment.budget != 1:
-        notes.append(f"Every stage had {experiment.budget:g} times its usual updates.")
-    if sharing := [name for name, arm in trained.items() if arm.codec != "own"]:
-        notes.append(f"The seeds of an arm share one codec in: {'; '.join(sharing)}.")
-    if given := [n for n, arm in experiment.arms.items() if not (arm.trained or arm.control)]:
-        notes.append(f"One trained model, with intervals over clips alone, in: {', '.join(given)}.")
-    if not model.guide and (asking := [name for name in given if experiment.arms[name].guide]):
-        notes.append(f"The model has no guide, so it is the plain one in: {', '.join(asking)}.")
-    notes += _handed_over(planned, cache)
+    machine, elsewhere = _machines(planned, made)
+    recipes = any(arm.recipe is not None for arm in experiment.arms.values())
     result = Result(
         name=experiment.name,
         paper=experiment.paper,
         scale=experiment.scale,
-        seed=seed,
-        hash=experiment_hash(experiment, planned),
+        seed=planned["real"][0].seed,
+        hash=digest({name: row.hashes for name, row in rows.items()}, claimed(experiment)),
         commit=commit,
-        machine=describe(cache.device, model.runtime.precision),
+        machine=machine,
         seconds=round(sum(seconds.values()), 1),
         config={
             "world_version": arena.WORLD_VERSION,
@@ -90,10 +132,12 @@ def run(
             "baseline": essentials(experiment.baseline) if recipes else None,
             "model": {"hash": model_hash(model), "sampling": asdict(model.sampling)},
         },
-        scores={name: (s.about, s.unit) for name, s in experiment.measure.scores.items()},
+        scores={name: (s.about, s.unit) for name, s in experiment.columns.items()},
         arms=rows,
         findings=tuple(_finding(claim, scores, units) for claim in experiment.claims),
-        notes=tuple(notes),
+        notes=(*_notes(experiment, model), *elsewhere),
+        settings=settings,
+        rehearsal=staleness.rehearsed(experiment, planned, model),
     )
     samples = [cache.sample(seeds[0]) for seeds in planned.values()]
     if len(videos := [video for video in samples if video is not None]) == len(samples):
@@ -102,17 +146,36 @@ def run(
     return result
 
 
-def _handed_over(planned: Mapping[str, list[Job]], cache: ExperimentCache) -> list[str]:
-    """A note for each other machine that did some of the jobs."""
-    machines: dict[str, list[str]] = {}
+def _notes(experiment: Experiment, model: Model) -> list[str]:
+    trained = {name: arm for name, arm in experiment.arms.items() if arm.trained}
+    notes = list(experiment.notes)
+    if experiment.budget != 1:
+        notes.append(f"Every stage had {experiment.budget:g} times its usual updates.")
+    if sharing := [name for name, arm in trained.items() if arm.codec != "own"]:
+        notes.append(f"The seeds of an arm share one codec in: {'; '.join(sharing)}.")
+    if given := [n for n, arm in experiment.arms.items() if not (arm.trained or arm.control)]:
+        notes.append(f"One trained model, with intervals over clips alone, in: {', '.join(given)}.")
+    if not model.guide and (asking := [name for name in given if experiment.arms[name].guide]):
+        notes.append(f"The model has no guide, so it is the plain one in: {', '.join(asking)}.")
+    return notes
+
+
+def _machines(
+    planned: Mapping[str, list[Job]], made: Mapping[str, list[Scored]]
+) -> tuple[Machine, list[str]]:
+    """The machine that did most of the work, and a note for each other one."""
+    seconds: dict[tuple, dict[str, float]] = defaultdict(dict)
+    done: dict[tuple, dict[str, None]] = defaultdict(dict)
     for arm, seeds in planned.items():
-        for job in seeds:
-            if machine := cache.made_on(job):
-                machines.setdefault(machine, []).append(f"{arm} (seed {job.seed})")
-    return [
-        f"Run apart, where the matches and any shared codec may differ ({machine}): "
-        f"{'; '.join(done)}."
-        for machine, done in machines.items()
+        for job, scored in zip(seeds, made[arm], strict=True):
+            for key, machine in scored.machines.items():
+                seconds[(*machine.items(),)][key] = scored.seconds[key]
+                done[(*machine.items(),)][f"{arm} (seed {job.seed})"] = None
+    main, *others = sorted(seconds, key=lambda machine: -sum(seconds[machine].values()))
+    return dict(main), [
+        f"Made wholly or in part with {report.machine(dict(other))}, which may round otherwise and "
+        f"play other matches: {'; '.join(done[other])}."
+        for other in others
     ]
 
 
@@ -142,13 +205,6 @@ def publish(result: Result) -> Result:
             shutil.copyfile(samples, partial)
     result.save(path)
     return result
-
-
-def stale(result: Result, experiment: Experiment, model: Model | None = None) -> bool:
-    """Whether the arms, claims, measure, world or model have changed since `result` was made."""
-    return result.hash != experiment_hash(
-        experiment, jobs(experiment, model or load(), result.seed)
-    )
 
 
 def _finding(claim: Claim, scores: Scores, units: Mapping[str, str]) -> Finding:

@@ -25,12 +25,21 @@ def tally(results: Iterable[Result | None]) -> str:
     )
 
 
-def overview(experiments: Iterable[Experiment], results: Mapping[str, Result]) -> str:
-    """A row for each experiment. Its cost includes the arms that it shares with others."""
+def overview(
+    experiments: Iterable[Experiment],
+    results: Mapping[str, Result],
+    changed: Mapping[str, Iterable[str]] | None = None,
+) -> str:
+    """A row for each experiment. Its cost includes the arms that it shares with others.
+
+    `changed` has the reasons for which a result is stale.
+    """
     rows = []
     for each in experiments:
         result = results.get(each.name)
         verdict, cost = (f"**{result.verdict}**", _cost(result)) if result else (NOT_RUN, "")
+        if stale := report.staleness((changed or {}).get(each.name, ())):
+            verdict += f", but {stale}"
         rows.append((f"`{each.name}`", each.paper, verdict, cost))
     return markdown_table(["Experiment", "In the paper", "Verdict", "Cost"], rows)
 

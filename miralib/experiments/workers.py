@@ -21,14 +21,17 @@ from miralib.data.checks import whole
 from miralib.data.workers import exit_with
 from miralib.device import choose
 from miralib.errors import MiraError
-from miralib.experiments import rules, runner
-from miralib.experiments.cache import Busy, ExperimentCache
+from miralib.experiments import runner
+from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.definition import Experiment
-from miralib.experiments.plan import Job, jobs
+from miralib.experiments.plan import Job, every
 from miralib.experiments.progress import News, Progress
 from miralib.experiments.results import Result, own_path, read
+from miralib.experiments.training import Busy, locked
 from miralib.files import atomic, home
 from miralib.loading import load
+from miralib.model import Model
+from miralib.patches import Parcel
 
 POLL_SECONDS = 1
 LOCAL_MINUTES = 60 * 24 * 365  # submitit's local executor insists on a time limit
@@ -38,16 +41,18 @@ REQUEUES = 20
 
 @dataclass(frozen=True)
 class Worker:
-    experiments: tuple[Experiment, ...]
-    weights: Path | None
-    seed: int
-    device: str
-    precision: str
-    threads: int | None
-    environment: Mapping[str, str]
-    team: int
+    """What submitit runs."""
+
+    order: Parcel[tuple[Sequence[Experiment], Model | Path | None]]  # and the given model
+    seed: int  # as in `run`
+    device: str  # its own
+    precision: str  # as in `load`
+    threads: int | None  # of torch, or None for as many as it likes
+    environment: Mapping[str, str]  # variables to set
+    team: int  # how many workers there are
     folder: Path  # for its news, and a note of where each result is
     caller: int | None  # the process that it must not outlive, if that is on the same machine
+    rerun: bool  # the first worker to start empties the cache of their jobs
 
     def __call__(self, number: int) -> str | None:
         """Work until every experiment has its result. Returns what was wrong, if anything."""
@@ -69,21 +74,25 @@ class Worker:
         return DelayedSubmission(self, number)
 
     def _work(self, news_file: Path) -> None:
-        model = load(self.weights, self.device, self.precision)
-        cache, plans = ExperimentCache(model, wait=False), {}
-        for index, experiment in enumerate(self.experiments):
-            plans[index] = jobs(experiment, model, self.seed)
+        experiments, weights = self.order.open()
+        model = runner.given_model(weights, self.device, self.precision)
+        cache = ExperimentCache(model, wait=False)
+        plans = {n: runner.prepare(each, model, self.seed) for n, each in enumerate(experiments)}
 
         def tell(news: News) -> None:
-            _write(news_file, f"{self.experiments[index].name}: {news}")
+            _write(news_file, f"{experiments[index].name}: {news}")
 
-        everything = [job for plan in plans.values() for seeds in plan.values() for job in seeds]
+        everything = [job for plan in plans.values() for job in every(plan)]
+        with locked(self.folder / "rerun.lock"):
+            if self.rerun and not (self.folder / "emptied").exists():
+                cache.forget(everything)
+                (self.folder / "emptied").touch()
         progress = Progress(everything, cache, tell, self.team)
         while plans:
             for index, plan in plans.items():
                 owed = [(a, j) for a in plan for j in plan[a] if cache.spent(j.hash) is None]
                 if not owed:
-                    result = runner.run(self.experiments[index], model, self.seed)
+                    result = runner.finish(experiments[index], plan, cache)
                     _write(self.folder / f"result-{index}", str(own_path(result)))
                     del plans[index]
                     break
@@ -110,16 +119,18 @@ def _write(path: Path, text: str) -> None:
 def run_in_workers(
     experiments: Sequence[Experiment],
     workers: int,
-    weights: str | Path | None = None,
+    weights: Model | str | Path | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
     partition: str | None = None,
+    rerun: bool = False,
 ) -> Generator[Result, None, None]:
     """Yield each experiment's result as it is finished. Leaving the loop cancels the workers.
 
     They run on this machine, where they take its GPUs in turn or share its cores. With a Slurm
-    `partition`, each is a job with one GPU, or with none if `device` is "cpu".
+    `partition`, each is a job with one GPU, or with none if `device` is "cpu". `weights` is the
+    given model or its folder. What a cell has defined or patched travels to them.
     """
     if os.name == "nt":
         raise MiraError("submitit does not run on Windows. Start a run in each of two terminals.")
@@ -127,10 +138,11 @@ def run_in_workers(
     from submitit.core.utils import FailedJobError
 
     workers, seed = whole("workers", workers, 1), whole("seed", seed, 0)
-    weights = None if weights is None else Path(weights).expanduser().absolute()
-    model = load(weights, "cpu")
+    given = Path(weights).expanduser().absolute() if isinstance(weights, str | Path) else weights
+    model = given if isinstance(given, Model) else load(given, "cpu")
     for experiment in experiments:
-        rules.check(experiment, jobs(experiment, model, seed), model)
+        runner.prepare(experiment, model, seed)
+    order = Parcel((experiments, given), runner.run)
     (root := home().absolute() / "experiments" / "workers").mkdir(parents=True, exist_ok=True)
     folder, threads = Path(mkdtemp(prefix=time.strftime("%Y%m%d-%H%M-"), dir=root)), None
     environment = {"MIRALIB_HOME": str(home().absolute())}
@@ -154,8 +166,18 @@ def run_in_workers(
     with ExitStack() as stack:
         running, lines = [], []
         for number, where in enumerate(devices):
-            how = weights, seed, where, precision, threads, environment, workers, folder
-            worker = Worker(tuple(experiments), *how, None if partition else os.getpid())
+            worker = Worker(
+                order=order,
+                seed=seed,
+                device=where,
+                precision=precision,
+                threads=threads,
+                environment=environment,
+                team=workers,
+                folder=folder,
+                caller=None if partition else os.getpid(),
+                rerun=rerun,
+            )
             try:
                 running.append(executor.submit(worker, number))
             except FailedJobError as error:

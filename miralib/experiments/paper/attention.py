@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from miralib.config import Share, config
-from miralib.experiments.definition import Arm, Claim, Experiment, Score, Subject
+from miralib.experiments.definition import Arm, Claim, Experiment
+from miralib.experiments.scores import Score, Subject
 from miralib.metrics.attention import cross_view
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.training import load_recipe

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from miralib.config import Positive, changed, config
-from miralib.experiments.definition import Arm, Claim, Experiment, Score, Subject
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper import situations
 from miralib.experiments.paper.common import (
     NOTE,
@@ -17,6 +17,7 @@ from miralib.experiments.paper.common import (
     with_guided,
 )
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, Situation, go_on, length, truth
+from miralib.experiments.scores import Score, Subject
 from miralib.files import file_hash
 from miralib.metrics import spotter
 from miralib.metrics.objects import driving_trials, object_trials
@@ -33,7 +34,7 @@ class Emergent:
     """Rollouts of `seconds`, judged on their second half. Driving gets half as long again."""
 
     seconds: Positive = 2.0
-    tests: tuple[Test, ...] = get_args(Test)
+    tests: tuple[Test, ...] = get_args(Test)  # those to run
 
     scores: ClassVar[Mapping[str, Score]] = {
         "speed": Score("of cars whose keys are withheld", "units a second"),

@@ -8,7 +8,7 @@ import numpy as np
 from miralib.arena import FPS
 from miralib.arena.field import BALL_RADIUS
 from miralib.config import Positive, config
-from miralib.experiments.definition import Claim, Experiment, Score, Subject
+from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.paper import situations
 from miralib.experiments.paper.common import (
     NOTE,
@@ -18,6 +18,7 @@ from miralib.experiments.paper.common import (
 )
 from miralib.experiments.paper.hud import read_clock, read_goals, read_replay
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, go_on, length, truth, view_size
+from miralib.experiments.scores import Score, Subject
 from miralib.files import file_hash
 from miralib.keys import BOOST, JUMP
 from miralib.metrics import action_probe, spotter
@@ -36,7 +37,7 @@ class Failures:
     """Rollouts of `seconds`. A kickoff's is half as long, and a goal's three quarters."""
 
     seconds: Positive = 4.0
-    tests: tuple[Test, ...] = get_args(Test)
+    tests: tuple[Test, ...] = get_args(Test)  # those to run
 
     scores: ClassVar[Mapping[str, Score]] = {
         "ball_move": Score("how far an untouched ball goes, if it is still seen", "units"),

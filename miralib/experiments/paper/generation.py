@@ -3,7 +3,7 @@
 All four views of each match are scored. A model of one view draws each of them on its own.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,10 +12,11 @@ import torch
 from miralib.arena import FPS
 from miralib.config import Count, Whole, config
 from miralib.data import Clip
-from miralib.experiments.definition import SAMPLE, Score, Subject
 from miralib.experiments.evidence import pseudo_values
 from miralib.experiments.paper.common import each_clip
 from miralib.experiments.paper.truth import NETWORKS, Scores, truth
+from miralib.experiments.scores import SAMPLE, Score, Subject
+from miralib.experiments.videos import SHOWN, draw
 from miralib.files import file_hash
 from miralib.guide.played import play
 from miralib.keys import BOOST, JUMP, KEYS, A, D, E, Q, W
@@ -29,8 +30,6 @@ from miralib.model import SHIPPED, Model
 
 COMMON, RARE = [W, A, D, BOOST], [JUMP, Q, E]  # in the bots' play
 DRIFT = ("early", "drift_1", "drift_2", "drift_3", "late")  # `frames` along a long rollout
-VIEWS = 32  # drawn at once
-SHOWN = 1, 0  # the sample's match and view: in daylight, with the ball and a goal in sight
 FRAMES, CLIPS = (f"Fréchet, {name}" for name in NETWORKS.values())
 
 
@@ -39,7 +38,7 @@ class Generation:
     seconds: Count = 4  # of a rollout with the true keys. Its last second is judged.
     every: Count = 5  # frames between those that a network of frames sees
     late: Whole = 0  # seconds of the long rollouts, if any
-    late_matches: Count = 6
+    late_matches: Count = 6  # how many of the clips get a long rollout
     probe: Whole = 0  # matches that a state probe is fitted on, if any
     each_key: bool = False  # give each key's ARR too
 
@@ -132,28 +131,6 @@ class Generation:
         frames = CONTEXT + self.late * FPS
         more = np.stack([play(frames, seed)[1].swapaxes(0, 1) for seed in clips[: len(keys)]])
         return np.concatenate([keys, more], 2)[:, :, :frames]
-
-
-def draw(
-    model: Model,
-    played: list[Clip],
-    keys: np.ndarray,
-    seed: int,
-    seconds: Sequence[int] | None = None,
-) -> np.ndarray:
-    """[M, 4, n, H, W, 3], for `keys` [M, 4, CONTEXT + n, 9]. Or only those `seconds`, from 1."""
-    frames = np.stack([clip.frames[:, :CONTEXT] for clip in played])
-    if model.players == 1:  # each view is a clip, whose own player's keys come first
-        order = (np.arange(4)[:, None] + np.arange(model.world.cfg.key_streams)) % 4
-        frames = frames.reshape(-1, 1, *frames.shape[2:])
-        keys = keys[:, order].reshape(len(frames), -1, *keys.shape[2:])
-    count, seeds = VIEWS // model.players, range(seed << 32, (seed << 32) + len(frames))
-    rate, videos = FPS // model.codec.cfg.time_stride, []
-    shown = None if seconds is None else {t * rate - 1 - n for t in seconds for n in range(rate)}
-    for part in (slice(at, at + count) for at in range(0, len(frames), count)):
-        steps = model._steps(frames[part], keys[part], seeds[part], shown=shown)
-        videos.append(np.concatenate(list(steps), 2))
-    return np.concatenate(videos).reshape(len(played), 4, *videos[0].shape[2:])
 
 
 def _ball_errors(model: Model, played: list[Clip], matches: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from miralib.arena import FPS, TEAMS, VIEW_SIZE, Match
 from miralib.arena.match import COUNTDOWN
 from miralib.data.checks import Size
-from miralib.experiments.definition import Subject
+from miralib.experiments.scores import Subject
 from miralib.keys import BOOST, KEYS, A, D, S, W
 from miralib.metrics.clips import CONTEXT
 from miralib.metrics.objects import in_batches

@@ -12,7 +12,7 @@ import torch
 
 from miralib.arena import FPS, VIEW_SIZE
 from miralib.experiments.evidence import pseudo_values
-from miralib.experiments.hashing import network_hash
+from miralib.fingerprint import fingerprint
 from miralib.metrics.arr import precisions
 from miralib.metrics.clips import CONTEXT, reconstruct, unseen_clips
 from miralib.metrics.frechet import unpaired
@@ -53,7 +53,7 @@ class Truth:
         """Their distances are to the same moments. With no model, the copy is the video itself."""
         if model is None:
             return Copies({}, precisions(self.video, self.keys[:, :, CONTEXT:]))
-        if (key := network_hash(model.codec)) not in self._copies:
+        if (key := fingerprint(model.codec)) not in self._copies:
             best = np.stack([reconstruct(model, views) for views in self.video])
             ends = best[:, :, -FPS:], self.video[:, :, -FPS:]
             pairs = [

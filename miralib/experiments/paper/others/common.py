@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from miralib.experiments.definition import Score
 from miralib.experiments.evidence import pseudo_values
+from miralib.experiments.scores import Score
 from miralib.metrics.frechet import frechet
 from miralib.metrics.networks import RESNET
 from miralib.training import load_recipe

@@ -9,10 +9,11 @@ import numpy as np
 from miralib.arena import VIEW_SIZE
 from miralib.config import Count, config
 from miralib.data import Clip, record
-from miralib.experiments.definition import SAMPLE, Arm, Claim, Experiment, Score, Subject
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.common import each_clip
-from miralib.experiments.paper.generation import draw
 from miralib.experiments.paper.others.common import decibels, schedule
+from miralib.experiments.scores import SAMPLE, Score, Subject
+from miralib.experiments.videos import draw
 from miralib.generalisation import Cycle, Reverse, Walk, partners, to_actions, to_keys
 from miralib.generalisation.tuning import FineTune
 from miralib.metrics.clips import CONTEXT, next_play, unseen_clip

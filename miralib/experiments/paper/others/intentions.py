@@ -10,7 +10,7 @@ import torch
 
 from miralib.config import Amount, Count, config
 from miralib.errors import MiraError
-from miralib.experiments.definition import SAMPLE, Arm, Claim, Experiment, Score
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.others.common import (
     CPU,
     distance,
@@ -18,6 +18,7 @@ from miralib.experiments.paper.others.common import (
     one_view,
     schedule,
 )
+from miralib.experiments.scores import SAMPLE, Score
 from miralib.extras import encode
 from miralib.files import file_hash
 from miralib.intentions import Pilot, critics
@@ -41,7 +42,7 @@ def _trials(clips: range, flights: int) -> list[list[Trial]]:
 @config
 class Alignment:
     flights: Count = 2  # of each family, over each match
-    guidance: Amount = GUIDANCE
+    guidance: Amount = GUIDANCE  # the scale of classifier-free guidance
     taught: bool = False  # use the wordings of training
     critic: str | None = None  # test this critic on real flights, and draw nothing
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from miralib.arena import FPS
 from miralib.config import Count, config
-from miralib.experiments.definition import SAMPLE, Arm, Claim, Experiment, Score
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.others.common import (
     CPU,
     decibels,
@@ -17,6 +17,7 @@ from miralib.experiments.paper.others.common import (
     one_view,
     schedule,
 )
+from miralib.experiments.scores import SAMPLE, Score
 from miralib.files import file_hash
 from miralib.memory import Memory, poses
 from miralib.memory.attention import MemoryConfig
@@ -35,8 +36,8 @@ TARGET = 2.0  # dB
 class Revisits:
     seen: Count = 6  # seconds of real laps, which fill the bank
     seconds: Count = 4  # that are drawn after them
-    poses: Literal["true", "probe"] = "true"
-    random: bool = False
+    poses: Literal["true", "probe"] = "true"  # the simulator's, or those that a probe reads
+    random: bool = False  # recall at random, and not by what is in view
 
     scores: ClassVar[Mapping[str, Score]] = {
         "psnr": decibels("PSNR of the drawn laps, after their first second"),

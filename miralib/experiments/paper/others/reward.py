@@ -11,11 +11,12 @@ import numpy as np
 from miralib.arena import VIEW_SIZE
 from miralib.config import Count, config
 from miralib.data import Clip
-from miralib.experiments.definition import SAMPLE, Arm, Claim, Experiment, Score, Subject
-from miralib.experiments.hashing import model_hash
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import baseline
 from miralib.experiments.paper.others.common import decibels
+from miralib.experiments.scores import SAMPLE, Score, Subject
 from miralib.files import file_hash
+from miralib.fingerprint import fingerprint
 from miralib.labels import BALL_LABEL
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.metrics.pixels import psnr
@@ -41,9 +42,9 @@ def _played(clips: range) -> list[tuple[Clip, int]]:
 @config
 class Selection:
     reward: str = "small-jepa"  # or "oracle", which is told each candidate's true error
-    windows: Windows = Windows()
+    windows: Windows = Windows()  # over which surprise is measured
     side: Count = 128  # of the square at which V-JEPA 2 sees a frame
-    count: Count = COUNTS[-1]
+    count: Count = COUNTS[-1]  # futures that are drawn for each clip
     steering: Steering | None = None  # draw one future with this guidance, and select nothing
 
     scores: ClassVar[Mapping[str, Score]] = {
@@ -98,7 +99,7 @@ class Selection:
 
     def _candidates(self, model: Model, clips: range, seed: int) -> np.ndarray:
         """[M, count, AHEAD, H, W, 3]."""
-        key = model_hash(model), model.sampling, model.runtime, clips, seed, self.count
+        key = fingerprint(model, candidates, _played), clips, seed, self.count
         if key not in _drawn:
             _drawn.clear()
             each = (
