@@ -61,8 +61,9 @@ def defined(name, results):
     return define(name, results[name].scale if name in results else "cpu")
 
 
+today = {}  # how today's code behaves, in the tiny runs that each result keeps a record of
 for whose, results in boards.items():
-    changed = {name: why_stale(x, defined(name, results), model) for name, x in results.items()}
+    changed = {n: why_stale(x, defined(n, results), model, today) for n, x in results.items()}
     stale = sum(map(bool, changed.values()))
     say(f"**{whose}.** {scoreboard.tally(results.get(name) for name in NAMES)} Stale: {stale}.")
     say(scoreboard.overview((defined(name, results) for name in NAMES), results, changed))

@@ -6,7 +6,7 @@ import pytest
 from miralib import MiraError, classroom, cli
 from miralib.codec import resnet
 from miralib.experiments.paper import NAMES, define
-from miralib.experiments.plan import jobs
+from miralib.experiments.plan import outline
 from miralib.files import bundled
 from miralib.intentions.pilot import PilotConfig
 from miralib.loading import load
@@ -40,6 +40,6 @@ def test_fetch_covers_every_network_that_is_used():
     used = {SMOLVLM, VJEPA2}
     for experiment in map(define, NAMES):
         used |= {score.judge for score in experiment.measure.scores.values() if score.judge}
-        planned = jobs(experiment, model, 0).values()
+        planned = outline(experiment, model, 0).values()
         used |= {job.recipe.codec.extractor for job, *_ in planned if job.recipe}
     assert used <= {*classroom.CHAPTERS, *classroom.RERUNS}

@@ -124,14 +124,17 @@ def test_a_recording_goes_on_where_another_machine_left_it(tmp_path, monkeypatch
     assert handover.pack([], cache, folder) == 0 and not list(folder.iterdir())
 
 
-def test_a_cached_score_keeps_the_machine_that_made_it(monkeypatch):
+def test_a_cached_score_keeps_the_machine_that_made_it():
     model, threads = tiny.model(), torch.get_num_threads()
     first = run(toy().only(["base", "lit"]), model)
-    monkeypatch.setattr(torch, "get_num_threads", int)  # which says 0
-    assert run(toy().only(["base", "lit"]), model) == first and first.machine["threads"] == threads
-    mixed = run(toy(), model)
-    others = {threads: "threads 0.*: one .seed 0..$", 0: f"threads {threads}.*: base.*lit.*frozen"}
-    assert re.search(others[mixed.machine["threads"]], mixed.notes[-1])
+    torch.set_num_threads(threads + 1)
+    try:
+        again, mixed = run(toy().only(["base", "lit"]), model), run(toy(), model)
+    finally:
+        torch.set_num_threads(threads)
+    assert again == first and first.machine["threads"] == threads
+    other = {threads: f"{threads + 1},.*: one .seed 0..$", threads + 1: f"{threads},.*: base.*lit"}
+    assert re.search("threads " + other[mixed.machine["threads"]], mixed.notes[-1])
 
 
 def test_a_finished_seed_is_handed_over_and_a_begun_one_is_not(tmp_path):

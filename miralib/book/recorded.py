@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 
+from miralib.arena import FPS
 from miralib.book.chapter import Chapter
+from miralib.book.media import video
+from miralib.book.pictures import labelled_grid
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say
 from miralib.experiments import Result, recorded, report, run, why_stale
 from miralib.experiments.paper import define
+from miralib.experiments.results import own_path, read_samples
 from miralib.model import Model
 
 
@@ -39,6 +43,19 @@ def open_results(
     return found
 
 
+def show_own(result: Result, caption: str) -> None:
+    """A run of the reader's own experiment: its rollouts, its scores and its verdicts."""
+    if (path := own_path(result)).with_suffix(".mp4").exists():
+        videos = read_samples(path)
+        times = [f"{(frame + 1) / FPS:.1f} s" for frame in range(len(videos["real"]))]
+        video(labelled_grid(videos, times, 3), caption)
+    if result.scale == "smoke":
+        say(WITHHELD)
+        return
+    show_part({"yours": result}, list(result.scores), "Each arm's scores, over seeds and matches.")
+    _introduce("Yours", result)
+
+
 def _introduce(whose: str, result: Result) -> None:
     points = "".join(f"\n- {point}" for point in (*result.notes, report.origin(result)))
     say(f"**{whose}:** {report.headline(result)}\n{points}")
@@ -51,7 +68,7 @@ def show_part(results: Mapping[str, Result], scores: list[str], caption: str) ->
         for source, result in results.items():
             for arm, row in result.arms.items():
                 if found := row.scores.get(score):
-                    label = f"{score} ({result.scores[score][1]})"
+                    label = f"{score} ({result.scores[score][1] or result.scores[score][0]})"
                     ends = found.mean, found.mean - found.margin, found.mean + found.margin
                     name = f"{arm}, {source}" if len(results) > 1 else arm
                     charts.setdefault(label, {})[name] = ends

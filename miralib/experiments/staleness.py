@@ -22,35 +22,46 @@ def stale(result: Result, experiment: Experiment, model: Model | None = None) ->
     return bool(why_stale(result, experiment, model))
 
 
-def why_stale(result: Result, experiment: Experiment, model: Model | None = None) -> list[str]:
-    """What has changed since `result` was made: "its settings", or scenes of the rehearsal."""
+def why_stale(
+    result: Result,
+    experiment: Experiment,
+    model: Model | None = None,
+    today: dict[str, rehearsal.Numbers] | None = None,
+) -> list[str]:
+    """What has changed since `result` was made: "its settings", or scenes of the rehearsal.
+
+    Calls on one model may share a dict `today`, so that each scene is looked up once.
+    """
     if result.settings is None:
         return ["miralib, which could not yet rehearse"]
     model = model or load()
     planned = outline(experiment, model, result.seed)
     reasons = [] if result.settings == settings(experiment, planned, model) else ["its settings"]
-    today = rehearsed(experiment, planned, model)
     return reasons + [
         name
-        for name, numbers in today.items()
+        for name, numbers in rehearsed(experiment, planned, model, today).items()
         if not (numbers and rehearsal.alike(numbers, result.rehearsal.get(name, ())))
     ]
 
 
 def rehearsed(
-    experiment: Experiment, planned: Mapping[str, list[Job]], model: Model
+    experiment: Experiment,
+    planned: Mapping[str, list[Job]],
+    model: Model,
+    today: dict[str, rehearsal.Numbers] | None = None,
 ) -> dict[str, rehearsal.Numbers]:
     """Each scene's numbers. Smoke scale has no finding that could go stale, and so no scenes."""
     if experiment.scale == "smoke":
         return {}
-    found = {}
-    for name, scene in rehearsal.scenes((jobs[0] for jobs in planned.values()), model).items():
+    today = {} if today is None else today
+    scenes = rehearsal.scenes((jobs[0] for jobs in planned.values()), model)
+    for name in (name for name in scenes if name not in today):
         try:
-            found[name] = rehearsal.rehearse(scene)
+            today[name] = rehearsal.rehearse(scenes[name])
         except Exception as error:  # a reader's patch may fit only the real shapes
             print(f"Cannot rehearse {name}, so the result counts as stale: {error!r}")
-            found[name] = ()
-    return found
+            today[name] = ()
+    return {name: today[name] for name in scenes}
 
 
 def settings(experiment: Experiment, planned: Mapping[str, list[Job]], model: Model) -> str:
@@ -65,8 +76,9 @@ def _settings(job: Job, weights: list[str]) -> str:
     arm, recipe = job.arm, essentials(job.recipe)
     if arm.codec == "given":
         recipe = {name: x for name, x in recipe.items() if name not in ("codec", *CODEC_FIELDS)}
-    given = [] if arm.control or job.recipe else weights
-    given = weights[:1] if arm.codec == "given" else given
+        given = weights[:1]  # the codec's
+    else:
+        given = [] if arm.control or job.recipe else weights
     ideas = [fingerprint(code) for code in (arm.block, arm.loss, arm.sampler) if code]
     stages = [(x, x.identity()) for x in (*job.further, job.measure)]
     clips = job.clips.start, len(job.clips)

@@ -12,10 +12,10 @@ from miralib.experiments.paper.others.generalisation import generalisation
 from miralib.experiments.paper.others.intentions import intentions
 from miralib.experiments.paper.others.memory import memory
 from miralib.experiments.paper.others.reward import rewards
+from miralib.experiments.rehearsal import Numbers
 from miralib.experiments.results import latest, recorded
 from miralib.experiments.staleness import why_stale
 from miralib.loading import load
-from miralib.model import Model
 
 # In the order in which they are recorded: the eight ablations that matter most come first.
 EXPERIMENTS = {
@@ -60,26 +60,26 @@ def define(name: str, scale: str = "cpu") -> Experiment:
     return EXPERIMENTS[name](scale)
 
 
-def status(name: str, scale: str = "cpu", model: Model | None = None) -> dict[str, Any]:
-    """Of the recorded result, or where there is none, of the reader's last run."""
-    experiment, book = define(name, scale), recorded(name, scale)
-    result = book or latest(name, scale)
-    changed = why_stale(result, experiment, model) if result else []
-    return {
-        "name": name,
-        "paper": experiment.paper,
-        "verdict": result and result.verdict,
-        "scale": scale,
-        "stale": bool(changed),
-        "changed": changed,
-        "source": result and ("recorded" if book else "yours"),
-    }
-
-
 def statuses(scale: str = "cpu") -> list[dict[str, Any]]:
-    """The `status` of every experiment."""
-    shipped = load(device="cpu")
-    return [status(name, scale, shipped) for name in NAMES]
+    """Of each recorded result, or where there is none, of the reader's last run."""
+    shipped, found = load(device="cpu"), []
+    today: dict[str, Numbers] = {}
+    for name in NAMES:
+        experiment, book = define(name, scale), recorded(name, scale)
+        result = book or latest(name, scale)
+        changed = why_stale(result, experiment, shipped, today) if result else []
+        found.append(
+            {
+                "name": name,
+                "paper": experiment.paper,
+                "verdict": result and result.verdict,
+                "scale": scale,
+                "stale": bool(changed),
+                "changed": changed,
+                "source": result and ("recorded" if book else "yours"),
+            }
+        )
+    return found
 
 
 def unrecorded(scale: str = "cpu") -> list[str]:

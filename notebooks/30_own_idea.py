@@ -1,0 +1,269 @@
+# %% [markdown]
+# # 30. An idea of your own
+#
+# Does your idea make the model better? Here three ideas go from a cell to a verdict: a convolution
+# in the block, a term in the loss, and another sampler. After this chapter you can test one of your
+# own against the baseline, keep its model, and drive it, with no edit to the package.
+
+# %% tags=["parameters"]
+scale = "cpu"  # "smoke", "cpu" or "gpu"
+device = "auto"  # "auto", "cpu", "cuda" or "mps"
+budget = 0.25  # the share of the ablations' updates that each arm gets
+seed = 0
+
+# %%
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import nn
+
+import miralib
+from miralib.book import begin
+from miralib.book.exercise import Exercise
+from miralib.book.panel import panel
+from miralib.book.recorded import show_own
+from miralib.book.text import source
+from miralib.experiments import Arm, Claim, arm_model, compare, run
+from miralib.layers.stack import Block
+from miralib.play import Player
+from miralib.world import flow
+
+chapter = begin("30_own_idea", scale, device, minutes={"smoke": 0.5, "cpu": 10})
+model = miralib.load(device=chapter.device)
+
+# %% [markdown]
+# ## A block
+#
+# This is the block that trains and plays. Its input `x` is [B, T, P, N, width]: clips, latents,
+# views, and the N tokens of a view, which are its grid's cells and then its registers.
+
+# %%
+source(Block.forward)
+
+
+# %% [markdown]
+# Attention has to learn which tokens are neighbours, where a convolution knows it from the start.
+# So we give each block a 3×3 convolution of each channel on its own. It starts at zero, and the
+# other weights are drawn as the baseline's are, so the two models begin as the same function.
+
+# %%
+class ConvBlock(Block):
+    def __init__(self, cfg, timed, conditioned):
+        super().__init__(cfg, timed, conditioned)
+        self.conv = nn.Conv2d(cfg.width, cfg.width, 3, padding=1, groups=cfg.width, bias=False)
+        nn.init.zeros_(self.conv.weight)
+
+    def forward(self, x, c, context):
+        rows, columns = context.grid
+        cells, registers = x[..., : rows * columns, :], x[..., rows * columns :, :]
+        images = rearrange(cells, "b t p (h w) d -> (b t p) d h w", h=rows)
+        mixed = rearrange(self.conv(images), "n d h w -> n (h w) d").reshape(cells.shape)
+        return super().forward(torch.cat([cells + mixed, registers], -2), c, context)
+
+
+# %% [markdown]
+# A stream gives a block one latent at a time, so leave time to its attention: a convolution along T
+# would see the future in training, and nothing in play.
+#
+# ## A loss term
+#
+# A term is given the model's `Prediction` for a batch, and returns a number that is added to the
+# loss. From the velocity $v$ at flow time $\tau$, the model's guess of the clean latent is
+#
+# $$\hat z_1 = z_\tau + (1 - \tau)\, v.$$
+#
+# Ours asks that these guesses change from one latent to the next as the true latents do.
+
+# %%
+def motion(prediction):
+    remaining = flow.broadcast(1 - prediction.tau, prediction.noisy)
+    guess = prediction.noisy + remaining * prediction.velocity
+    return (guess.diff(dim=1) - prediction.batch.z.diff(dim=1)).square().mean()
+
+
+# %% [markdown]
+# ## A sampler
+#
+# The book's sampler takes Euler steps, which follow the velocity at the start of each step.
+
+# %%
+source(flow.integrate)
+
+
+# %% [markdown]
+# **Heun's method** takes that step on trial, reads the velocity where it lands, and then steps with
+# the mean of the two. The last argument of `v` is the length of a step, where 0 asks for the
+# velocity at that instant. On $dz/d\tau = z$, which carries 1 to $e$, we can see what this buys for
+# the same four calls of `v`.
+
+# %%
+def heun(v, z, times, shape):
+    for s, t in pairwise(times):
+        start, end, instant = (z.new_full(tuple(shape), value) for value in (s, t, 0))
+        first = v(z, start, instant)
+        second = v(z + (t - s) * first, end, instant)
+        z = z + (t - s) * (first + second) / 2
+    return z
+
+
+for sampler, steps in ((flow.integrate, 4), (heun, 2)):
+    end = sampler(lambda z, tau, delta: z, torch.ones(1), np.linspace(0, 1, steps + 1), [1])
+    print(f"{sampler.__name__}, {steps} steps: off by {np.e - end.item():.3f}")
+
+
+# %% [markdown]
+# ## A score
+#
+# A score is a function of one unseen match. It is given 2 s that the model has drawn with the true
+# keys, and the same 2 s of the simulator, both uint8 [4, T, H, W, 3]. A blur has a small error, so
+# we also ask how much detail is left.
+
+# %%
+def error(drawn, real):
+    """Mean error of a pixel, in levels of 255; lower is better."""
+    return np.abs(drawn.astype(float) - real).mean()
+
+
+def detail(drawn, real):
+    """Contrast between neighbouring pixels, as a share of the real video's."""
+    ours, true = (np.abs(np.diff(video.astype(float), axis=3)).mean() for video in (drawn, real))
+    return ours / true
+
+
+# %% [markdown]
+# ## The experiment
+#
+# Each idea is an **arm**: the baseline with one change. The baseline is the ablations' model of one
+# view. To save time it learns from four matches, on the shipped model's codec. Heun's arm has half
+# the baseline's steps, so both call the model equally often.
+#
+# Write the claims before you look. A claim holds if its weighted sum of scores is above 0.
+
+# %%
+baseline = Arm(recipe={}, codec="given")
+arms = {
+    "baseline": baseline,
+    "conv": replace(baseline, block=ConvBlock),
+    "motion": replace(baseline, loss=motion),
+    "heun": replace(
+        baseline, sampler=heun, sampling={"steps": chapter.pick(smoke=1, cpu=2, gpu=2)}
+    ),
+}
+claims = [
+    Claim("The convolution lowers the error.", {("baseline", "error"): 1, ("conv", "error"): -1}),
+    Claim("So does the motion term.", {("baseline", "error"): 1, ("motion", "error"): -1}),
+    Claim("Heun's method keeps more detail.", {("heun", "detail"): 1, ("baseline", "detail"): -1}),
+]
+mine = compare(
+    "own-idea",
+    arms,
+    claims,
+    scores=[error, detail],
+    standard_scores=False,  # the Fréchet distances and ARR of chapter 16, which take longer
+    scale=scale,
+    budget=budget,
+    base={"data": {"matches": chapter.pick(smoke=1, cpu=4, gpu=32)}},
+)
+
+# %% [markdown]
+# Every arm is trained with three seeds, and scored on the same matches as the simulator (`real`)
+# and its last frame held still (`frozen`). Heun's arm shares the baseline's weights.
+
+# %%
+result = run(mine, model, seed)
+
+# %%
+show_own(result, "The same match and keys in each arm. Look for what is lost first.")
+
+# %% [markdown]
+# Now edit an idea, run its cell, and run the cells of the experiment again. Only what your edit can
+# affect is made again: a new block retrains its own arm, and a new sampler or score trains nothing.
+# The panel does the same in the background, and draws the losses as they come.
+
+# %%
+panel(mine, chapter.device, model)
+
+# %% [markdown]
+# ## Keep it, and drive it
+#
+# `arm_model` gives one seed of an arm. A model's files hold weights and never code, so `load` asks
+# for your block again.
+
+# %%
+arm_model(mine, "conv", model, seed).save(chapter.folder / "conv")
+try:
+    miralib.load(chapter.folder / "conv")
+except miralib.MiraError as refusal:
+    print(refusal)
+
+# %%
+conv = miralib.load(chapter.folder / "conv", chapter.device, block=ConvBlock)
+Player(conv)
+
+# %% [markdown]
+# ## What this means, and what it does not show
+#
+# A verdict is about these models, after a short training on little data. An idea that helps a model
+# to learn sooner may be worth nothing once it has learned, so raise `budget` before you believe a
+# gain. "Can't tell" is an answer too: the effect lies within the interval.
+#
+# Compare each score with `frozen`. Where an arm does no better than a picture that never moves, a
+# lead over another arm says little. The arms have equal updates, and the convolution adds a little
+# arithmetic: a claim with `budget="flops"` is refused unless that is within 5%. And if you try many
+# ideas on these matches, one will win by luck, so confirm it with another `seed` and more `clips`.
+#
+# ## Exercises
+#
+# **1. The midpoint method.** Write a sampler that takes half an Euler step on trial, and then the
+# whole step with the velocity that it finds there. To try it on the model, make it an arm's
+# `sampler`.
+
+# %%
+midpoint = Exercise(
+    lambda z, tau, delta: z + tau,
+    torch.ones(1),
+    [0.0, 1.0],
+    [1],
+    expect=[3.0],
+    hint="the second call of `v` is half way along in time too.",
+)
+
+
+@midpoint.check
+def my_midpoint(v, z, times, shape):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 1
+@midpoint.solution
+def solved_midpoint(v, z, times, shape):
+    for s, t in pairwise(times):
+        start, middle, instant = (z.new_full(tuple(shape), x) for x in (s, (s + t) / 2, 0))
+        z = z + (t - s) * v(z + (t - s) / 2 * v(z, start, instant), middle, instant)
+    return z
+
+
+# %% [markdown]
+# **2. A score that a frozen frame fails.** Return how much the drawn video changes from each frame
+# to the next, as a share of how much the real one does. Use mean absolute differences.
+
+# %%
+steady = np.arange(0, 200, 50, dtype=np.uint8).reshape(1, 4, 1, 1, 1)
+moving = Exercise(steady[:, ::-1] // 2, steady, expect=0.5, hint="uint8 wraps round below 0.")
+
+
+@moving.check
+def my_movement(drawn, real):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@moving.solution
+def solved_movement(drawn, real):
+    ours, true = (np.abs(np.diff(video.astype(float), axis=1)).mean() for video in (drawn, real))
+    return ours / true
