@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import tiny
 
-from miralib import MiraError, cli, load
+from miralib import MiraError, cli, experiments, load
+from miralib.bench import run as benchmark
 from miralib.config import changed
 from miralib.data import Dataset, open_dataset
 from miralib.data.importer import import_videos
 from miralib.data.split import for_training
 from miralib.data.video import write_video
+from miralib.experiments.paper import NAMES, define
 from miralib.metrics import arr, evaluate, networks, objects, state_probe
 from miralib.metrics.bank import Bank
 from miralib.metrics.card import report_card
@@ -160,10 +162,18 @@ def test_a_pushed_model_keeps_its_list_and_not_its_path(model, monkeypatch):
     assert pushed[0].trained_on == replace(model.trained_on, path=None)
 
 
+def test_its_speed_needs_no_simulator(run, monkeypatch):
+    monkeypatch.setattr(benchmark.authors, "installed", lambda: False)
+    monkeypatch.setattr(benchmark.streaming, "first_frame", lambda *_: {})  # it compiles afresh
+    result = benchmark.bench(run[0] / "model", "smoke", steps=1, device="cpu")
+    assert result["shape"]["players"] == 1 and result["training"] and result["growth"]
+
+
 @pytest.mark.parametrize(
     "use",
     [
         Bank,
+        lambda model: experiments.run(define(NAMES[0], "smoke"), model),
         lambda model: report_card(model, only=["hits"]),
         lambda model: Game(model, 0, compare=True),
         lambda model: next(film({"a": model, "b": model}, "quality")),

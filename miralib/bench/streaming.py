@@ -29,7 +29,7 @@ import sys, time
 began = time.perf_counter()
 import miralib
 model = miralib.load(*sys.argv[1:])
-model.start().step([[False] * len(miralib.KEYS)] * model.players)
+model.start().step([[False] * len(model.key_names)] * model.players)
 print(time.perf_counter() - began)
 """
 

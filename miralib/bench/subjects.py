@@ -7,7 +7,6 @@ import torch
 
 from miralib.codec import Codec, CodecConfig
 from miralib.config import changed
-from miralib.keys import KEYS
 from miralib.model import Model, Opening
 from miralib.stream import Runtime, Sampling
 from miralib.world import WorldConfig, WorldModel
@@ -23,7 +22,7 @@ def random_model(
     """Its opening fills the window, so that its first step costs what all later ones do."""
     shape = (world.stack.window, world.players)
     z = torch.randn(*shape, *codec.grid, codec.channels)
-    opening = Opening(z, torch.rand(*shape, codec.time_stride, len(KEYS)) < 0.3, None, 0)
+    opening = Opening(z, torch.rand(*shape, codec.time_stride, len(world.key_names)) < 0.3, None, 0)
     with device:
         return Model(Codec(codec), WorldModel(world, codec), sampling, opening, runtime)
 

@@ -19,7 +19,6 @@ from miralib.bench.subjects import random_model
 from miralib.config import changed
 from miralib.device import at_most_threads
 from miralib.kernels import ops
-from miralib.keys import KEYS
 from miralib.model import Model
 from miralib.recipes import load_recipe
 from miralib.store import write_tensors
@@ -43,7 +42,7 @@ def _latents(model: Model, length: int, folder: Path) -> list[Path]:
     codec, shape = model.codec.cfg, (length, model.players)
     tensors = {
         "z": torch.randn(*shape, *codec.grid, codec.channels).half(),
-        "keys": torch.rand(*shape, codec.time_stride, len(KEYS)) < 0.3,
+        "keys": torch.rand(*shape, codec.time_stride, len(model.key_names)) < 0.3,
         "ball": torch.rand(*shape, *codec.grid) < 0.05,
         "replay": torch.zeros(length, dtype=torch.bool),
     }

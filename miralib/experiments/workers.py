@@ -17,7 +17,7 @@ import psutil
 import torch
 from tqdm.auto import tqdm
 
-from miralib.data.checks import whole
+from miralib.data.checks import MAX_PROCESSES, whole
 from miralib.data.workers import exit_with
 from miralib.device import choose
 from miralib.errors import MiraError
@@ -137,7 +137,7 @@ def run_in_workers(
     import submitit
     from submitit.core.utils import FailedJobError
 
-    workers, seed = whole("workers", workers, 1), whole("seed", seed, 0)
+    workers, seed = whole("workers", workers, 1, MAX_PROCESSES), whole("seed", seed, 0)
     given = Path(weights).expanduser().absolute() if isinstance(weights, str | Path) else weights
     model = given if isinstance(given, Model) else load(given, "cpu")
     for experiment in experiments:
