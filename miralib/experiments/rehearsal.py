@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from copy import deepcopy
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -192,9 +192,9 @@ def _scoring() -> list[float]:
 
 
 def _given(model: Model) -> list[float]:
-    parts = {field.name: getattr(model, field.name) for field in fields(model)}
-    networks = {k: deepcopy(x).cpu() for k, x in parts.items() if isinstance(x, torch.nn.Module)}
-    return _drive(replace(model, **networks))
+    parts = {name: x for name, x in vars(model).items() if isinstance(x, torch.nn.Module)}
+    on_cpu: dict[str, Any] = {name: deepcopy(part).cpu() for name, part in parts.items()}
+    return _drive(replace(model, **on_cpu))
 
 
 def _drive(model: Model) -> list[float]:
@@ -243,8 +243,10 @@ def _with_extractor(folder: Path) -> Recipe:
     """The tiny recipe, on a DINOv2 with random weights that is saved in `folder`."""
     from transformers import Dinov2Config, Dinov2Model  # slow to import
 
-    shape = {"hidden_size": 16, "num_attention_heads": 2, "patch_size": 4, "image_size": 16}
-    network, rng = Dinov2Model(Dinov2Config(num_hidden_layers=2, **shape)), np.random.RandomState(0)
+    shape = Dinov2Config(
+        hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=4, image_size=16
+    )
+    network, rng = Dinov2Model(shape), np.random.RandomState(0)
     for weight in network.parameters():
         weight.data = torch.from_numpy(rng.normal(weight.ndim == 1, 0.2, weight.shape)).float()
     network.save_pretrained(folder)

@@ -1,5 +1,6 @@
 """Whether a stored result would come out the same today: its settings, and its code's behaviour."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import fields
 
@@ -59,7 +60,9 @@ def rehearsed(
         try:
             today[name] = rehearsal.rehearse(scenes[name])
         except Exception as error:  # a reader's patch may fit only the real shapes
-            print(f"Cannot rehearse {name}, so the result counts as stale: {error!r}")
+            print(
+                f"Cannot rehearse {name}, so the result counts as stale: {error!r}", file=sys.stderr
+            )
             today[name] = ()
     return {name: today[name] for name in scenes}
 
@@ -80,7 +83,7 @@ def _settings(job: Job, weights: list[str]) -> str:
     else:
         given = [] if arm.control or job.recipe else weights
     ideas = [fingerprint(code) for code in (arm.block, arm.loss, arm.sampler) if code]
-    stages = [(x, x.identity()) for x in (*job.further, job.measure)]
+    stages = [*((x, x.identity()) for x in job.further), (job.measure, job.measure.identity())]
     clips = job.clips.start, len(job.clips)
     return digest(
         arm.control, arm.guide, recipe, given, ideas, job.sampling, stages, clips, job.seed
