@@ -145,8 +145,8 @@ def test_workers_do_not_outlive_a_killed_caller(tmp_path):
 
 
 def test_an_interrupted_run_resumes(tmp_path, three, monkeypatch):
-    def interrupted(clip, meta, encode=chunk.encode_chunk):
-        yield from encode(clip, meta)
+    def interrupted(clip, meta, names, encode=chunk.encode_chunk):
+        yield from encode(clip, meta, names)
         if meta["match_id"].endswith("1"):
             raise KeyboardInterrupt
 

@@ -13,7 +13,7 @@ from miralib.files import PACKAGE
 LAYERS = {
     "tools": "config device errors files fingerprint formats hub keys labels names "
     "markdown patches ranks store",
-    "data and games": "data disk_cache arena bodies",
+    "data and games": "data disk_cache game action_noise arena bodies table",
     "core": "kernels layers codec world stream model training limits",
     "extensions": "guide games loading recipes extras memory intentions reward generalisation "
     "metrics",
@@ -21,7 +21,7 @@ LAYERS = {
     "front": "book commands cli classroom lab __init__ __main__",
 }
 HEIGHT = {name: n for n, names in enumerate(LAYERS.values()) for name in names.split()}
-CORE, GAMES = LAYERS["core"].split(), ["arena", "bodies"]
+CORE, GAMES = LAYERS["core"].split(), ["arena", "bodies", "table"]
 # The documented `miralib.training.train` and `load_recipe` are handed on when first used.
 UPWARD = {("training/__init__.py", "recipes")}
 

@@ -1,4 +1,4 @@
-"""Who presses the keys: scripted bots, and the paper's action noise on top of them."""
+"""Who presses the keys: scripted bots, and the random keys of action noise."""
 
 import cmath
 import math
@@ -100,33 +100,11 @@ class Bot:
         return (*down, E if roll > 0 else Q) if abs(roll) > 0.15 else tuple(down)
 
 
-class Noise:
-    """Takes a player's keys away for spans of a match: to press nothing, or to press at random."""
-
-    def __init__(self, kind: str, rng: Random) -> None:
-        self.kind, self.rng = kind, rng
-        self.held = np.zeros(len(KEYS), bool)
-        self.hold = 0
-        self.restart()
-
-    def restart(self) -> None:
-        """Every round begins with the bot in charge."""
-        self.active, self.left = False, self.rng.randint(20, 100)
-
-    def apply(self, keys: np.ndarray) -> np.ndarray:
-        """The bot's `keys` [9], or the noise that replaces them. Call it once a frame."""
-        rng = self.rng
-        self.left -= 1
-        if self.left <= 0 and self.kind != "none":
-            self.active = not self.active
-            longest = 40 if self.active and self.kind == "noop" else 120
-            self.left = rng.randint(15, longest)
-        self.hold -= 1
-        if self.hold <= 0 and self.kind == "random":
-            self.hold = rng.choice([2, 4, 6, 10, 14, 20, 36])
-            self.held = np.zeros(len(KEYS), bool)
-            for options in ((W, W, W, S, None), (A, D, None), (Q, E, None, None, None, None)):
-                if (key := rng.choice(options)) is not None:
-                    self.held[key] = True
-            self.held[[JUMP, BOOST, SLIDE]] = [rng.random() < p for p in (0.15, 0.3, 0.12)]
-        return self.held if self.active else keys
+def random_keys(rng: Random) -> np.ndarray:
+    """Bool [9]: what action noise holds down."""
+    keys = np.zeros(len(KEYS), bool)
+    for options in ((W, W, W, S, None), (A, D, None), (Q, E, None, None, None, None)):
+        if (key := rng.choice(options)) is not None:
+            keys[key] = True
+    keys[[JUMP, BOOST, SLIDE]] = [rng.random() < p for p in (0.15, 0.3, 0.12)]
+    return keys

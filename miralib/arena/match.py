@@ -3,17 +3,19 @@
 import math
 from collections import deque
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from miralib import bodies
+from miralib.action_noise import Noise, noise_kinds
 from miralib.arena import field, scene
-from miralib.arena.bots import Bot, Noise
+from miralib.arena.bots import Bot, random_keys
 from miralib.arena.looks import LOOKS, Textures, textures
 from miralib.arena.physics import Physics, heading
 from miralib.arena.rows import body_rows, physics_row
 from miralib.errors import MiraError
+from miralib.game import ARENA, Event, check_keys, check_seed
 from miralib.keys import KEYS
 
 MATCH_SECONDS = 300  # then overtime, which goes on for as long as the match is stepped
@@ -22,26 +24,20 @@ COUNTDOWN, CELEBRATION, REPLAY, RESPAWN = 10, 20, 40, 30
 KICKOFF_SPOTS = ((-1500, 2000), (1500, 2000), (-450, 2800), (450, 2800), (0, 3300))
 
 
-class Event(NamedTuple):
-    name: str
-    frame: int
-
-
 class Match:
     """A two-a-side match: an exact function of its seed and of the keys given to `step`."""
 
+    game = ARENA
+
     def __init__(self, seed: int, noise: bool = True) -> None:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise MiraError(f"A match's seed is a whole number, 0 or more, not {seed!r}.")
-        self.seed, self.frame, self._with_noise = int(seed), 0, noise
+        self.seed, self.frame, self._with_noise = check_seed(seed), 0, noise
         self._rng = Random(self.seed)
         self.arena = self._rng.choice(list(LOOKS))
-        kinds = [self._rng.choice(["none", "none", "noop", "random"]) for _ in range(4)]
-        self.noise = tuple(kinds) if noise else ("none",) * 4
+        self.noise = noise_kinds(self._rng, 4, noise)
         self.events: list[Event] = []
         self.score = [0, 0]
         self._bots = [Bot(car, Random(self._rng.random())) for car in range(4)]
-        self._noise = [Noise(kind, Random(self._rng.random())) for kind in self.noise]
+        self._noise = [Noise(kind, Random(self._rng.random()), random_keys) for kind in self.noise]
         self._physics = Physics()
         self._played = 0  # frames for which the clock has run
         self._history: list[bytes] = []
@@ -59,12 +55,7 @@ class Match:
 
     def step(self, keys: np.ndarray | None = None) -> None:
         """Go on by one frame with bool `keys` [4, 9] held down, or with the bots' keys."""
-        try:
-            keys = self._keys if keys is None else np.asarray(keys, bool)
-        except (TypeError, ValueError) as error:
-            raise MiraError(f"A match takes keys as an array of shape [4, 9]: {error}") from error
-        if keys.shape != self._keys.shape:
-            raise MiraError(f"A match takes keys of shape [4, 9], not {list(keys.shape)}.")
+        keys = self._keys if keys is None else check_keys(keys, self._keys.shape)
         self._history.append(keys.tobytes())
         self.frame += 1
         age = self.frame - self._phase_start

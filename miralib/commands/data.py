@@ -1,6 +1,7 @@
 """Commands that write datasets."""
 
 from pathlib import Path
+from typing import Literal
 
 from tyro.conf import Positional
 
@@ -14,6 +15,7 @@ def generate(
     noise: bool = True,
     physics: bool = True,
     workers: int | None = None,
+    game: Literal["arena", "table"] = "arena",
 ) -> None:
     """Let the bots play, and write a dataset in the MIRA format. Run it again to resume.
 
@@ -22,14 +24,15 @@ def generate(
         matches: How many matches.
         seconds: The length of each.
         seed: Different seeds share no match.
-        size: Height and width of a view. The default is the shipped model's.
+        size: Height and width of a view. The default is 64 112, or 48 80 at the table.
         noise: Replace some keys with no-op and random noise.
         physics: Write the physics rows.
         workers: Processes. The default is one for each core.
+        game: Car soccer, or air hockey.
     """
     from miralib.data import generate
 
-    print(generate(out, matches, seconds, seed, size, noise, workers, physics), "in", out)
+    print(generate(out, matches, seconds, seed, size, noise, workers, physics, game), "in", out)
 
 
 def import_(

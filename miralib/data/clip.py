@@ -14,7 +14,7 @@ class Clip:
     """T frames as P players saw them.
 
     frames:  uint8 [P, T, H, W, 3]
-    keys:    bool [P, T, 9]; row t causes frame t + 1
+    keys:    bool [P, T, K]; row t causes frame t + 1
     masks:   uint8 [P, T, H, W] (0 scenery, 1 ball, 2..5 cars, 6 HUD), or None
     physics: T rows, one a frame for all players, with the cars in player order; or None
     """

@@ -39,12 +39,15 @@ class Dataset:
     """The matches of one index.json. `matches` describes them, and `clip` reads from them."""
 
     key_names: tuple[str, ...] = KEYS  # along the last axis of a clip's keys
-    imported = False  # its index names its keys
+    game: str | None = None  # whose simulator made it, if `generate` did
+    imported = False  # it is of a game with no simulator, and its index names its keys
     rendered = False  # its frames are made on demand, not decoded
 
     def __init__(self, index_path: Path, shards: int | None = None) -> None:
         index = read_index(index_path, shards)
-        self.key_names, self.imported = index.key_names or KEYS, bool(index.key_names)
+        self.game = str(index.game) if index.world_version else None
+        self.key_names = index.key_names or KEYS
+        self.imported = bool(index.key_names) and not self.game
         self.path = index_path.absolute().parent
         self.matches = tuple(entry.stored_in(self.path) for entry in index.entries)
         self._ignored_keys = index.ignored_keys

@@ -13,6 +13,7 @@ from miralib.data.index import INDEX, read_index
 from miralib.data.shard import Shard
 from miralib.errors import MiraError
 from miralib.files import atomic
+from miralib.game import ARENA
 
 RECIPE, LOCK = "recipe.json", ".lock"
 
@@ -88,6 +89,7 @@ def _claim(out: Path, recipe: Row) -> None:
     except (ValueError, TypeError) as error:
         raise MiraError(f"{out / RECIPE} is damaged or is not a dataset's: {error}") from error
     found.setdefault("videos", recipe.get("videos"))  # which 0.1.0 knew only by their sizes
+    found.setdefault("game", ARENA)  # the only one that 0.1.0 generated
     if other := [f"{k} {found.get(k)}, not {v}" for k, v in recipe.items() if found.get(k) != v]:
         raise MiraError(f"{out} holds other data ({'; '.join(other)}). Choose another folder.")
 

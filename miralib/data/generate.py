@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -20,10 +19,8 @@ from miralib.data.index import FORMAT_VERSION
 from miralib.data.shard import Shard, write_shard
 from miralib.data.workers import cores, run_each
 from miralib.errors import MiraError
-
-# The arena is imported inside the functions, so that reading data never loads the simulator.
-if TYPE_CHECKING:
-    from miralib.arena import Match
+from miralib.game import ARENA, Game, Match, get_game
+from miralib.keys import KEYS
 
 CHUNK_FRAMES = 80
 MAX_MATCHES = 1_000_000
@@ -43,7 +40,8 @@ class MatchSettings:
     """All that decides what a match's shard holds. Shards of one recipe can share a folder."""
 
     format_version: int  # of the dataset
-    world_version: int | str  # of the simulator
+    game: str  # its name
+    world_version: int | str  # of its simulator
     seed: int  # from which each match's follows
     frames: int  # in a match
     size: Size  # of a view
@@ -56,35 +54,41 @@ def match_seed(seed: int, number: int) -> int:
     return (seed + 1) * MAX_MATCHES + number
 
 
-def match_name(seed: int, number: int) -> str:
-    return f"seed{seed}-{number:05d}"
+def match_name(recipe: MatchSettings, number: int) -> str:
+    prefix = "" if recipe.game == ARENA else f"{recipe.game}-"
+    return f"{prefix}seed{recipe.seed}-{number:05d}"
 
 
 def plan(
-    matches: int, seconds: float, seed: int, size: Size | None, noise: bool, physics: bool
+    game: Game,
+    matches: int,
+    seconds: float,
+    seed: int,
+    size: Size | None,
+    noise: bool,
+    physics: bool,
 ) -> MatchSettings:
     """Check the arguments of `generate`."""
-    from miralib.arena import FPS, WORLD_VERSION
-
     if whole("matches", matches, 1) > MAX_MATCHES:
         raise MiraError(f"matches must be at most {MAX_MATCHES:,} for one seed, not {matches:,}")
-    if not 1 / FPS <= positive("seconds", seconds) <= MAX_SECONDS:
-        raise MiraError(f"seconds must be from {1 / FPS} to {MAX_SECONDS}, not {seconds}")
+    if not 1 / game.fps <= positive("seconds", seconds) <= MAX_SECONDS:
+        raise MiraError(f"seconds must be from {1 / game.fps} to {MAX_SECONDS}, not {seconds}")
     return MatchSettings(
         format_version=FORMAT_VERSION,
-        world_version=WORLD_VERSION,
+        game=game.name,
+        world_version=game.version,
         seed=whole("seed", seed, 0),
-        frames=round(seconds * FPS),
-        size=_view_size(size, CHUNK_FRAMES),
+        frames=round(seconds * game.fps),
+        size=_view_size(game, size, CHUNK_FRAMES),
         noise=bool(noise),
         physics=bool(physics),
     )
 
 
-def record(match: "Match", frames: int, size: Size | None = None) -> Clip:
+def record(match: Match, frames: int, size: Size | None = None) -> Clip:
     """Let the bots play `frames` frames from the match's current one. The match moves on."""
     frames = whole("frames", frames, 1)
-    return play(match, frames, _view_size(size, frames), physics=True)[0]
+    return play(match, frames, _view_size(get_game(match.game), size, frames), physics=True)[0]
 
 
 def generate(
@@ -96,20 +100,20 @@ def generate(
     noise: bool = True,
     workers: int | None = None,
     physics: bool = True,
+    game: str = ARENA,
 ) -> Dataset:
     """Write `matches` matches of `seconds` each to the folder `out`, and open them.
 
     The same call again finishes an interrupted run, and one with more `matches` adds to it.
-    `size` defaults to the arena's, and `workers` to one process a core.
+    `game` is "arena" or "table". `size` defaults to the game's, and `workers` to one a core.
     """
-    from miralib.arena import Match
-
-    recipe = plan(matches, seconds, seed, size, noise, physics)
+    rules = get_game(game)
+    recipe = plan(rules, matches, seconds, seed, size, noise, physics)
     out, matches = Path(out).expanduser().absolute(), int(matches)
     workers = whole("workers", cores() if workers is None else workers, 1)
     if not (out / RECIPE).exists():
         # The renderer's refusal comes before anything is written, and it compiles only once.
-        Match(0).render(recipe.size)
+        rules.match(0, False).render_with_masks(recipe.size)
     with writing(out, asdict(recipe)) as folder:
         if folder.indexed() > matches:
             raise MiraError(f"{out} already holds {folder.indexed()} matches, more than {matches}.")
@@ -117,23 +121,21 @@ def generate(
         with closing(run_each(partial(_write_match, out, recipe), missing, workers)) as done:
             for _ in tqdm(done, "matches", matches, initial=matches - len(missing), unit="match"):
                 pass
-        folder.write_index(asdict(recipe), [_entry(shard_path(out, n)) for n in range(matches)])
+        entries = [_entry(rules, shard_path(out, n)) for n in range(matches)]
+        keys = {} if rules.keys == KEYS else {"keys": rules.keys}
+        folder.write_index(asdict(recipe) | keys, entries)
     return open_dataset(out)
 
 
-def _view_size(size: Size | None, frames: int) -> Size:
+def _view_size(game: Game, size: Size | None, frames: int) -> Size:
     """The size to render at, if that many frames of it fit in memory."""
-    from miralib.arena import TEAMS, VIEW_SIZE
-
-    height, width = image_size(VIEW_SIZE if size is None else size)
-    fits_memory(len(TEAMS) * frames * height * width * 3)
+    height, width = image_size(game.size if size is None else size)
+    fits_memory(len(game.teams) * frames * height * width * 3)
     return height, width
 
 
-def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, np.ndarray]:
+def play(match: Match, frames: int, size: Size, physics: bool) -> tuple[Clip, np.ndarray]:
     """The next frames, and bool [P, T]: which of their key rows are noise."""
-    from miralib.arena import FPS
-
     steps, rows = [], []
     for _ in range(frames):
         keys = match.bot_keys()
@@ -142,7 +144,7 @@ def play(match: "Match", frames: int, size: Size, physics: bool) -> tuple[Clip, 
             rows.append(match.physics_row())
         match.step(keys)
     views, masks, held, noisy = (np.stack(column, 1) for column in zip(*steps, strict=True))
-    return Clip(views, held, masks, rows if physics else None, FPS), noisy
+    return Clip(views, held, masks, rows if physics else None, get_game(match.game).fps), noisy
 
 
 def _write_match(out: Path, recipe: MatchSettings, number: int) -> None:
@@ -150,18 +152,16 @@ def _write_match(out: Path, recipe: MatchSettings, number: int) -> None:
 
 
 def _last_member(recipe: MatchSettings, number: int) -> str:
-    from miralib.arena import TEAMS
-
-    last, masks = (recipe.frames - 1) // CHUNK_FRAMES, chunk.MASKS.format(len(TEAMS) - 1)
-    return chunk.member_name(match_name(recipe.seed, number), last, masks)
+    last = (recipe.frames - 1) // CHUNK_FRAMES
+    masks = chunk.MASKS.format(len(get_game(recipe.game).teams) - 1)
+    return chunk.member_name(match_name(recipe, number), last, masks)
 
 
 def _members(recipe: MatchSettings, number: int) -> Iterator[tuple[str, bytes]]:
     """Play one match, holding one chunk in memory at a time."""
-    from miralib.arena import Match
-
-    match = Match(match_seed(recipe.seed, number), noise=recipe.noise)
-    match_id = match_name(recipe.seed, number)
+    game = get_game(recipe.game)
+    match = game.match(match_seed(recipe.seed, number), recipe.noise)
+    match_id = match_name(recipe, number)
     for position, start in enumerate(range(0, recipe.frames, CHUNK_FRAMES)):
         frames = min(CHUNK_FRAMES, recipe.frames - start)
         clip, noisy = play(match, frames, recipe.size, recipe.physics)
@@ -181,14 +181,12 @@ def _members(recipe: MatchSettings, number: int) -> Iterator[tuple[str, bytes]]:
                 if start <= event.frame < start + frames
             ],
         }
-        for member, data in chunk.encode_chunk(clip, meta):
+        for member, data in chunk.encode_chunk(clip, meta, game.keys):
             yield chunk.member_name(match_id, position, member), data
 
 
-def _entry(path: Path) -> Row:
+def _entry(game: Game, path: Path) -> Row:
     """A match's index entry. It comes from the shard, so a resumed run needs no other record."""
-    from miralib.arena import FPS, TEAMS
-
     shard = Shard(path)
     metas = [json.loads(shard.read(name)) for name in shard.members if name.endswith(chunk.META)]
     frames = sum(meta["frames"] for meta in metas)
@@ -196,16 +194,18 @@ def _entry(path: Path) -> Row:
         {
             "event_type": EVENT_TYPES[event["name"]],
             "event_name": event["name"],
-            "master_sec": event["frame"] / FPS,
+            "master_sec": event["frame"] / game.fps,
         }
         for meta in metas
         for event in meta["events"]
     ]
-    view = {"frames": frames, "duration": frames / FPS, "anchors": anchors}
+    view = {"frames": frames, "duration": frames / game.fps, "anchors": anchors}
     return {
         **{field: metas[0][field] for field in ("match_id", "seed", "arena")},
         "shard": path.name,
-        "n_players": len(TEAMS),
+        "n_players": len(game.teams),
         "chunk_frames": [meta["frames"] for meta in metas],
-        "perspectives": [{"player_id": i, "team": team} | view for i, team in enumerate(TEAMS)],
+        "perspectives": [
+            {"player_id": i, "team": team} | view for i, team in enumerate(game.teams)
+        ],
     }

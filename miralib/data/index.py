@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from miralib.data.events import Event, place_events
 from miralib.data.shard import Shard
 from miralib.errors import MiraError
+from miralib.game import ARENA
 
 FORMAT_VERSION = 1
 INDEX = "index.json"
@@ -54,7 +55,7 @@ class Entry(_Record):
     chunk_frames: list[PositiveInt] = Field(min_length=1, repr=False)  # each chunk's length
     chunk_indices: list[int] | None = Field(default=None, repr=False)  # and its number
     arena: str | None = None  # the map's name
-    seed: int | None = None  # of the arena's Match, in generated data
+    seed: int | None = None  # of the game's Match, in generated data
     perspectives: list[Perspective] = Field(repr=False)  # in the order of the views
     _folder: Path | None = None
 
@@ -118,6 +119,7 @@ class Index(_Record):
 
     format_version: int = 1  # the released data has none
     world_version: int | str | None = None  # of the simulator, in generated data
+    game: Any = ARENA  # that simulator's name. It is not read in other data.
     # The game's keys, in order. The default is the arena's nine.
     key_names: tuple[str, ...] | None = Field(None, alias="keys", min_length=1, max_length=MAX_KEYS)
     ignored_keys: tuple[str, ...] = ()  # that the rows may hold, and that a clip leaves out

@@ -5,7 +5,6 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 
-from miralib.arena import FPS, TEAMS, Match
 from miralib.data.checks import Size, fits_memory, image_size, whole
 from miralib.data.clip import Clip, Row
 from miralib.data.dataset import Dataset, Piece, Which
@@ -14,6 +13,7 @@ from miralib.data.generate import match_name, match_seed, plan, play
 from miralib.data.index import Entry, Perspective
 from miralib.data.workers import cores, run_each
 from miralib.errors import MiraError
+from miralib.game import ARENA, Match, get_game
 
 JOB_BYTES = 160 * 2**20  # of the clips that a worker returns at once: a minute at 64x112
 MAX_WORKERS = 32  # by default. One reader keeps up with no more.
@@ -24,13 +24,14 @@ class _Entry(Entry):
     """A match's events are known only when it has been played to its end."""
 
     seed: int
+    game: str
     noise: bool
     _events: list[Event] | None = None
 
     def events(self, player: int = 0) -> list[Event]:
         super().events(player)  # checks the player
         if self._events is None:
-            match = Match(self.seed, self.noise)
+            match = get_game(self.game).match(self.seed, self.noise)
             _skip(match, self.frames)
             self._events = _events(match)
         return list(self._events)
@@ -53,23 +54,27 @@ class Rendered(Dataset):
         size: Size | None = None,
         workers: int | None = None,
         noise: bool = True,
+        game: str = ARENA,
     ) -> None:
-        self.recipe = plan(matches, seconds, seed, size, noise=noise, physics=False)
+        rules = get_game(game)
+        self.game, self.key_names = rules.name, rules.keys
+        self.recipe = plan(rules, matches, seconds, seed, size, noise=noise, physics=False)
         readers = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's processes on this machine
         usual = min(max(1, cores() // readers), MAX_WORKERS)
         self.workers = whole("workers", usual if workers is None else workers, 1)
         self.world_version, frames = self.recipe.world_version, self.recipe.frames
         views = [
-            Perspective(player_id=player, team=team, frames=frames, duration=frames / FPS)
-            for player, team in enumerate(TEAMS)
+            Perspective(player_id=player, team=team, frames=frames, duration=frames / rules.fps)
+            for player, team in enumerate(rules.teams)
         ]
         self.matches = tuple(
             _Entry(
-                match_id=match_name(seed, number),
+                match_id=match_name(self.recipe, number),
                 seed=match_seed(seed, number),
+                game=game,
                 noise=noise,
                 shard="",
-                n_players=len(TEAMS),
+                n_players=len(views),
                 chunk_frames=[frames],
                 perspectives=views,
             )
@@ -107,10 +112,11 @@ class Rendered(Dataset):
         Pieces that follow each other in one match share one playing of it.
         """
         size = self.recipe.size if size is None else image_size(size)
-        jobs = self._jobs(pieces, len(TEAMS) * size[0] * size[1] * 4)
+        game = get_game(self.recipe.game)
+        jobs = self._jobs(pieces, len(game.teams) * size[0] * size[1] * 4)
         if min(len(jobs), self.workers) > 1:
-            Match(0).render(size)  # compiles the renderer once, for all of the workers
-        render = partial(_render, size, self.recipe.noise)
+            game.match(0, False).render_with_masks(size)  # compiles once, for all of the workers
+        render = partial(_render, game.name, size, self.recipe.noise)
         with closing(run_each(render, jobs, self.workers)) as results:
             for (seed, parts), (clips, events) in zip(jobs, results, strict=True):
                 if parts[-1][0].stop == self.recipe.frames:
@@ -135,8 +141,8 @@ class Rendered(Dataset):
         return jobs
 
 
-def _render(size: Size, noise: bool, job: Job) -> tuple[list[Clip], list[Event]]:
-    match, clips = Match(job[0], noise), []
+def _render(game: str, size: Size, noise: bool, job: Job) -> tuple[list[Clip], list[Event]]:
+    match, clips = get_game(game).match(job[0], noise), []
     for frames, views in job[1]:
         _skip(match, frames.start)
         clip, _ = play(match, len(frames), size, physics=False)

@@ -50,7 +50,8 @@ def describe_training(whole: Dataset, used: Dataset, before: Iterable[str] = ())
     """For a model that learned from the part `used` of `whole`, and from the marks `before`."""
     marks = {*before, *(mark(used, match) for match in used.matches)}
     shards = len({match.shard for match in whole.matches})
-    return TrainingData(path=str(whole.path), shards=shards, learned=tuple(sorted(marks)))
+    path = None if whole.rendered else str(whole.path)
+    return TrainingData(path=path, shards=shards, learned=tuple(sorted(marks)))
 
 
 def unseen(data: Dataset, trained: TrainingData) -> Dataset:

@@ -10,6 +10,7 @@ from miralib.data import Clip, Dataset, open_dataset
 from miralib.data.index import Entry
 from miralib.data.split import unseen
 from miralib.errors import MiraError
+from miralib.game import ARENA
 from miralib.games import knows_arena
 from miralib.model import Model, encode_clip
 from miralib.training.clips import check_rate
@@ -89,7 +90,7 @@ def held_out(model: Model, data: str | Path | Dataset | None, seed: int) -> Held
 
 
 def _check_fit(model: Model, data: Dataset) -> None:
-    if data.world_version:
+    if data.game == ARENA:
         raise MiraError(f"{data.path} is of the arena, and this model was trained on another game.")
     if not data.has_keys(model.key_names):
         raise MiraError(

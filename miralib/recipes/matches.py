@@ -10,6 +10,7 @@ from miralib.data.rendered import Rendered
 from miralib.disk_cache import owned_folder
 from miralib.errors import MiraError
 from miralib.files import home
+from miralib.game import ARENA
 from miralib.model import Opening, encode_clip
 
 OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no dataset holds
@@ -40,7 +41,7 @@ def generated(cfg: DataConfig | None, size: tuple[int, int]) -> Dataset:
 
 def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0) -> Opening:
     """A kickoff in the arena, or the start of the data if that came from another game."""
-    seed = OPENING_SEED if data.world_version else None
+    seed = OPENING_SEED if data.game == ARENA else None
     if seed is None:
         clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
     else:

@@ -11,6 +11,7 @@ from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import RECIPE
+from miralib.game import ARENA
 from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
 from miralib.recipes.matches import DataConfig
 from miralib.recipes.sizes import check_limits
@@ -67,12 +68,12 @@ def load_recipe(
 ) -> Recipe:
     """The recipe of a scale, or "shipped", with the settings in the JSON file `changes` on top.
 
-    Before those, it takes on the players, keys, rate and shape of any `data` that was imported.
+    Before those, it takes on the players, keys, rate and shape of any `data` of another game.
     """
     if scale not in NAMES:
         raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
     recipe = _bundled(scale)
-    if data is not None and data.imported:
+    if data is not None and (data.imported or data.game not in (None, ARENA)):
         recipe = _fitted(recipe, data)
     if changes is None:
         return recipe

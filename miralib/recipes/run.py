@@ -16,6 +16,7 @@ from miralib.data.checks import positive
 from miralib.data.split import TrainingData, describe_training, for_training
 from miralib.device import training_dtype
 from miralib.errors import MiraError
+from miralib.game import ARENA
 from miralib.games import knows_arena
 from miralib.guide import Guide, truth
 from miralib.guide.guide import make_guide
@@ -175,7 +176,7 @@ def _hold_out(
 
     The arena needs none held out, since its simulator makes new ones.
     """
-    if data.world_version:
+    if data.game == ARENA:
         return data, None
     if start and not knows_arena(start) and not start.trained_on:
         return data, None  # it may have learned from any of them
