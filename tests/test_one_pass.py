@@ -154,7 +154,8 @@ def test_a_hook_sees_every_pass_and_the_replay_comes_back_after_it(model):
     assert len(calls) == 2 * (model.sampling.steps + 1) and is_replayed(stream)
 
 
-def test_the_shipped_model_is_replayed():
+def test_the_shipped_model_is_replayed_even_once_an_extractor_is_loaded(dino):
+    assert tiny.codec(extractor=dino).extractor
     stream = miralib.load().start()
     stream.step(KEYS)
     assert is_replayed(stream)

@@ -39,7 +39,7 @@ class Extractor(nn.Module):
                 if pretrained
                 else AutoModel.from_config(AutoConfig.from_pretrained(name), dtype=torch.float32)
             )
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, RuntimeError, ValueError, SafetensorError) as error:
             raise MiraError(f"Cannot load the feature extractor {name!r}: {error}") from error
         self.blocks, self.size, self.normalise = sorted(blocks), size, normalise
         if normalise and self.final_norm is None:

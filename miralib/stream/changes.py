@@ -17,7 +17,8 @@ STEP_CODE = (
     *("miralib.layers.", "miralib.world.", "miralib.codec.codec", "miralib.codec.pixels"),
     *("miralib.kernels.plain", "miralib.kernels.ops", "miralib.stream.engine"),
 )
-LIBRARIES = {"miralib", "torch", "einops", *sys.stdlib_module_names}
+# Loading an extractor makes `transformers` add a method of its own to `nn.Module`.
+LIBRARIES = {"miralib", "torch", "einops", "transformers", *sys.stdlib_module_names}
 SAMPLES = 31  # values of each weight that are compared at every step
 
 
