@@ -149,3 +149,10 @@ def test_damaged_latents_are_made_again(recipe, data, damage, tmp_path, home):
     cached.write_bytes(damage(whole))
     train(longest, tmp_path / "b", data=data)
     assert cached.read_bytes() == whole != damage(whole)
+
+
+def test_spoiled_views_need_two_clips():
+    with pytest.raises(MiraError, match="batch of 2"):
+        changed_recipe(
+            load_recipe("smoke"), {"stages": {"*": {"objective": {"spoiled_views": 0.2}}}}
+        )

@@ -302,6 +302,43 @@ def test_the_previous_latent_is_the_true_one_and_a_few_clips_begin_with_the_star
     assert levels.min() < 0.02 and 0.3 < levels.max() < 0.55
 
 
+def test_a_spoiled_view_has_a_noisy_past_and_another_clips_previous_latents():
+    clip = batch(300)
+    seen = asked(clip, spoiled_views=0.25)
+    true, other = clip.z[:, :-1], clip.z.roll(1, 0)[:, 1:]
+    change, way = seen["previous"].detach()[:, 1:] - true, other - true
+    blend = (change * way).sum((1, 3, 4, 5)) / way.square().sum((1, 3, 4, 5))
+    assert tiny.close(change, blend[:, None, :, None, None, None] * way)
+    spoiled, tau = blend > 0, seen["tau"].transpose(1, 2)
+    assert spoiled.float().mean() == pytest.approx(0.25, abs=0.04)
+    assert blend[spoiled].mean() == pytest.approx(2 / 3, abs=0.05)
+    assert tau[spoiled].max() < 0.15 and tau[~spoiled].mean() == pytest.approx(0.5, abs=0.02)
+    assert (tau[:, 0] != tau[:, 1]).all()
+
+
+def test_spoiling_draws_nothing_when_it_is_off_or_there_is_one_view(monkeypatch):
+    monkeypatch.setattr("miralib.world.objective.spoil_views", None)
+    clip = batch()
+    single = Batch(*(part[:, :, :1] for part in clip[:4]))
+    assert asked(clip)["tau"].shape == asked(single, spoiled_views=1)["tau"].shape == (3, 4)
+
+
+@every_option
+def test_a_view_can_have_its_own_flow_time(options):
+    model = tiny.world(**options)
+    clip = Batch(*(part[:, :, : model.cfg.players] for part in batch()[:4]))
+    given = {"previous": clip.z, "keys": clip.keys, "absent": clip.keys[..., 0, 0]}
+    tau = torch.rand(3, 4) / 2
+    each = tau[..., None].repeat(1, 1, model.cfg.players)
+    shared = model(clip.z, tau, tau, **given)
+    assert tiny.close(model(clip.z, each, each, **given), shared)
+    each[..., -1] /= 2
+    assert tiny.apart(model(clip.z, each, each, **given), shared)
+    for distil in (0, 1):
+        loss, _ = world_loss(model, clip, ObjectiveConfig(spoiled_views=0.5, distil=distil))
+        assert loss.isfinite() and loss.requires_grad
+
+
 def test_a_distilling_update_never_steps_past_the_data():
     clip = batch(100)
     model = Oracle(clip)

@@ -34,6 +34,10 @@ class WorldStage:
     matches: Count | None = None  # learn from this many of the data's first matches alone
     critic: CriticConfig | None = None  # it also learns from its own rollouts
 
+    def __post_init__(self) -> None:
+        if self.objective.spoiled_views and self.players > 1 and self.fit.batch < 2:
+            raise ValueError("spoiled_views blends two clips, and so needs a batch of 2 or more")
+
     def check_shares(self) -> None:
         """Refuse a stage that the ranks cannot share equally."""
         ranks.per_rank(self.fit.batch, f"In stage {self.name!r}, a batch")

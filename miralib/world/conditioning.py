@@ -51,5 +51,6 @@ class TimeEmbedding(nn.Module):
         return torch.cat([angles.sin(), 1 - angles.cos()], -1)
 
     def forward(self, tau: Tensor, delta: Tensor) -> Tensor:
-        """The flow time and the step size, each [B, T], to [B, T, 1, width]."""
-        return self.mlp(self.tau(self.waves(tau)) + self.delta(self.waves(delta))).unsqueeze(-2)
+        """The flow time and the step size, each [B, T] or [B, T, P], to [B, T, 1 or P, width]."""
+        c = self.mlp(self.tau(self.waves(tau)) + self.delta(self.waves(delta)))
+        return c if tau.ndim == 3 else c.unsqueeze(-2)

@@ -27,6 +27,7 @@ class ObjectiveConfig:
     guided: Share = 0.0  # the share of clips whose states the model's conditioning is given
     guided_noise: Amount = 0.0  # the most noise on their previous latent, so that those count
     teacher_forcing: bool = False  # only a clip's last latent is noised and scored
+    spoiled_views: Share = 0.0  # of a clip's several, which can be predicted only from the others
 
 
 class Batch(NamedTuple):
@@ -43,13 +44,14 @@ class Prediction(NamedTuple):
     model: WorldModel
     batch: Batch
     noisy: Tensor  # the latents that the model was shown
-    tau: Tensor  # [B, T]: their flow times
+    tau: Tensor  # [B, T], or with spoiled views [B, T, P]: their flow times
     velocity: Tensor  # what it answered, with gradients
     target: Tensor  # z - noise, or in a self-distillation update the mean of two half steps
 
 
 LossTerm = Callable[[Prediction], Tensor]  # a scalar, which is added to the loss
 TAKEN = ("loss", "distillation", "critic", "step", "seconds")  # columns of a stage's history
+SPOILED_TIME = 0.15  # times its flow times, so that a spoiled view is mostly noise
 
 
 def flow_times(z: Tensor, shift: float, logit_normal: bool = False) -> Tensor:
@@ -58,6 +60,25 @@ def flow_times(z: Tensor, shift: float, logit_normal: bool = False) -> Tensor:
     if logit_normal:
         u = torch.special.ndtri(u).sigmoid()
     return u / (u + shift * (1 - u))
+
+
+def spoil_views(
+    batch: Batch, previous: Tensor, tau: Tensor, cfg: ObjectiveConfig
+) -> tuple[Tensor, Tensor]:
+    """`previous`, and in place of `tau` a flow time for each view, [B, T, P]. Not in the paper.
+
+    A view can be predicted from its own past, so nothing makes it read the others, and they drift
+    apart. A spoiled view's past is noise, and its previous latents are blended with another clip's.
+    """
+    (clips, _, players), z = batch.z.shape[:3], batch.z
+    spoiled = ranks.rand(clips, 1, players, device=z.device) < cfg.spoiled_views
+    blend = spoiled * ranks.rand(clips, 1, players, device=z.device).sqrt()
+    total = clips * ranks.world_size()
+    others = ranks.all_gather(z, total) if ranks.is_distributed() else z
+    unrelated = others.roll(1, 0)[ranks.share(total)]
+    previous = previous + flow.broadcast(blend, z) * (unrelated - previous)
+    more = [flow_times(z, cfg.noise_shift, cfg.logit_normal) for _ in range(players - 1)]
+    return previous, torch.stack([tau, *more], -1) * torch.where(spoiled, SPOILED_TIME, 1.0)
 
 
 def world_loss(
@@ -83,6 +104,10 @@ def world_loss(
         extra = told * model.conditioning(batch.state)
         previous = previous + level * ranks.randn_like(z)
 
+    tau = flow_times(z, cfg.noise_shift, cfg.logit_normal)
+    if cfg.spoiled_views and z.shape[2] > 1:
+        previous, tau = spoil_views(batch, previous, tau, cfg)
+
     conditioned = partial(model, previous=previous, keys=batch.keys, absent=absent, extra=extra)
     passes: list[tuple[Tensor, Tensor]] = []  # what the model was shown, and what it answered
 
@@ -90,12 +115,11 @@ def world_loss(
         passes.append((noisy, conditioned(noisy, tau, delta)))
         return passes[-1][1]
 
-    tau = flow_times(z, cfg.noise_shift, cfg.logit_normal)
     weights = 1 + (cfg.ball_weight - 1) * batch.ball
     if cfg.teacher_forcing:
         tau[:, :-1], weights[:, :-1] = 1, 0
     if torch.rand(()) < cfg.distil:
-        end, noise = tau + (1 - tau) * draw(clips, steps), ranks.randn_like(z)
+        end, noise = tau + (1 - tau) * draw(*tau.shape), ranks.randn_like(z)
         name, error = "distillation", flow.distillation_error(v, z, tau, end, noise)
     else:
         noise = ranks.randn_like(z)

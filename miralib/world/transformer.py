@@ -152,7 +152,8 @@ class WorldModel(nn.Module):
         """The mean velocity of noisy latents `z` over flow times `tau` to `tau + delta` [B, T].
 
         `previous` has the shape of `z`; `keys` is bool [B, T, P, 2, 9] and `absent` bool [B, T, P].
-        `extra` is added to the tokens, [B, T, P, rows, columns, width].
+        `extra` is added to the tokens, [B, T, P, rows, columns, width]. Each view may have flow
+        times of its own, [B, T, P].
         """
         x = self.embed(z) + self.known(previous)
         x = x if extra is None else x + extra
