@@ -157,10 +157,10 @@ def test_a_line_that_does_not_parse_ends_with_status_2(line):
 
 
 def test_an_interrupt_ends_with_status_130(monkeypatch, capsys):
-    def interrupt(*args):
+    def interrupt(*args, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("miralib.training.train", interrupt)
+    monkeypatch.setattr("miralib.recipes.train", interrupt)
     with pytest.raises(SystemExit) as stop:
         run("train")
     assert stop.value.code == 130 and capsys.readouterr().err == "miralib: interrupted\n"
