@@ -20,14 +20,14 @@ import torch
 import torch.distributed as dist
 
 import miralib
-from miralib import cli, ranks
+from miralib import cli, disk_cache, ranks
 from miralib.codec import Codec
 from miralib.config import changed
 from miralib.data import Dataset, generate, open_dataset
 from miralib.errors import MiraError
 from miralib.formats import CHECKPOINT
 from miralib.store import read_tensors, write_tensors
-from miralib.training import checkpoint, latents, load_recipe, loop, train
+from miralib.training import checkpoint, load_recipe, loop, train
 from miralib.training.clips import Clips
 from miralib.training.codec import train_codec
 from miralib.training.latents import Latents, cache_latents
@@ -208,7 +208,7 @@ def stages(shared):
                 owner, name, lambda *a, **k: notes[name].append(size(*a)) or plain(*a, **k)
             )
 
-        count(latents, "write_tensors", lambda path, _: path.name)
+        count(disk_cache, "write_tensors", lambda path, _: path.name)
         cache_latents(
             tiny.codec(extractor=shared.recipe.codec.extractor), open_dataset(shared.data)
         )
