@@ -19,12 +19,14 @@ def compare(
     standard_scores: bool = True,
     scale: str = "cpu",
     budget: float = 1.0,
+    clips: int | None = None,
     base: Mapping[str, Any] | None = None,
 ) -> Experiment:
     """An experiment to `run`. `Arm(recipe={})` is its baseline, after any changes in `base`.
 
     `scores` are functions of your own. The `standard_scores` are those of the ablations, which take
-    most of a short run's time. Every stage gets `budget` times its updates.
+    most of a short run's time. Every stage gets `budget` times its updates. It is scored on
+    `clips` unseen matches, by default as many as the ablations are.
     """
     check_scale(scale)
     if scale == "paper":
@@ -34,4 +36,4 @@ def compare(
         if not made.own_measure:
             raise MiraError("Without the standard scores, an experiment needs `scores` of yours.")
         made = replace(made, measure=made.own_measure, scores=())
-    return replace(made, claims=tuple(claims))
+    return replace(made, claims=tuple(claims), clips=made.clips if clips is None else clips)
