@@ -17,8 +17,7 @@ STEP_CODE = (
     *("miralib.layers.", "miralib.world.", "miralib.codec.codec", "miralib.codec.pixels"),
     *("miralib.kernels.plain", "miralib.kernels.ops", "miralib.stream.engine"),
 )
-# Loading an extractor makes `transformers` add a method of its own to `nn.Module`.
-LIBRARIES = {"miralib", "torch", "einops", "transformers", *sys.stdlib_module_names}
+LIBRARIES = {"miralib", "torch", "einops", *sys.stdlib_module_names}
 SAMPLES = 31  # values of each weight that are compared at every step
 
 
@@ -26,12 +25,11 @@ def is_stock(network: nn.Module) -> bool:
     """Whether it has no hook, and no class or function from outside the libraries."""
     if any(_hooks(network)) or any(_is_foreign(type(module)) for module in network.modules()):
         return False
-    return not any(
-        _is_foreign(value)
-        for names in _namespaces(network)
-        for name, value in names.items()
-        if callable(value) and name != "__new__"  # a named tuple's is generated
-    )
+    # Other libraries add methods to `nn.Module` that no step calls. A named tuple's `__new__` is
+    # generated, and has no home.
+    owners = [owner for owner in _owners(network) if owner is not nn.Module]
+    values = [x for owner in owners for name, x in vars(owner).items() if name != "__new__"]
+    return not any(_is_foreign(x) for x in (nn.Module.__call__, *values) if callable(x))
 
 
 def weights_of(network: nn.Module) -> list[Tensor]:
@@ -42,8 +40,11 @@ class Snapshot:
     """Of a network's weights, attributes and hooks, and of the code that they can reach."""
 
     def __init__(self, network: nn.Module) -> None:
-        parts = [x for m in network.modules() for x in (m._modules, m._parameters, m._buffers)]
-        self._live = [names.values() for names in (*_namespaces(network), *_hooks(network), *parts)]
+        parts: list[Mapping[Any, Any]] = [
+            x for m in network.modules() for x in (m._modules, m._parameters, m._buffers)
+        ]
+        parts += [*map(vars, _owners(network)), *_hooks(network)]
+        self._live = [names.values() for names in parts]
         self._functions = [x for x in chain(*self._live) if isinstance(x, FunctionType)]
         self._modules = [weakref.ref(module) for module in network.modules()]
         self._objects = self._objects_now()
@@ -92,14 +93,15 @@ def _hooks(network: nn.Module) -> Iterator[Mapping[int, Any]]:
         yield from (module._forward_hooks, module._forward_pre_hooks)
 
 
-def _namespaces(network: nn.Module) -> list[Mapping[str, Any]]:
+def _owners(network: nn.Module) -> list[Any]:
+    """The objects, classes and Python modules in which a step looks names up."""
     classes = {kind for module in network.modules() for kind in type(module).__mro__[:-1]}
     homes = {kind.__module__ for kind in classes if kind.__module__.startswith("miralib.")}
     homes |= {name for name in list(sys.modules) if name.startswith(STEP_CODE)}
     modules = [sys.modules[name] for name in homes]
     everything = chain(*(vars(module).values() for module in modules))
     classes |= {x for x in everything if isinstance(x, type) and x.__module__ in homes}
-    return [vars(x) for x in (*network.modules(), *classes, *modules, nn.functional)]
+    return [*network.modules(), *classes, *modules, nn.functional]
 
 
 def _is_foreign(value: Any) -> bool:
