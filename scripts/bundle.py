@@ -28,7 +28,8 @@ FORMAT_VERSION = 1
 CONSTRAINTS = Path(__file__).parents[1] / "constraints.txt"
 # All that training imports, apart from torch, transformers, numba and what those depend on.
 PACKAGES = (
-    *("einops", "rocketsim"),
+    *("einops", "rocketsim", "json5"),
+    *("loky", "cloudpickle", "psutil"),
     *("pydantic", "pydantic_core", "annotated-types", "typing-inspection", "typing_extensions"),
     *("tyro", "typeguard", "docstring_parser"),
 )

@@ -10,6 +10,7 @@ import torch
 from miralib.book.attention_map import AttentionMap
 from miralib.data import Clip
 from miralib.errors import MiraError
+from miralib.kernels.plain import merge_heads, split_heads, with_registers
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL
 from miralib.metrics import attention
 from miralib.metrics.activations import encode, last_noised, plain, velocity
@@ -33,9 +34,7 @@ def hooks(model):
 def test_the_weights_give_the_output_that_the_layer_computes(point, streamed):
     model = plain(tiny.model())
     layer, seen = model.world.stack.get_submodule(point), {}
-    visible = layer.visible
-    layer.visible = lambda *given: seen.update(visible=visible(*given)) or seen["visible"]
-    layer.register_forward_hook(lambda _, given, y: seen.update(x=given[0], y=y))
+    layer.register_forward_hook(lambda _, given, y: seen.update(given=given, y=y))
     with watch(model.world.stack, [point]) as found:
         if streamed:
             stream = model.start()
@@ -46,9 +45,11 @@ def test_the_weights_give_the_output_that_the_layer_computes(point, streamed):
             z = tiny.latents(1, 5, 4)
             velocity(model, z, tiny.keys(1, 5, 4, 2))(z, tau, 0 * tau)
     assert list(found) == [point]
-    gate = layer.project(seen["x"]).split(layer.sizes, -1)[3].sigmoid()
-    fetched = (found[point] @ seen["visible"][1]).transpose(1, 2)
-    assert tiny.close(layer.out((fetched * gate[..., None]).flatten(2)), seen["y"])
+    x, turn, *rest = seen["given"]
+    _, _, v, gates = split_heads(layer.project(x), 1, layer.q_gain, *turn)
+    v = rest[1].slots[1] if streamed and rest else v
+    _, v, _ = with_registers(v, v, None, layer.registers)
+    assert tiny.close(layer.out(merge_heads(found[point] @ v, gates)), seen["y"])
 
 
 def test_watching_changes_no_frame_and_leaves_no_hook():

@@ -8,7 +8,7 @@ import torch
 
 from miralib.bench import authors, machine, streaming
 from miralib.bench.report import tables
-from miralib.bench.run import bench
+from miralib.bench.run import TRAINING_BYTES, bench
 from miralib.cli import main
 from miralib.errors import MiraError
 
@@ -39,8 +39,9 @@ def test_a_scale_without_weights_is_timed_with_random_ones(alone, capsys):
 
 
 def test_a_saved_model_is_also_timed_from_import(alone, tmp_path, monkeypatch):
-    tiny.model().save(tmp_path)
-    monkeypatch.setattr("miralib.limits.memory", lambda device: 1)
+    (model := tiny.model()).save(tmp_path)
+    room = (TRAINING_BYTES - 1) * sum(p.numel() for p in model.world.parameters())
+    monkeypatch.setattr("miralib.limits.memory", lambda device: room)
     result = bench(tmp_path, "smoke", steps=1, growth=False, device="cpu")
     assert list(result["seconds"]) == ["warm_up", "first_frame_ever", "first_frame"]
     assert result["shape"]["grid"] == [2, 3] and result["weights"] == "trained"
