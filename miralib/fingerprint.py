@@ -86,6 +86,8 @@ class Survey:
             return repr(value)
         if isinstance(value, FunctionType) and vars(value).get("hooked"):
             value = vars(value)["__wrapped__"]  # torch wraps an optimiser's step at its first use
+        if isinstance(value, type) and value.__module__.startswith("tqdm."):
+            return "a progress bar"  # `tqdm.auto` gives another class in a notebook
         if id(value) in self._without:
             return "left out"
         if name := import_name(value):

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from tqdm import notebook
 
 from miralib.fingerprint import Survey, fingerprint
 from miralib.layers import stack
@@ -100,6 +101,12 @@ def test_it_sees_partials_weights_and_hooks():
     assert fingerprint(network) == before
     network.up.weight.data[0, 0] += 1e-6
     assert fingerprint(network) != before
+
+
+def test_a_notebooks_progress_bar_changes_nothing(monkeypatch):
+    before = fingerprint(train)
+    monkeypatch.setattr("miralib.training.loop.tqdm", notebook.tqdm)
+    assert fingerprint(train) == before
 
 
 def test_what_is_left_out_is_not_followed():

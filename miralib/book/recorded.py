@@ -1,5 +1,6 @@
 """Open a chapter on an experiment's recorded result, with the reader's rerun beside it."""
 
+import textwrap
 from collections.abc import Mapping
 
 from miralib.arena import FPS
@@ -68,7 +69,8 @@ def show_part(results: Mapping[str, Result], scores: list[str], caption: str) ->
         for source, result in results.items():
             for arm, row in result.arms.items():
                 if found := row.scores.get(score):
-                    label = f"{score} ({result.scores[score][1] or result.scores[score][0]})"
+                    about, unit = result.scores[score]
+                    label = f"{score} ({unit})" if unit else textwrap.fill(f"{score}: {about}", 40)
                     ends = found.mean, found.mean - found.margin, found.mean + found.margin
                     name = f"{arm}, {source}" if len(results) > 1 else arm
                     charts.setdefault(label, {})[name] = ends
