@@ -91,7 +91,7 @@ class ParallelWorldEnv(ParallelEnv):
     def __deepcopy__(self, memo: dict[int, Any]) -> "ParallelWorldEnv":
         other = memo[id(self)] = copy.copy(self)
         memo[id(self.model)] = self.model
-        other.__dict__ = copy.deepcopy(self.__dict__, memo)
+        other.__dict__ = copy.deepcopy(dict(vars(self)), memo)
         return other
 
     def _seen(self) -> dict[str, np.ndarray]:

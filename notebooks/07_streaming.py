@@ -87,8 +87,8 @@ say(f"The largest difference is {gap:.0e}. The ring holds {cache.rings.nbytes / 
 # ## One step of play
 #
 # A stream is first **primed**: real frames are encoded, and run through the model to fill its
-# cache. From then on it sees only keys. A step draws a latent in a few passes, runs it once more to
-# write it into the cache, and decodes it. The decoder has a ring of its own.
+# cache. From then on it sees only keys. A latent is drawn in a few passes, and decoded. The next
+# step runs it once more, to write it into the cache. The decoder has a ring of its own.
 
 # %%
 chain(
@@ -156,8 +156,9 @@ gallery(
 # Play runs the code above, but not by Python. The first step is **recorded**: every operation on a
 # tensor is noted, as the modules make it. Later steps **replay** that list on the same memory. The
 # list leaves out what nothing reads, so the pass that remembers a latent stops at the last ring.
-# And the small operations between two products are fused into one **kernel**, which is chapter 8's
-# subject. The **reference** does neither. Here both draw the same match.
+# That pass and the next latent's first share their matrix products. And the small operations
+# between two products are fused into one **kernel**, which is chapter 8's subject. The
+# **reference** does none of this. Here both draw the same match.
 
 # %%
 rates, made = {}, {}

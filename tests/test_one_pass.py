@@ -193,6 +193,7 @@ def test_a_recording_repeats_random_programs():
     moves = [
         lambda a, b: a + b,
         lambda a, b: (a @ weight.T).tanh(),
+        lambda a, b: a.cos() @ weight.T,
         lambda a, b: a.T,
         lambda a, b: a * weight.exp().mean(),
         lambda a, b: torch.cat([a[2:], b[:2]]),
@@ -231,6 +232,17 @@ def test_a_recording_leaves_out_what_need_not_be_done_again():
         return x.sin() * weight.exp() + x.sin().view(3)
 
     assert len(record(step, [torch.randn(3)], [weight]).calls) == 3  # sin, *, +
+
+
+def test_products_with_one_weight_become_one_unless_one_needs_the_other():
+    weight = torch.randn(3, 3)
+
+    def step(a, b):
+        return (a.sin() @ weight + b.sin() @ weight) @ weight
+
+    inputs = [torch.randn(2, 3), torch.randn(2, 3)]
+    program = record(step, inputs, [weight])
+    assert len(program.calls) == 5 and tiny.close(program.run(), step(*inputs))
 
 
 def test_a_model_and_its_replays_are_freed_without_the_collector():

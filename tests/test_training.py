@@ -496,7 +496,7 @@ def test_the_opening_is_the_start_of_the_match_that_it_names(trained):
 
 
 def test_the_opening_of_another_games_data_is_cut_from_that_data(data, dino, monkeypatch):
-    monkeypatch.setattr(data, "world_version", None)
+    monkeypatch.setattr(data, "game", None)
     codec = tiny.codec(extractor=dino)
     opening = make_opening(codec, data, 1)
     frames = torch.from_numpy(data.clip(0, 0, opening.frames).frames[:1])

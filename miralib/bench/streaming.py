@@ -90,7 +90,7 @@ def step_flops(model: Model) -> int:
     if not codec.raw:
         rings[1] = codec.stack.new_cache(model.players).rings
     extra = z.new_zeros(1, 1, 1, 1, 1, 1)
-    inputs = [x.clone() for x in (z, z, keys, keys[..., 0, 0], z, z, extra)]
+    inputs = [x.clone() for x in (z, z, z, *2 * (keys, keys[..., 0, 0], z, z, extra))]
 
     def step(*_: torch.Tensor) -> torch.Tensor:
         drawn = engine.draw(

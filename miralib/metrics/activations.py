@@ -8,13 +8,17 @@ from torch import Tensor
 
 from miralib.data import Clip
 from miralib.model import Model, encode_clip
+from miralib.stream import Runtime
 from miralib.stream.inputs import as_frames
 from miralib.world import flow
 
 
 def plain(model: Model) -> Model:
-    """The transformer with no guide to tell it the state, in fp32."""
-    return replace(model, guide=None, runtime=replace(model.runtime, precision="fp32"))
+    """The transformer with no guide to tell it the state, in PyTorch's own fp32.
+
+    A hook then changes nothing, not even the rounding, as it would by stopping a replay.
+    """
+    return replace(model, guide=None, runtime=Runtime(kernels="reference"))
 
 
 def encode(model: Model, clip: Clip) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""One latent at a time: denoise it, remember it, decode it."""
+"""One latent at a time: remember the last, denoise the next, decode it."""
 
 import copy
 from collections.abc import Callable
@@ -37,18 +37,24 @@ def draw(
     rings: Tensor,
     position: Tensor,
     noise: Tensor,
-    previous: Tensor,
+    latest: Tensor,
+    before: Tensor,
     *inputs: Tensor,
     sampling: Sampling,
     sampler: flow.Sampler | None,
 ) -> Tensor:
-    """Turn `noise` [B, 1, P, rows, columns, channels] into the next latent, and remember it."""
-    now = StepInputs(*inputs)
-    v = velocity(world, Cache(rings, position), previous, now, sampling)
+    """Remember the `latest` latent, and turn `noise` [B, 1, P, ...] into the one after it.
+
+    `inputs` are the `StepInputs` of the two. The latest was not remembered in its own step, so that
+    a replay can give that pass and the first of this step one matrix product for each weight.
+    """
+    then, now = StepInputs(*inputs[: len(inputs) // 2]), StepInputs(*inputs[len(inputs) // 2 :])
+    v = velocity(world, Cache(rings, position - 1), before, then, sampling)
+    remember(v, latest, then.context_noise, sampling)
+
+    v = velocity(world, Cache(rings, position), latest, now, sampling)
     times = flow.linear_quadratic(sampling.steps, sampling.knee)
-    z = (sampler or flow.integrate)(v, noise, times, noise.shape[:2])
-    remember(v, z, now.context_noise, sampling)
-    return z
+    return (sampler or flow.integrate)(v, noise, times, noise.shape[:2])
 
 
 def decode(codec: Codec, rings: Tensor, position: Tensor, z: Tensor) -> Tensor:
@@ -60,7 +66,8 @@ def decode(codec: Codec, rings: Tensor, position: Tensor, z: Tensor) -> Tensor:
 class Engine:
     """The past of `batch` streams, and the steps that go on from it."""
 
-    previous: Tensor  # the latest latent, [B, 1, P, rows, columns, channels]
+    # The latest latent [B, 1, P, rows, columns, channels], the one before it, and its `StepInputs`.
+    latest: tuple[Tensor, ...]
 
     def __init__(
         self,
@@ -97,15 +104,16 @@ class Engine:
                 self.world_cache.advance(some.shape[1])
                 frames = decode(self.codec, *_state(self.decoder_cache), some)
                 self.decoder_cache.advance(some.shape[1] * self.codec.cfg.time_fold)
-        self.previous = z[:, -1:].clone()
+        self.latest = tuple(x[:, -1:].clone() for x in (z, previous, *inputs))
         return frames
 
     def draw(self, noise: Tensor, inputs: StepInputs) -> Tensor:
         """The next latent, from `noise` [B, 1, P, rows, columns, channels]."""
         step = partial(draw, sampling=self.sampling, sampler=self.sampler)
-        self.previous = self._run(step, self.world, self.world_cache, noise, self.previous, *inputs)
+        z = self._run(step, self.world, self.world_cache, noise, *self.latest, *inputs)
         self.world_cache.advance()
-        return self.previous
+        self.latest = z, self.latest[0], *(x.clone() for x in inputs)
+        return z
 
     def decode(self, z: Tensor) -> Tensor:
         """[B, 1, P, ...] to uint8 [B * P, 2, H, W, 3]."""

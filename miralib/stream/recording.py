@@ -1,18 +1,15 @@
 """Record the tensor operations that a step makes, and turn them into a list of calls.
 
-This is a CUDA graph's idea, for any device. A replay skips Python, makes no views and allocates
-nothing. It also leaves out what nothing reads, what was computed before in the same step, and what
-depends on the weights alone. Nothing here knows what a transformer is.
+This is a CUDA graph's idea, for any device. The list has no views, nothing that was computed before
+in the same step, and nothing that depends on the weights alone. Nothing here knows a transformer.
 """
 
 import gc
 import pickle
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,61 +19,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from miralib.kernels import launches
+from miralib.stream.calls import PRODUCTS, Call, Memory, View, find_nested, map_nested
+from miralib.stream.program import Program, build
 
 aten = torch.ops.aten
 READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-PRODUCTS = {aten.mm.default, aten.addmm.default}
 LEAVES_TORCH = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__repr__}
 
 
 class Unrecordable(Exception):
     """The step does something that a replay would not do again. The message says what."""
-
-
-@dataclass(eq=False)
-class Memory:
-    """A block of memory that the step uses. One with no `storage` yet is scratch."""
-
-    size: int
-    device: torch.device
-    storage: torch.UntypedStorage | None = None
-    constant: bool = False  # its values are the same at every step
-    writes: int = 0  # how often it was changed in place
-    settled: bool = False  # something counts on its values staying as they are
-
-
-@dataclass(frozen=True)
-class View:
-    """Stands for a tensor."""
-
-    memory: Memory
-    dtype: torch.dtype
-    offset: int
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-
-    def tensor(self) -> Tensor:
-        empty = torch.empty(0, dtype=self.dtype, device=self.memory.device)
-        return empty.set_(self.memory.storage, self.offset, self.shape, self.stride)  # type: ignore[arg-type]
-
-
-class Call(NamedTuple):
-    prepare: launches.Prepare
-    arguments: tuple[Any, ...]  # with a `View` for each tensor
-    writes: set[Memory]
-    results: tuple[View | None, ...] = ()  # its last arguments, with None for an unused one
-
-
-class Program(NamedTuple):
-    """Each `run` reads the memory of the recorded inputs, and overwrites `result`."""
-
-    calls: list[Callable[[], object]]
-    result: Tensor
-
-    def run(self) -> Tensor:
-        for call in self.calls:
-            call()
-        return self.result
 
 
 def record(
@@ -97,11 +49,7 @@ def record(
         gc.collect()
     if recorder.leaked():
         raise Unrecordable("it keeps one of its tensors")
-    calls = _needed(recorder.calls, {result.memory, *recorder.inputs})
-    _allocate(calls, result.memory)
-    tensor = cache(View.tensor)
-    bound = [call.prepare(*_each(tensor, call.arguments + call.results, View)) for call in calls]
-    return Program(bound, result.tensor())
+    return build(recorder.calls, recorder.inputs, result)
 
 
 def _python_chance() -> object:
@@ -145,7 +93,8 @@ class _Recorder(TorchDispatchMode):
 
     def launch(self, prepare: launches.Prepare, arguments: Any, writes: Iterable[Tensor]) -> None:
         """A kernel of our own. What it does with PyTorch on the way is not part of the step."""
-        self._keep(prepare, _each(self.view, arguments), self._changed(writes, constant=False))
+        changed = self._changed(writes, constant=False)
+        self._keep(Call(prepare, map_nested(self.view, arguments), changed))
         launches.listener.launch = None
         prepare(*arguments)()
         launches.listener.launch = self.launch
@@ -157,8 +106,8 @@ class _Recorder(TorchDispatchMode):
         if func in PRODUCTS and self._is_transposed_weight(args[-1]):
             with self:  # a constant, and so copied only now
                 args = (*args[:-1], args[-1].contiguous())
-        views = _each(self.view, (args, kwargs))
-        read = [view.memory for view in _all(views, View)]
+        views = map_nested(self.view, (args, kwargs))
+        read = [view.memory for view in find_nested(views, View)]
         name, chancy = func.__name__.split(".")[0], torch.Tag.nondeterministic_seeded in func.tags
         shape_only = name.startswith("new_") or name.endswith("_like")
         constant = not chancy and (shape_only or all(memory.constant for memory in read))
@@ -169,14 +118,14 @@ class _Recorder(TorchDispatchMode):
         if func._schema.is_mutable:
             given = dict(zip((a.name for a in func._schema.arguments), args, strict=False)) | kwargs
             targets = [given.get(a.name) for a in func._schema.arguments if a.is_write]
-            changed = self._changed(_all(targets), constant)
+            changed = self._changed(find_nested(targets), constant)
             if not constant:
-                self._keep(partial(_in_place, func), views, changed)
+                self._keep(Call(partial(_in_place, func), views, changed))
             return found
-        results = list(_all(found))
+        results = list(find_nested(found))
         if all(x.untyped_storage() in self.memories for x in results):
             return found  # a view
-        key = func, repr(_each(_identity, views, View))
+        key = func, repr(map_nested(_identity, views, View))
         earlier = self.computed.get(key, [])
         if earlier and not any(memory.writes for memory in earlier):
             for x, memory in zip(results, earlier, strict=True):
@@ -190,7 +139,8 @@ class _Recorder(TorchDispatchMode):
             if not chancy:
                 self.computed[key] = made
             if not constant:
-                self._keep(partial(_into, func), views, set(made), _each(self.view, results))
+                outputs = map_nested(self.view, results)
+                self._keep(Call(partial(_into, func), views, set(made), outputs, func))
         return found
 
     def _is_transposed_weight(self, x: Tensor) -> bool:
@@ -205,61 +155,14 @@ class _Recorder(TorchDispatchMode):
             memory.writes += 1
         return memories
 
-    def _keep(
-        self, prepare: launches.Prepare, arguments: Any, writes: set[Memory], results: Any = ()
-    ) -> None:
-        for view in _all(arguments, View):
+    def _keep(self, call: Call) -> None:
+        for view in call.views():
             view.memory.settled |= view.memory.constant
-        self.calls.append(Call(prepare, arguments, writes, results))
+        self.calls.append(call)
 
 
 def _identity(view: View) -> object:
     return id(view.memory), view.memory.writes, view.dtype, view.offset, view.shape, view.stride
-
-
-def _each(function: Callable[[Any], Any], nest: Any, kind: type = Tensor) -> Any:
-    """`nest`, with `function` applied to all that is of that `kind` in it."""
-    if isinstance(nest, dict):
-        return {name: _each(function, x, kind) for name, x in nest.items()}
-    if isinstance(nest, list | tuple):
-        return tuple(_each(function, x, kind) for x in nest)
-    return function(nest) if isinstance(nest, kind) else nest
-
-
-def _all(nest: Any, kind: type = Tensor) -> Iterator[Any]:
-    found: list[Any] = []
-    _each(found.append, nest, kind)
-    return iter(found)
-
-
-def _needed(calls: list[Call], wanted: set[Memory]) -> list[Call]:
-    """Those that the `wanted` memory depends on."""
-    needed = []
-    for call in reversed(calls):
-        if call.writes & wanted:
-            used = tuple(x if x and x.memory in wanted else None for x in call.results)
-            needed.append(call._replace(results=used))
-            wanted |= {view.memory for view in _all(call.arguments, View)}
-    return needed[::-1]
-
-
-def _allocate(calls: list[Call], result: Memory) -> None:
-    """Give out scratch, and take it back after its last use, so that it stays in the cache."""
-    uses = [
-        list(dict.fromkeys(v.memory for v in _all(call.arguments + call.results, View)))
-        for call in calls
-    ]
-    last = {m: n for n, used in enumerate(uses) for m in used if m.storage is None}
-    free: dict[object, list[torch.UntypedStorage]] = defaultdict(list)
-    for number, used in enumerate(uses):
-        for memory in used:
-            if memory.storage is None:
-                spare = free[memory.size, memory.device]
-                new = partial(torch.UntypedStorage, memory.size, device=memory.device)
-                memory.storage = spare.pop() if spare else new()
-        for memory in used:
-            if last.get(memory) == number and memory is not result and memory.storage is not None:
-                free[memory.size, memory.device].append(memory.storage)
 
 
 def _in_place(func: Any, args: Any, kwargs: Any) -> Callable[[], object]:
@@ -275,7 +178,7 @@ def _into(func: Any, args: Any, kwargs: Any, *results: Any) -> Callable[[], obje
 
     def call() -> None:
         """Fused attention also returns seeds, which a CUDA graph could not copy to the CPU."""
-        for target, found in zip(results, _all(func(*args, **kwargs)), strict=True):
+        for target, found in zip(results, find_nested(func(*args, **kwargs)), strict=True):
             if target is not None:
                 target.copy_(found)
 

@@ -151,10 +151,10 @@ def _workspace(packed: Array, registers: Array, gain: Array, mask: Array) -> Any
     """Scratch for `_weights`. Rows of queries go by head, then token. The registers come last."""
     tokens, head = packed.shape[1], len(gain)
     rows, slots = _layout(packed, registers)[0] * tokens, tokens + registers.shape[2]
-    bias = _scratch(tokens, slots)
-    for n in range(tokens):
+    bias = _scratch(max(len(mask), ONE), slots)  # with no mask, its rows are all alike
+    for n in range(len(bias)):
         for m in range(bias.shape[1]):
-            if m >= slots or (m < mask.shape[1] and not mask[n, m]):
+            if m >= slots or (n < len(mask) and m < tokens and not mask[n, m]):
                 bias[n, m] = HIDDEN
     q, k, v = _scratch(rows, head), _scratch(slots, head), _scratch(slots, head)
     return q, k, v, _scratch(head, slots), _scratch(rows, slots), bias, *_gains(gain)
@@ -179,7 +179,7 @@ def _weights(packed: Array, registers: Array, rope: Any, s: int, g: int, work: A
     for h in range(group):
         for n in range(tokens):
             gate = sigmoid(load(packed[s, n, gates_at + g * group + h]))
-            _softmax(weights, h * tokens + n, bias, n, gate)
+            _softmax(weights, h * tokens + n, bias, min(n, len(bias) - 1), gate)
 
 
 @loops
