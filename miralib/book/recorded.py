@@ -79,5 +79,7 @@ def show_part(results: Mapping[str, Result], scores: list[str], caption: str) ->
         return
     ranges(charts, caption)
     for source, result in results.items():
-        about = [f for f in result.findings if {score for _, score, _ in f.terms} <= {*scores}]
-        say((f"{source.title()}:\n\n" if len(results) > 1 else "") + report.claims(result, about))
+        findings = [f for f in result.findings if {score for _, score, _ in f.terms} <= {*scores}]
+        say(
+            (f"{source.title()}:\n\n" if len(results) > 1 else "") + report.claims(result, findings)
+        )

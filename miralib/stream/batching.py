@@ -65,8 +65,10 @@ def _joined(products: list[Call], places: Places) -> Call | None:
     if any(len(view.shape) > 1 for view in bias):  # it has a row for each of the product's
         return None
     rows = _end_to_end([call.arguments[0][-2] for call in products], places)
-    out = rows and _end_to_end([call.results[0] for call in products if call.results[0]], places)
-    return out and products[0]._replace(arguments=((*bias, rows, weight), options), results=(out,))
+    results = [view for call in products for view in call.results if view]
+    if not rows or not (out := _end_to_end(results, places)):
+        return None
+    return products[0]._replace(arguments=((*bias, rows, weight), options), results=(out,))
 
 
 def _end_to_end(matrices: list[View], places: Places) -> View | None:
