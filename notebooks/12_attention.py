@@ -25,6 +25,7 @@ from miralib.book.results import finding, scores, verdict
 from miralib.book.text import source, table
 from miralib.data import Clip
 from miralib.experiments.evidence import estimate
+from miralib.kernels.plain import split_heads
 from miralib.labels import FIRST_CAR_LABEL, HUD_LABEL
 from miralib.metrics.activations import plain
 from miralib.metrics.attention import (
@@ -70,9 +71,9 @@ table(
 # %%
 layer, turn = stack.blocks[0].space.requires_grad_(False), tuple(stack.space)
 x = torch.randn(1, len(turn[0]), stack.cfg.width, generator=torch.manual_seed(0)).to(turn[0])
-*_, u, gate = layer.project(x).split(layer.sizes, -1)
-u = u.unflatten(-1, (-1, layer.head)).repeat_interleave(stack.cfg.heads // stack.cfg.kv_heads, 2)
-fetched = torch.einsum("shij,sjhd->sihd", attention_weights(layer, x, turn), u)
+*_, u, gate = split_heads(layer.project(x), stack.cfg.kv_heads, layer.q_gain, *turn)
+u = u.repeat_interleave(stack.cfg.heads // stack.cfg.kv_heads, 1)
+fetched = torch.einsum("shij,shjd->sihd", attention_weights(layer, x, turn), u)
 by_hand = layer.out((fetched * gate.sigmoid()[..., None]).flatten(2))
 assert torch.allclose(by_hand, layer(x, turn), atol=1e-3)
 

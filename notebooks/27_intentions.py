@@ -26,7 +26,7 @@ from miralib.book.media import remote, video
 from miralib.book.pictures import gallery, labelled_grid
 from miralib.book.text import source, table
 from miralib.intentions import clips, critics, drone
-from miralib.intentions.pilot import Guided
+from miralib.intentions.pilot import classifier_free
 from miralib.intentions.training import SelfPlay
 
 chapter = begin("27_intentions", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
@@ -65,7 +65,7 @@ source(clips.usable)
 # $$v = v_\varnothing + w\,(v_\text{words} - v_\varnothing).$$
 
 # %%
-source(Guided)
+source(classifier_free)
 pilot = intentions.load(model=model)
 first = drone.view(drone.under_way(seed), np.array([-600, -2200, 700, 1.2, -0.3, 0]))
 strengths = 0, 1, 1.5, 3
