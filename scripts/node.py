@@ -74,6 +74,7 @@ def main() -> None:
     except (MiraError, OSError) as error:
         sys.exit(f"node: {error}")
     sys.path.insert(1, str(folder / "packages"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path[:2])  # for the workers that render
     # Models are found in the bundle under their usual names, so a trained model records those.
     os.environ.update(HF_HUB_CACHE=str(folder / "hub"), HF_HUB_OFFLINE="1")
 

@@ -19,7 +19,7 @@ from miralib.data.folder import LOCK
 from miralib.data.generate import MAX_MATCHES, match_seed
 from miralib.data.shard import Shard
 from miralib.data.video import encode_h264
-from miralib.data.workers import run_each
+from miralib.data.workers import ONE_THREAD, run_each
 from miralib.errors import MiraError
 
 TINY = {"seconds": 0.3, "seed": 5, "size": (16, 28), "workers": 1}
@@ -230,3 +230,10 @@ def test_bad_arguments_write_nothing(tmp_path, change):
     with pytest.raises(MiraError):
         generate(tmp_path / "out", **TINY | change)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_that_cannot_start_is_an_error_however_large_its_function(monkeypatch):
+    assert list(run_each(abs, [-1, -2], 2)) == [1, 2]  # starts the pool's own helpers
+    monkeypatch.setitem(ONE_THREAD, "PYTHONHOME", "nowhere")
+    with pytest.raises(MiraError, match="worker"):
+        list(run_each(bytes(2**20).count, [0, 1], 2))

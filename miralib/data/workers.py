@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 from threading import Thread
 from typing import Any, TypeVar
@@ -25,7 +24,7 @@ from miralib.patches import Parcel
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 ONE_THREAD = {"NUMBA_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-_parcel: Parcel  # in a worker: the function that it runs
+_function: Callable[[Any], Any] | None = None  # in a worker: what it runs
 
 
 def cores() -> int:
@@ -45,11 +44,12 @@ def run_each(
     if workers <= 1:
         yield from map(function, jobs)
         return
-    pool = loky.ProcessPoolExecutor(
-        workers, initializer=_begin, initargs=(os.getpid(), Parcel(function)), env=ONE_THREAD
-    )
+    # The function travels with the jobs. As an argument of the initializer it could fill the pipe
+    # to a worker that died while starting, and loky would wait for ever.
+    parcel, caller = Parcel(function), (os.getpid(),)
+    pool = loky.ProcessPoolExecutor(workers, initializer=exit_with, initargs=caller, env=ONE_THREAD)
     try:
-        futures = (pool.submit(_run, job) for job in jobs)
+        futures = (pool.submit(_run, parcel, job) for job in jobs)
         ahead = deque(islice(futures, 2 * workers))
         while ahead:
             yield ahead.popleft().result()
@@ -60,20 +60,10 @@ def run_each(
         pool.shutdown(kill_workers=True)
 
 
-def _begin(caller: int, parcel: Parcel) -> None:
-    global _parcel
-    exit_with(caller)
-    _parcel = parcel
-
-
-@cache
-def _function() -> Callable[[Any], Any]:
-    """Opened in the first job, since an error in `_begin` would not reach the caller."""
-    return _parcel.open()
-
-
-def _run(job: Any) -> Any:
-    return _function()(job)
+def _run(parcel: Parcel, job: Any) -> Any:
+    global _function
+    _function = _function or parcel.open()
+    return _function(job)
 
 
 def exit_with(caller: int) -> None:
