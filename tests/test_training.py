@@ -1,7 +1,7 @@
 import json
 import math
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,6 @@ from miralib.model import load_weights
 from miralib.recipes import NAMES
 from miralib.recipes.matches import make_opening
 from miralib.store import read_tensors, write_tensors
-from miralib.stream import Runtime
 from miralib.training import Recipe, clips, latents, load_recipe, loop, optimiser, train
 from miralib.training.clips import Clips
 from miralib.training.codec import train_codec
@@ -309,9 +308,9 @@ def test_training_and_the_stream_give_each_latent_the_same_two_rows(data, dino):
         assert np.array_equal(trained_on[k], clip.keys[:, 2 * k - 1 : 2 * k + 1])
 
     def listen(_, args, rest):
-        told[rest["cache"].position] = rest["keys"][0, 0]
+        for k, rows in enumerate(rest["keys"][0], int(rest["cache"].position)):
+            assert torch.equal(told.setdefault(k, rows), rows)  # in every pass over that latent
 
-    model = replace(model, runtime=Runtime(kernels="reference"))  # which calls the module
     model.world.register_forward_pre_hook(listen, with_kwargs=True)
     for primed in (10, 24):
         told.clear()
