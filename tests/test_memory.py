@@ -152,3 +152,20 @@ def test_a_stage_trains_resumes_saves_and_drives(dino, tmp_path):
         drive.step(laps.keys[:, 11:13], laps.poses)
     with pytest.raises(MiraError, match="multiple of 2"):
         trained.start(laps.frames[:, :3], laps.keys[:, :3])
+
+
+def test_a_latent_is_remembered_with_its_own_memories_and_no_others():
+    net, passes = network(), []
+    z, keys = tiny.latents(1, 6), tiny.keys(1, 6, 2)
+    poses = torch.stack([pose(yaw=0.1 * n) for n in range(6)])[None]
+    drive = memory.Drive(Memory(tiny.codec(), net), z, keys, poses, 0, False)
+
+    def listen(_, args, rest):
+        passes.append((int(rest["cache"].position), float(args[1][0, 0])))
+
+    net.world.register_forward_pre_hook(listen, with_kwargs=True)
+    for _ in range(2):
+        passes.clear()
+        drive.step(tiny.keys(1, 2), pose()[None])
+        assert len({position for position, _ in passes}) == 1
+        assert passes[-1][1] == pytest.approx(1 - memory.drive.SAMPLING.context_noise)

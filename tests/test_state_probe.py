@@ -9,7 +9,7 @@ import torch
 
 from miralib.arena import Match
 from miralib.book import minimap
-from miralib.data import record
+from miralib.data import Clip, record
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL
 from miralib.metrics import state_probe
@@ -115,3 +115,19 @@ def test_the_true_state_puts_its_ring_around_the_ball():
         ring, ball = np.argwhere((view == 255).all(-1)), np.argwhere(mask == BALL_LABEL)
         assert np.allclose(ring.mean(0) / minimap.ZOOM, ball.mean(0) + 0.5, atol=1.5)
     assert minimap.annotated(clip.frames, states[1:], states[1:]).shape[:2] == (1, 384)
+
+
+def test_a_rollout_is_read_in_the_pass_that_remembers_each_latent(dino):
+    model, passes = plain(tiny.model(dino, context_noise=0.25)), []
+    length = CONTEXT + 6
+    clip = Clip(tiny.frames(4, length).numpy(), tiny.keys(4, length).numpy(), None, None, 20)
+
+    def listen(_, args, rest):
+        passes.append((int(rest["cache"].position), float(args[1][0, 0])))
+
+    model.world.register_forward_pre_hook(listen, with_kwargs=True)
+    with state_probe.pooled(model) as outputs:
+        features, _ = state_probe.rollout_features(model, clip)
+    first = passes[-1][0] - 2
+    wanted = [outputs[passes.index((first + n, 0.75))][0, 0] for n in range(3)]
+    assert torch.equal(features, torch.stack(wanted))

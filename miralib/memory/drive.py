@@ -88,6 +88,7 @@ class Drive:
         z, keys = (part[:, -net.cfg.world.stack.window :, None] for part in (z, keys))
         seeds = range(seed << 32, (seed << 32) + len(z))
         self._streams = Streams(memory.codec, net.world, memory.sampling, z, keys, seeds, Runtime())
+        self._streams.engine.remember_latest()  # or it would read the first step's memories
 
     @torch.inference_mode()
     def step(self, keys: Any, poses: Any = None) -> np.ndarray:
@@ -102,6 +103,7 @@ class Drive:
         self.recalled = [b.recall(p, self._rng) for b, p in zip(self.banks, own, strict=True)]
         with memory.net.recalling(self._gathered(own)):
             z = self._streams.draw(rows[:, None], torch.zeros(cars, 1, dtype=torch.bool))
+            self._streams.engine.remember_latest()  # with its own memories, as in training
         self._last = torch.cat([self._last[:, -1:], z[:, 0]], 1)
         self._keep(z[:, 0, 0], own)
         return self._streams.show(z)[:, 0]

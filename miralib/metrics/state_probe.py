@@ -109,6 +109,7 @@ def rollout_features(model: Model, clip: Clip, seed: int = 0) -> tuple[Tensor, n
     for row in range(CONTEXT - 1, length - 1, stride):
         with pooled(model) as passes:
             frames.append(stream.step(clip.keys[:, row : row + stride]))
+            stream.remember_latest()
         features.append(passes[-1][0, 0])
     return torch.stack(features), np.concatenate(frames, 1)
 

@@ -42,15 +42,17 @@ def draw(
     *inputs: Tensor,
     sampling: Sampling,
     sampler: flow.Sampler | None,
+    remembered: bool = False,
 ) -> Tensor:
     """Remember the `latest` latent, and turn `noise` [B, 1, P, ...] into the one after it.
 
-    `inputs` are the `StepInputs` of the two. The latest was not remembered in its own step, so that
-    a replay can give that pass and the first of this step one matrix product for each weight.
+    `inputs` are the `StepInputs` of the two. The latest is not usually `remembered` in its own
+    step, so that a replay can give that pass and the next one matrix product for each weight.
     """
     then, now = StepInputs(*inputs[: len(inputs) // 2]), StepInputs(*inputs[len(inputs) // 2 :])
-    v = velocity(world, Cache(rings, position - 1), before, then, sampling)
-    remember(v, latest, then.context_noise, sampling)
+    if not remembered:
+        v = velocity(world, Cache(rings, position - 1), before, then, sampling)
+        remember(v, latest, then.context_noise, sampling)
 
     v = velocity(world, Cache(rings, position), latest, now, sampling)
     times = flow.linear_quadratic(sampling.steps, sampling.knee)
@@ -68,6 +70,7 @@ class Engine:
 
     # The latest latent [B, 1, P, rows, columns, channels], the one before it, and its `StepInputs`.
     latest: tuple[Tensor, ...]
+    remembered = False  # `remember_latest` has been called for it
 
     def __init__(
         self,
@@ -110,10 +113,26 @@ class Engine:
     def draw(self, noise: Tensor, inputs: StepInputs) -> Tensor:
         """The next latent, from `noise` [B, 1, P, rows, columns, channels]."""
         step = partial(draw, sampling=self.sampling, sampler=self.sampler)
-        z = self._run(step, self.world, self.world_cache, noise, *self.latest, *inputs)
+        tensors = noise, *self.latest, *inputs
+        if self.remembered:  # a replay would remember it again
+            with self.runtime.computing(noise.device):
+                z = step(self.world, *_state(self.world_cache), *tensors, remembered=True)
+        else:
+            z = self._run(step, self.world, self.world_cache, *tensors)
         self.world_cache.advance()
+        self.remembered = False
         self.latest = z, self.latest[0], *(x.clone() for x in inputs)
         return z
+
+    def remember_latest(self) -> None:
+        """Make that pass now and not in the next step, for a hook that belongs to this latent."""
+        z, before, *rest = self.latest
+        inputs, cache = StepInputs(*rest), self.world_cache
+        with self.runtime.computing(z.device):
+            past = Cache(cache.rings, cache.position - 1)
+            v = velocity(self.world, past, before, inputs, self.sampling)
+            remember(v, z, inputs.context_noise, self.sampling)
+        self.remembered = True
 
     def decode(self, z: Tensor) -> Tensor:
         """[B, 1, P, ...] to uint8 [B * P, 2, H, W, 3]."""

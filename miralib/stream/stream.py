@@ -150,6 +150,11 @@ class Stream:
         self.frames = self._batch.show(z)[0]
         return self.frames
 
+    @torch.inference_mode()
+    def remember_latest(self) -> None:
+        """Make the pass that writes the latest latent into the cache now, not in the next step."""
+        self._batch.engine.remember_latest()
+
     def fork(self, seed: int | None = None) -> "Stream":
         """A stream that goes on from this moment by itself. `copy.deepcopy` makes one too.
 
