@@ -28,6 +28,11 @@ def _model_1_to_2(model: dict[str, Any]) -> dict[str, Any]:
     return _with_raw_blocks(model) | {"sketch": sketch}
 
 
+def _model_2_to_3(model: dict[str, Any]) -> dict[str, Any]:
+    """Only the arena's models had a game. `load` tells the others by their opening."""
+    return model | {"game": "arena"}
+
+
 def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
     return _with_raw_blocks(_without_sketch(recipe)[0])
 
@@ -44,7 +49,7 @@ def _network_1_to_2(header: Any) -> Any:
     return header | {"config": _without_sketch(header["config"])[0]}
 
 
-MODEL = Format((_model_1_to_2,))
+MODEL = Format((_model_1_to_2, _model_2_to_3))
 RECIPE = Format((_recipe_1_to_2,))
 CHECKPOINT = Format((_checkpoint_1_to_2,))
 NETWORK = Format((_network_1_to_2,))

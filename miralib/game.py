@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from miralib.errors import MiraError
 from miralib.keys import KEYS
 
-ARENA, TABLE = GAMES = "arena", "table"
+GameName = Literal["arena", "table"]
+ARENA: GameName = "arena"
+TABLE: GameName = "table"
+GAMES = (ARENA, TABLE)
 
 
 class Event(NamedTuple):
@@ -62,24 +65,55 @@ class Game:
 
 def get_game(name: str) -> Game:
     """A simulator is imported only here, so that reading data never loads one."""
-    if name == ARENA:
+    if check_game(name) == ARENA:
         from miralib.arena import FPS, TEAMS, VIEW_SIZE, WORLD_VERSION, Match
 
         return Game(name, WORLD_VERSION, KEYS, VIEW_SIZE, FPS, TEAMS, Match)
-    if name == TABLE:
-        from miralib import table
+    from miralib import table
 
-        return Game(
-            name,
-            table.WORLD_VERSION,
-            table.KEYS,
-            table.VIEW_SIZE,
-            table.FPS,
-            table.TEAMS,
-            table.Match,
-            table.find_bodies,
+    return Game(
+        name,
+        table.WORLD_VERSION,
+        table.KEYS,
+        table.VIEW_SIZE,
+        table.FPS,
+        table.TEAMS,
+        table.Match,
+        table.find_bodies,
+    )
+
+
+class Learner(Protocol):
+    """A model, of which only its game matters here."""
+
+    @property
+    def game(self) -> str | None: ...
+
+
+def game_of(model: Learner, purpose: str) -> Game:
+    """The game that `model` has learned. `purpose` names what needs its simulator."""
+    if model.game is None:
+        raise MiraError(
+            f"{purpose} needs a simulator, and this model was trained on another game, which has "
+            "none. `miralib evaluate` scores it on matches of its own."
         )
-    raise MiraError(f"Unknown game {name!r}. Choose one of: {', '.join(GAMES)}.")
+    return get_game(model.game)
+
+
+def check_arena(model: Learner, purpose: str) -> None:
+    """Refuse a model of another game, whose figures in the arena would mean nothing."""
+    if model.game != ARENA:
+        learned = f"the {model.game}" if model.game else "another game"
+        raise MiraError(
+            f"{purpose} needs the arena's simulator, and this model was trained on {learned}. "
+            "`miralib evaluate` scores it on matches of its own."
+        )
+
+
+def check_game(name: str) -> str:
+    if name not in GAMES:
+        raise MiraError(f"Unknown game {name!r}. Choose one of: {', '.join(GAMES)}.")
+    return name
 
 
 def check_seed(seed: int) -> int:

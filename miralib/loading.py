@@ -11,6 +11,7 @@ from miralib.data.split import TrainingData
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.formats import MODEL
+from miralib.game import ARENA, GameName, check_game
 from miralib.guide.guide import GuideConfig, make_guide
 from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
@@ -31,6 +32,7 @@ class ModelConfig:
     codec: CodecConfig  # the shapes of codec.safetensors
     world: WorldConfig  # and of world.safetensors
     sampling: Sampling  # how its streams draw a latent
+    game: GameName | None = None  # None for recorded data of a game with no simulator
     sketch: SketchConfig | None = None  # its weights are among the world model's
     guide: GuideConfig | None = None  # the shapes of guide.safetensors
     block: str | None = None  # the name of a reader's class, which `load` must be given
@@ -47,10 +49,13 @@ def load(
     compile: bool = False,
     guide: bool = True,
     *,
+    game: str | None = None,
     block: type[Block] | None = None,
     sampler: flow.Sampler | None = None,
 ) -> Model:
-    """Load a model's folder, or its Hugging Face name. With no path: the shipped model.
+    """Load a model's folder, or its Hugging Face name. With no path: a shipped model.
+
+    `game` chooses that one: "arena", the default, or "table". With a path it must be that model's.
 
     `precision` is that of its streams: "fp32", "bf16", or "auto" for bf16 where the hardware has
     it. With `compile` they go through torch.compile, which pays on a GPU. `guide=False` leaves
@@ -61,9 +66,14 @@ def load(
     """
     where = choose(device)
     runtime = choose_runtime(where, precision, compile)
-    folder, cfg = read_config(path)
+    folder, cfg = read_config(shipped(game or ARENA) if path is None else path)
     _check_code(folder, cfg, block, sampler)
     _check_sizes(folder, cfg, where)
+    opening = _read_opening(folder / "opening.safetensors", cfg)
+    learned = None if opening.match_seed is None else cfg.game
+    if game is not None and check_game(game) != learned:
+        actual = f"the {learned}" if learned else "recordings of another game"
+        raise MiraError(f"The model in {folder} was trained on {actual}, and not on the {game}.")
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
         if cfg.sketch:
@@ -73,16 +83,22 @@ def load(
     load_weights(world, folder / "world.safetensors")
     if networks:
         load_weights(networks.to(where), folder / "guide.safetensors")
-    opening = _read_opening(folder / "opening.safetensors", cfg)
     record = folder / TRAINED_ON
     trained_on = parse(TrainingData, read_json(record), record) if record.exists() else None
     codec, world = codec.to(where), world.to(where)
-    return Model(codec, world, cfg.sampling, opening, runtime, networks, sampler, trained_on)
+    return Model(
+        codec, world, cfg.sampling, opening, runtime, networks, sampler, trained_on, learned
+    )
 
 
-def read_config(path: str | Path | None) -> tuple[Path, ModelConfig]:
+def shipped(game: str) -> Path:
+    """The folder of that game's shipped model."""
+    return SHIPPED if check_game(game) == ARENA else SHIPPED / game
+
+
+def read_config(path: str | Path) -> tuple[Path, ModelConfig]:
     """The folder of the model at `path`, as `load` takes it, and its config."""
-    folder = SHIPPED if path is None else Path(path).expanduser()
+    folder = Path(path).expanduser()
     if hub.is_name(folder):
         files = [CONFIG, TRAINED_ON, SUMS, *(f"{x}.safetensors" for x in PARTS)]
         folder = hub.download(folder, files, "model")

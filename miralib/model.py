@@ -30,7 +30,7 @@ CONFIG, TRAINED_ON = "model.json", "training-data.json"
 
 
 class Opening(NamedTuple):
-    """The first `frames` frames of the match with that seed, already encoded."""
+    """The first `frames` frames of its game's match with that seed, already encoded."""
 
     z: Tensor  # [T, P, rows, columns, channels]
     keys: Tensor  # bool [T, P, 2, 9]
@@ -49,6 +49,7 @@ class Model:
     guide: Any = None
     sampler: flow.Sampler | None = None  # None is `flow.integrate`
     trained_on: TrainingData | None = None  # known only if that was recorded, and not generated
+    game: str | None = None  # whose simulator made its data and its opening, if one did
 
     @property
     def players(self) -> int:
@@ -173,7 +174,8 @@ class Model:
         if self.guide:
             save_weights(self.guide, folder / "guide.safetensors")
             configs["guide"] = self.guide.cfg
-        settings: dict[str, Any] = {name: asdict(cfg) for name, cfg in configs.items()}
+        settings: dict[str, Any] = {"game": self.game}
+        settings |= {name: asdict(cfg) for name, cfg in configs.items()}
         # Of a reader's code only the names are kept, so that loading never runs any.
         if self.world.block:
             settings["block"] = name_of(self.world.block)

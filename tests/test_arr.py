@@ -131,7 +131,7 @@ def test_a_model_that_draws_the_truth_has_an_arr_of_one(monkeypatch):
 
     codec = SimpleNamespace(cfg=SimpleNamespace(time_stride=2))
     model = SimpleNamespace(codec=codec, fps=20, size=(64, 112), players=4, rollouts=rollouts)
-    model.opening = SimpleNamespace(match_seed=1)  # it is a model of the arena
+    model.game = "arena"
     monkeypatch.setattr("miralib.metrics.arr.reconstruct", lambda model, frames: frames)
     result = model_arr(model, matches=2, seconds=0.5, seed=0)
     assert result["arr"]["mean"] == 1 and result["windows"] == 2 * 4 * 3

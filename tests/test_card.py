@@ -33,7 +33,7 @@ class Still:
     """A model with a perfect codec, in whose rollouts nothing ever moves."""
 
     players, size, fps, sampling, runtime = 4, VIEW_SIZE, 20, Sampling(), Runtime()
-    opening = SimpleNamespace(match_seed=1)
+    game = "arena"
     codec = SimpleNamespace(
         cfg=tiny.CODEC,
         latent_std=torch.ones(()),

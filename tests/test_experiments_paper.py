@@ -34,7 +34,7 @@ def model(dino, seeded):
     codec = tiny.codec(extractor=dino, size=VIEW_SIZE, extractor_size=(8, 28))
     world = tiny.randomised(WorldModel(tiny.WORLD, codec.cfg))
     opening = Opening(tiny.torch.zeros(1, 4, 2, 7, tiny.CHANNELS), tiny.keys(1, 4, 2), 1, 2)
-    return Model(codec, world, Sampling(steps=1), opening)
+    return Model(codec, world, Sampling(steps=1), opening, game="arena")
 
 
 def test_every_experiment_keeps_the_rules_and_judges_the_plain_model():

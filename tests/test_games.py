@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,8 @@ from miralib import KEYS, MiraError, cli, load, open_dataset, table
 from miralib.config import changed
 from miralib.data import generate, record
 from miralib.data.rendered import Rendered
-from miralib.game import GAMES, get_game
-from miralib.games import knows_arena
+from miralib.game import GAMES, check_arena, game_of, get_game
 from miralib.guide.truth import check_replayable
-from miralib.metrics.held_out import held_out
 from miralib.training import load_recipe, train
 
 RELEASED = Path(__file__).parent / "released/guided/data"
@@ -89,17 +88,47 @@ def test_no_guide_learns_from_the_table(data):
         check_replayable(data)
 
 
-@pytest.mark.parametrize("rendered", [False, True])
-def test_a_model_of_the_table_is_one_of_another_game(data, rendered, dino, tmp_path):
-    source = Rendered(2, SECONDS, SEED, workers=1, game="table") if rendered else data
+def small_recipe(dino, size=table.VIEW_SIZE):
     small = tiny.recipe(dino)
     small["stages"][1].pop("critic")
     small["world"]["key_names"] = table.KEYS
-    small["codec"] |= {"size": (48, 80), "extractor_size": (12, 20)}
-    train(changed(load_recipe("smoke"), small), tmp_path / "model", data=source, device="cpu")
-    model = load(tmp_path / "model", "cpu")
-    assert not knows_arena(model) and model.key_names == table.KEYS
-    unseen = held_out(model, data if rendered else None, 0).data
-    assert [match.match_id for match in unseen.matches] == [data.matches[1].match_id]
-    with pytest.raises(MiraError, match="is of the arena"):
-        held_out(model, RELEASED, 0)
+    small["codec"] |= {"size": size, "extractor_size": (size[0] // 4, size[1] // 4)}
+    small["data"] = {"game": "table", "matches": 2, "seconds": 2, "render": True}
+    return changed(load_recipe("smoke"), small)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_model_of_the_table_knows_its_game(data, given, dino, tmp_path, capsys):
+    train(small_recipe(dino), tmp_path, data=data if given else None, device="cpu")
+    assert "Holding out" not in capsys.readouterr().out
+    model = load(tmp_path, "cpu", game="table")
+    assert (model.game, model.key_names, model.trained_on) == ("table", table.KEYS, None)
+    kickoff = record(table.Match(model.opening.match_seed, False), model.opening.frames)
+    assert np.array_equal(model.opening.keys[-1], kickoff.keys[:, -3:-1])
+    assert game_of(model, "This").name == "table"
+    with pytest.raises(MiraError, match="trained on the table"):
+        check_arena(model, "This")
+    with pytest.raises(MiraError, match="on the table, and not on the arena"):
+        load(tmp_path, "cpu", game="arena")
+
+
+def test_views_that_the_game_cannot_draw_are_refused_before_training(data, dino, tmp_path):
+    with pytest.raises(MiraError, match="48x80"):
+        train(small_recipe(dino, (32, 48)), tmp_path / "out", data=data, device="cpu")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("seed", "game"), [(1, "arena"), (None, None)])
+def test_a_model_that_was_stored_with_no_game_gets_it_from_its_opening(seed, game, tmp_path):
+    model = tiny.model()
+    replace(model, opening=model.opening._replace(match_seed=seed)).save(tmp_path)
+    stored = json.loads((tmp_path / "model.json").read_text())
+    del stored["game"]
+    (tmp_path / "model.json").write_text(json.dumps(stored | {"format_version": 2}))
+    load(tmp_path, "cpu").save(tmp_path)
+    assert json.loads((tmp_path / "model.json").read_text())["game"] == game
+    assert load(RELEASED.parent / "model", "cpu").game == "arena"
+    with pytest.raises(MiraError, match="not on the table"):
+        load(tmp_path, "cpu", game="table")
+    with pytest.raises(MiraError, match="arena, table"):
+        load(game="chess")

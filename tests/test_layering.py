@@ -15,8 +15,7 @@ LAYERS = {
     "markdown patches ranks store",
     "data and games": "data disk_cache game action_noise arena bodies table",
     "core": "kernels layers codec world stream model training limits",
-    "extensions": "guide games loading recipes extras memory intentions reward generalisation "
-    "metrics",
+    "extensions": "guide loading recipes extras memory intentions reward generalisation metrics",
     "uses": "experiments bench study envs play",
     "front": "book commands cli classroom lab __init__ __main__",
 }

@@ -92,7 +92,7 @@ class Simulator:
     """A perfect model: it finds the match that it is shown, and plays it on with the keys given."""
 
     players, size, fps, sampling, runtime = 4, tiny.SIZE, 20, Sampling(), Runtime()
-    opening = SimpleNamespace(match_seed=1)
+    game = "arena"
     codec = SimpleNamespace(
         cfg=tiny.CODEC, latent_std=torch.ones(()), encode=lambda x: x, decode=lambda z: z
     )

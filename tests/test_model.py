@@ -97,7 +97,8 @@ def test_a_newer_format_is_refused_by_name(model, folder, tmp_path, monkeypatch,
         patch.setattr(store, "FORMAT_VERSION", 8)
         model.save(tmp_path / "newer")
     (tmp_path / "newer" / name).replace(folder / name)
-    with pytest.raises(MiraError, match=f"{name} has format version [89].*upgrade"):
+    version = 10 if name == "model.json" else 8
+    with pytest.raises(MiraError, match=f"{name} has format version {version}.*upgrade"):
         miralib.load(folder)
 
 

@@ -187,7 +187,7 @@ def model_with(codec_options, world_options):
     world = tiny.randomised(WorldModel(changed(tiny.WORLD, world_options), codec.cfg))
     z = torch.randn(3, world.cfg.players, *tiny.GRID, codec.cfg.channels)
     opening = Opening(z, tiny.keys(3, world.cfg.key_streams, codec.cfg.time_stride), 1, 6)
-    return Model(codec, world, Sampling(steps=3, context_noise=0.2), opening)
+    return Model(codec, world, Sampling(steps=3, context_noise=0.2), opening, game="arena")
 
 
 def test_one_view_heeds_the_other_players_keys():

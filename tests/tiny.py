@@ -78,7 +78,8 @@ def frames(*shape):
 def model(extractor=CODEC.extractor, options=EXTRAS, **sampling):
     net = world(**options)
     opening = Opening(latents(2, net.cfg.players), keys(2, net.cfg.players, 2), 1, 4)
-    return Model(codec(extractor=extractor), net, Sampling(**{"steps": 2} | sampling), opening)
+    sampling = Sampling(**{"steps": 2} | sampling)
+    return Model(codec(extractor=extractor), net, sampling, opening, game="arena")
 
 
 def guide(random=True):

@@ -12,7 +12,7 @@ from miralib.errors import MiraError
 from miralib.experiments.definition import Experiment
 from miralib.experiments.plan import Job, outline
 from miralib.experiments.training import check_storable
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.layers import Stack
 from miralib.model import Model
 from miralib.training import Recipe

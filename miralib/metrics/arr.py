@@ -14,7 +14,7 @@ from tqdm.auto import trange
 from miralib.data.checks import positive, whole
 from miralib.data.generate import MAX_SECONDS
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.keys import KEYS
 from miralib.metrics.action_probe import WINDOW, ActionProbe, pressed, shipped_probe
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip

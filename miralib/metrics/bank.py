@@ -11,7 +11,7 @@ from miralib.data import Clip
 from miralib.data.checks import MAX_ROLLOUT_SECONDS, positive, whole
 from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.limits import check_memory
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip, unseen_clips
 from miralib.metrics.drift import EARLY, TAIL, LongRollout, drive

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from miralib.data import Dataset
 from miralib.data.checks import whole
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.metrics import sections
 from miralib.metrics.bank import MAX_CLIPS, Bank, check_seeds
 from miralib.metrics.clips import TEST_SEED

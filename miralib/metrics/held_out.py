@@ -11,7 +11,6 @@ from miralib.data.index import Entry
 from miralib.data.split import unseen
 from miralib.errors import MiraError
 from miralib.game import ARENA
-from miralib.games import knows_arena
 from miralib.model import Model, encode_clip
 from miralib.training.clips import check_rate
 
@@ -65,11 +64,13 @@ class HeldOut:
 def held_out(model: Model, data: str | Path | Dataset | None, seed: int) -> HeldOut | None:
     """The matches of `data`, or else of its own dataset, that `model` has not learned from.
 
-    None for a model of the arena, which is scored on new matches from the simulator.
+    None for a model of the arena or the table, which is scored on new matches from the simulator.
     """
-    if knows_arena(model):
+    if model.game:
         if data is not None:
-            raise MiraError("A model of the arena is scored on new matches, and takes no --data.")
+            raise MiraError(
+                f"A model of the {model.game} is scored on new matches, and takes no --data."
+            )
         return None
     trained = model.trained_on
     if data is None:

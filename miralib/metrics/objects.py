@@ -14,7 +14,7 @@ from miralib.data import Clip
 from miralib.data.checks import Size, positive, whole
 from miralib.data.generate import MAX_MATCHES, MAX_SECONDS
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.metrics.bank import check_seeds
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.intervals import jackknife, share, summary

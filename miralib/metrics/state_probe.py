@@ -23,7 +23,7 @@ from miralib.data.checks import whole
 from miralib.data.generate import match_seed
 from miralib.disk_cache import cached
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.metrics.activations import encode, plain, velocity
 from miralib.metrics.clips import CONTEXT
 from miralib.model import Model, load_weights

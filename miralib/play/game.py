@@ -8,7 +8,7 @@ import numpy as np
 
 from miralib.arena import Match
 from miralib.data.video import mosaic
-from miralib.games import check_arena
+from miralib.game import check_arena
 
 if TYPE_CHECKING:
     from miralib.model import Model

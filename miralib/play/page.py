@@ -11,7 +11,7 @@ from miralib.arena import CAR_COLOURS, CAR_NAMES, TEAMS
 from miralib.data.keynames import browser_code
 from miralib.data.video import layout
 from miralib.errors import MiraError
-from miralib.games import knows_arena
+from miralib.game import ARENA
 from miralib.keys import KEYS
 from miralib.play.game import Frame
 
@@ -58,7 +58,7 @@ def _cap(codes: list[str]) -> str:
 
 def describe(model: "Model") -> dict[str, Any]:
     """The part of the `state` message that never changes."""
-    if model.players == len(TEAMS) and knows_arena(model):
+    if model.players == len(TEAMS) and model.game == ARENA:
         cars = list(zip(CAR_NAMES, CAR_COLOURS, strict=True))
     else:
         hues = (hsv_to_rgb(0.6 + n / model.players, 0.7, 255) for n in range(model.players))

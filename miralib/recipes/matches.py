@@ -2,7 +2,6 @@
 
 import torch
 
-from miralib.arena import Match
 from miralib.codec import Codec
 from miralib.config import Matches, Seconds, Whole, config
 from miralib.data import Dataset, generate, record
@@ -10,7 +9,7 @@ from miralib.data.rendered import Rendered
 from miralib.disk_cache import owned_folder
 from miralib.errors import MiraError
 from miralib.files import home
-from miralib.game import ARENA
+from miralib.game import ARENA, GAMES, GameName, get_game
 from miralib.model import Opening, encode_clip
 
 OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no dataset holds
@@ -25,6 +24,7 @@ class DataConfig:
     seed: Whole = 0  # as in `generate`
     render: bool = False  # render them straight into training, and write no video
     noise: bool = True  # the paper's action noise, on top of the bots' keys
+    game: GameName = ARENA  # whose matches they are
 
 
 def generated(cfg: DataConfig | None, size: tuple[int, int]) -> Dataset:
@@ -32,20 +32,33 @@ def generated(cfg: DataConfig | None, size: tuple[int, int]) -> Dataset:
     if cfg is None:
         raise MiraError("This recipe generates no matches. Give it a dataset with --data.")
     if cfg.render:
-        return Rendered(cfg.matches, cfg.seconds, cfg.seed, size, noise=cfg.noise)
-    name = f"seed{cfg.seed}-{cfg.matches}x{cfg.seconds:g}s-{size[0]}x{size[1]}"
+        return Rendered(cfg.matches, cfg.seconds, cfg.seed, size, noise=cfg.noise, game=cfg.game)
+    name = "" if cfg.game == ARENA else f"{cfg.game}-"
+    name += f"seed{cfg.seed}-{cfg.matches}x{cfg.seconds:g}s-{size[0]}x{size[1]}"
     name += "" if cfg.noise else "-clean"
     folder = owned_folder(home() / "data" / name, generate)
-    return generate(folder, cfg.matches, cfg.seconds, cfg.seed, size, cfg.noise)
+    return generate(folder, cfg.matches, cfg.seconds, cfg.seed, size, cfg.noise, game=cfg.game)
+
+
+def simulated_game(data: Dataset) -> str | None:
+    """The game of `data`, if there is a simulator for it."""
+    return data.game if data.game in GAMES else None
+
+
+def check_opening(data: Dataset, size: tuple[int, int]) -> None:
+    """Refuse views that the game cannot draw before the training, and not after it."""
+    if game := simulated_game(data):
+        get_game(game).match(OPENING_SEED, False).render_with_masks(size)
 
 
 def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0) -> Opening:
-    """A kickoff in the arena, or the start of the data if that came from another game."""
-    seed = OPENING_SEED if data.game == ARENA else None
-    if seed is None:
+    """A kickoff of the data's game, or the start of the data if that game has no simulator."""
+    game = simulated_game(data)
+    seed = OPENING_SEED if game else None
+    if game is None:
         clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
     else:
-        clip = record(Match(seed, noise=False), OPENING_FRAMES, codec.cfg.size)
+        clip = record(get_game(game).match(OPENING_SEED, False), OPENING_FRAMES, codec.cfg.size)
     keys = torch.from_numpy(clip.keys[: players + other_keys])
     z, causes = encode_clip(codec, clip.frames[:players], keys, OPENING_FRAMES)
     assert causes is not None

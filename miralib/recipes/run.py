@@ -16,8 +16,6 @@ from miralib.data.checks import positive
 from miralib.data.split import TrainingData, describe_training, for_training
 from miralib.device import training_dtype
 from miralib.errors import MiraError
-from miralib.game import ARENA
-from miralib.games import knows_arena
 from miralib.guide import Guide, truth
 from miralib.guide.guide import make_guide
 from miralib.guide.sketch import with_sketch
@@ -26,7 +24,7 @@ from miralib.layers.stack import Block
 from miralib.loading import load, read_config
 from miralib.model import Model, load_weights
 from miralib.recipes.folder import check_folder, save_run
-from miralib.recipes.matches import generated, make_opening
+from miralib.recipes.matches import check_opening, generated, make_opening, simulated_game
 from miralib.recipes.recipe import Recipe
 from miralib.recipes.sizes import check_memory
 from miralib.training.begun import began_on, codec_as_begun
@@ -120,6 +118,7 @@ def train(
     dataset, trained_on = _hold_out(dataset, recipe.held_out, out, source)
     if part != "codec":
         _check_data(dataset, codec.cfg.time_stride, ahead, recipe.guide)
+        check_opening(dataset, codec.cfg.size)
     try:
         (out / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -157,7 +156,14 @@ def train(
         histories |= more
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
     model = Model(
-        codec, world, recipe.sampling, opening, guide=guide, sampler=sampler, trained_on=trained_on
+        codec,
+        world,
+        recipe.sampling,
+        opening,
+        guide=guide,
+        sampler=sampler,
+        trained_on=trained_on,
+        game=simulated_game(dataset),
     )
     ranks.on_rank_zero(save_run, model, recipe, out)
     return histories
@@ -174,11 +180,11 @@ def _hold_out(
 ) -> tuple[Dataset, TrainingData | None]:
     """The matches to learn from, and what the model will remember of them.
 
-    The arena needs none held out, since its simulator makes new ones.
+    A game with a simulator needs none held out, since that makes new ones.
     """
-    if data.game == ARENA:
+    if simulated_game(data):
         return data, None
-    if start and not knows_arena(start) and not start.trained_on:
+    if start and not start.game and not start.trained_on:
         return data, None  # it may have learned from any of them
     used = data if began_on(data, out) else for_training(data, share)
     if count := len(data) - len(used):

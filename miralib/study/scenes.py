@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 from miralib.data import Clip
 from miralib.data.checks import positive, whole
 from miralib.errors import MiraError
-from miralib.games import check_arena
+from miralib.game import check_arena
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip
 from miralib.model import Model
 from miralib.study import protocols
