@@ -18,6 +18,7 @@ from pettingzoo import ParallelEnv
 from miralib.data.checks import whole
 from miralib.data.video import mosaic
 from miralib.errors import MiraError
+from miralib.game import check_learned
 from miralib.loading import load
 from miralib.model import Model
 from miralib.stream import Stream
@@ -27,7 +28,10 @@ Reward = Callable[[Stream, int], float]  # of that player, after a step
 
 
 class ParallelWorldEnv(ParallelEnv):
-    """Every player is an agent. The model drives one that is given no action."""
+    """Every player is an agent. The model plays for one that is given no action.
+
+    Without a `model` it is the shipped one of `game`, which is the arena unless it is "table".
+    """
 
     metadata: dict[str, Any] = {"name": "mira_v0", "render_modes": ["rgb_array"]}
 
@@ -37,10 +41,12 @@ class ParallelWorldEnv(ParallelEnv):
         steps: int = 600,
         reward: Reward | None = None,
         render_mode: str | None = None,
+        game: str | None = None,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise MiraError(f"render_mode is None or 'rgb_array', not {render_mode!r}.")
-        self.model, self.render_mode = model or load(), render_mode
+        self.model, self.render_mode = model or load(game=game), render_mode
+        check_learned(self.model.game, game, "This model")
         self._steps, self._reward = whole("steps", steps, 1), reward
         self.metadata = self.metadata | {
             "render_fps": self.model.fps / self.model.codec.cfg.time_stride
@@ -110,8 +116,9 @@ class WorldEnv(gymnasium.Env):
         steps: int = 600,
         reward: Reward | None = None,
         render_mode: str | None = None,
+        game: str | None = None,
     ) -> None:
-        match = self._match = ParallelWorldEnv(model, steps, reward, render_mode)
+        match = self._match = ParallelWorldEnv(model, steps, reward, render_mode, game)
         if whole("player", player, 0) >= match.model.players:
             raise MiraError(f"player must be from 0 to {match.model.players - 1}, not {player}.")
         self._agent, self.render_mode = match.possible_agents[player], render_mode

@@ -94,8 +94,8 @@ def game_of(model: Learner, purpose: str) -> Game:
     """The game that `model` has learned. `purpose` names what needs its simulator."""
     if model.game is None:
         raise MiraError(
-            f"{purpose} needs a simulator, and this model was trained on another game, which has "
-            "none. `miralib evaluate` scores it on matches of its own."
+            f"{purpose} needs the arena's simulator or the table's, and this model was trained on "
+            "another game. `miralib evaluate` scores it on matches of its own."
         )
     return get_game(model.game)
 
@@ -108,6 +108,13 @@ def check_arena(model: Learner, purpose: str) -> None:
             f"{purpose} needs the arena's simulator, and this model was trained on {learned}. "
             "`miralib evaluate` scores it on matches of its own."
         )
+
+
+def check_learned(learned: str | None, asked: str | None, model: str) -> None:
+    """Refuse a `model` that has `learned` another game than any that was `asked` for."""
+    if asked is not None and check_game(asked) != learned:
+        actual = f"the {learned}" if learned else "recordings of another game"
+        raise MiraError(f"{model} was trained on {actual}, and not on the {asked}.")
 
 
 def check_game(name: str) -> str:

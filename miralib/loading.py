@@ -11,7 +11,7 @@ from miralib.data.split import TrainingData
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.formats import MODEL
-from miralib.game import ARENA, GameName, check_game
+from miralib.game import ARENA, GameName, check_game, check_learned
 from miralib.guide.guide import GuideConfig, make_guide
 from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
@@ -71,9 +71,7 @@ def load(
     _check_sizes(folder, cfg, where)
     opening = _read_opening(folder / "opening.safetensors", cfg)
     learned = None if opening.match_seed is None else cfg.game
-    if game is not None and check_game(game) != learned:
-        actual = f"the {learned}" if learned else "recordings of another game"
-        raise MiraError(f"The model in {folder} was trained on {actual}, and not on the {game}.")
+    check_learned(learned, game, f"The model in {folder}")
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         codec, world = Codec(cfg.codec), WorldModel(cfg.world, cfg.codec, block)
         if cfg.sketch:

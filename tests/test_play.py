@@ -3,6 +3,7 @@
 import gc
 import io
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -16,13 +17,17 @@ import pytest
 import torch
 from PIL import Image
 
+from miralib import table
 from miralib.arena import Match
+from miralib.data import record
 from miralib.data.video import read_video, tile, write_video
 from miralib.errors import MiraError
+from miralib.game import get_game
 from miralib.keys import BOOST, JUMP, KEYS, A, D, W
 from miralib.play import Player, controller, pump
 from miralib.play.game import Game
 from miralib.play.keyboard import Keyboard, key_row, script_rows
+from miralib.play.page import describe
 from miralib.play.rollout import rollout
 from miralib.play.wire import encode
 
@@ -46,7 +51,7 @@ class FakeModel:
     def stream(self, frames, keys=None, seed=0):
         self.starts.append((frames, seed))
         self.keys, self.absent = [], []
-        self.frames = np.zeros((4, 2, *SIZE, 3), np.uint8)
+        self.frames = np.zeros((4, 2, *self.size, 3), np.uint8)
         return self
 
     def step(self, keys, absent=()):
@@ -64,19 +69,27 @@ class PerfectModel(FakeModel):
     """It follows the stream's contract to the letter: rows T-1 and T give frames T and T+1."""
 
     def start(self, seed=0):
-        self.match = Match(self.opening.match_seed, noise=False)
-        opening = [self.match.render(SIZE)]
+        self.match = get_game(self.game).match(self.opening.match_seed, False)
+        opening = [self.match.render(self.size)]
         opening += [self.advance(None) for _ in range(self.opening.frames - 1)]
         self.frames = np.stack(opening[-2:], 1)
         return self
 
     def advance(self, keys):
         self.match.step(keys)
-        return self.match.render(SIZE)
+        return self.match.render(self.size)
 
     def step(self, keys, absent=()):
         assert not absent
         return np.stack([self.advance(keys[:, 0]), self.advance(keys[:, 1])], 1)
+
+
+class FakeTable(FakeModel):
+    game, size, key_names = "table", table.VIEW_SIZE, table.KEYS
+
+
+class PerfectTable(PerfectModel, FakeTable):
+    pass
 
 
 class Client:
@@ -201,11 +214,14 @@ def test_a_bad_script_is_refused_before_any_of_it_is_played(script, cause):
 
 
 @pytest.mark.parametrize("car", [None, 0, 3])
-def test_a_perfect_model_equals_the_simulator_beside_it(car):
-    game, rng = Game(PerfectModel(), 0, compare=True), np.random.default_rng(0)
+@pytest.mark.parametrize("model", [PerfectModel, PerfectTable])
+def test_a_perfect_model_equals_the_simulator_beside_it(model, car):
+    game, rng = Game(model(), 0, compare=True), np.random.default_rng(0)
     frames = [game.latest]
     for _ in range(8):
-        frames += game.step({} if car is None else {car: rng.random((2, 9)) < 0.4})
+        frames += game.step(
+            {} if car is None else {car: rng.random((2, len(model.key_names))) < 0.4}
+        )
     assert [frame.index for frame in frames] == list(range(17))
     assert (frames[-1].picture != frames[-2].picture).any()
     for frame in frames:
@@ -226,6 +242,30 @@ def test_the_model_gets_the_rows_that_the_simulator_plays():
         match.step(keys)
         np.testing.assert_array_equal(np.hsplit(frame.picture, 2)[1], tile(match.render(SIZE)))
     assert model.absent == [[], []]
+
+
+# ---- The table's page
+
+
+@pytest.mark.parametrize("car", [None, 0, 1, 2, 3])
+def test_a_seat_has_the_colour_of_its_disc_in_ones_own_view(car):
+    views, labels = table.Match(0).render_with_masks()
+    state = describe(FakeTable(), car)
+    for player, seat in enumerate(state["cars"]):
+        disc = views[car or 0][labels[car or 0] == 2 + player]
+        assert np.median(disc, 0).tolist() == seat["colour"]
+    assert tuple(key["name"] for key in state["keys"]) == table.KEYS
+    words = [state["title"], state["hint"], *(key["does"] for key in state["keys"])]
+    assert not re.search("car|boost|ball|driv", " ".join(words), re.IGNORECASE)
+
+
+def test_a_script_calls_the_tables_keys_by_what_they_do():
+    model = FakeTable()
+    Player(model).drive([("D Sprint", 0.05), ("blow", 0.05)])
+    held = [[table.KEYS[key] for key in np.flatnonzero(row)] for row in model.rows()[0]]
+    assert held == [["D", "LShiftKey"], ["Space"]]
+    with pytest.raises(MiraError, match="The keys are W A S D Sprint Blow"):
+        Player(model).drive([("Boost", 0.1)])
 
 
 # ---- The wire
@@ -480,6 +520,19 @@ def test_any_video_primes_a_rollout(tmp_path, frames, fps, primed):
     assert given.shape == (4, primed, *SIZE, 3) and (given == given[0]).all()
     last = min(frames - 1, 19 * fps / 20)
     assert given[0, -1].mean() == pytest.approx(20 + 2 * last, abs=3)
+
+
+def test_the_table_is_primed_on_its_four_views_and_on_nothing_else(tmp_path):
+    views, model = record(table.Match(0), 80).frames[:, 60:], FakeTable()
+    grid = tile(views)
+    for name, frames in {"one view": views[0], "equal views": tile(views[[0] * 4])}.items():
+        with pytest.raises(MiraError, match="does not begin with a match on the table"):
+            rollout(
+                tmp_path / "a.mp4", 0.1, model, video=write_video(tmp_path / f"{name}.mp4", frames)
+            )
+    rollout(tmp_path / "a.mp4", 0.1, model, video=write_video(tmp_path / "grid.mp4", grid, zoom=2))
+    ((given, _),) = model.starts
+    assert np.abs(table.find_bodies(given) - table.find_bodies(views)).max() < 0.5
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_car_has_one_driver_and_the_model_takes_the_rest(monkeypatch):
         await one.say("keys", down=["W"])
         await one.until(lambda m: m.get("keys") == ["W"])
         assert model.absent[-1] == [0, 1, 3] and model.keys[-1][2, :, W].all()
-        for kind, more, fault in ("car", {"car": 2}, "Somebody"), ("reset", {}, "Only a driver"):
+        for kind, more, fault in ("car", {"car": 2}, "Somebody"), ("reset", {}, "Only a player"):
             await two.say(kind, **more)
             assert (await two.until(lambda m, fault=fault: fault in m.get("error", "")))[
                 "taken"
@@ -179,7 +179,7 @@ def test_four_pages_drive_a_car_each_and_a_fifth_watches():
             page.get_by_role("button", name=car).click()
             page.keyboard.down(code)
             expect(page.locator(".mira-applied")).to_have_count(1)
-        expect(watcher.get_by_role("status")).to_have_text("4 driving, 1 watching.")
+        expect(watcher.get_by_role("status")).to_have_text("4 playing, 1 watching.")
         expect(watcher.get_by_role("button", name="Pink")).to_be_disabled()
         held = np.eye(9, dtype=bool)[[key for _, key in seats.values()]]
         assert any(np.array_equal(keys[:, 0], held) for keys in model.keys[-20:])

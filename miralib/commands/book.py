@@ -4,6 +4,8 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from miralib.game import GameName
+
 
 def lab(directory: Positional[Path | None] = None, port: int = 8888, browser: bool = True) -> None:
     """Copy the book to a folder, never over a changed file, and open it in JupyterLab.
@@ -26,8 +28,9 @@ def serve(
     seed: int = 0,
     device: str = "auto",
     guide: bool = True,
+    game: GameName | None = None,
 ) -> None:
-    """Share one generated match: each guest takes a car in a browser, or watches.
+    """Share one generated match: each guest takes a seat in a browser, or watches.
 
     Args:
         model: A model's folder or Hugging Face name. The default is the shipped model.
@@ -37,11 +40,12 @@ def serve(
         seed: Of the sampling noise.
         device: auto, cpu, cuda, cuda:N or mps.
         guide: Without the model's guide, the transformer works alone, as in the paper.
+        game: Whose shipped model. The default is the arena's.
     """
     from miralib.loading import load
     from miralib.play.server import serve
 
-    serve(load(model, device, guide=guide), host, port, seed, guests)
+    serve(load(model, device, guide=guide, game=game), host, port, seed, guests)
 
 
 def handout(directory: Positional[Path]) -> None:

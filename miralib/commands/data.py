@@ -1,9 +1,10 @@
 """Commands that write datasets."""
 
 from pathlib import Path
-from typing import Literal
 
 from tyro.conf import Positional
+
+from miralib.game import ARENA, GameName
 
 
 def generate(
@@ -15,7 +16,7 @@ def generate(
     noise: bool = True,
     physics: bool = True,
     workers: int | None = None,
-    game: Literal["arena", "table"] = "arena",
+    game: GameName = ARENA,
 ) -> None:
     """Let the bots play, and write a dataset in the MIRA format. Run it again to resume.
 

@@ -10,6 +10,7 @@ from tyro.conf import Positional
 
 from miralib.errors import MiraError
 from miralib.files import home
+from miralib.game import GameName
 
 
 def train(
@@ -97,8 +98,9 @@ def rollout(
     zoom: int = 4,
     device: str = "auto",
     guide: bool = True,
+    game: GameName | None = None,
 ) -> None:
-    """Let the model drive all four cars, and write the video.
+    """Let the model play all four seats, and write the video.
 
     Args:
         out: A new .mp4 or .gif file.
@@ -109,11 +111,13 @@ def rollout(
         zoom: Each pixel is written as a square this wide.
         device: auto, cpu, cuda, cuda:N or mps.
         guide: Without the model's guide, the transformer works alone, as in the paper.
+        game: Whose shipped model. The default is the arena's.
     """
     from miralib.loading import load
     from miralib.play.rollout import rollout
 
-    print("Wrote", rollout(out, seconds, load(model, device, guide=guide), seed, video, zoom))
+    loaded = load(model, device, guide=guide, game=game)
+    print("Wrote", rollout(out, seconds, loaded, seed, video, zoom))
 
 
 def evaluate(
@@ -132,6 +136,7 @@ def evaluate(
     perceptual: tuple[str, ...] = (),
     guide: bool = True,
     data: Path | None = None,
+    game: GameName | None = None,
 ) -> None:
     """Print a model's report card, from matches that it has not learned from.
 
@@ -154,6 +159,7 @@ def evaluate(
         guide: Without the model's guide, the transformer works alone, as in the paper.
         data: For a model of another game: a dataset to score it on. The default is the matches
             that its training held out.
+        game: Whose shipped model. The default is the arena's.
     """
     from miralib.loading import load
     from miralib.metrics.card import report_card
@@ -161,7 +167,7 @@ def evaluate(
     from miralib.store import FORMAT_VERSION
 
     result = report_card(
-        load(model, device, precision, guide=guide),
+        load(model, device, precision, guide=guide, game=game),
         full,
         clips=clips,
         matches=matches,

@@ -246,9 +246,8 @@ class Controller:
     def _send_state(self) -> None:
         if not self._watched:
             return
-        state = describe(self._model) | {
+        state = describe(self._model, self.car) | {
             "recorded_seconds": RECORDED_SECONDS,
-            "car": self.car,
             "compare": self.compare,
             "playing": self.playing,
             "warming": self._game is None and not self._error,

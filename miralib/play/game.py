@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from miralib.arena import Match
 from miralib.data.video import mosaic
-from miralib.game import check_arena
+from miralib.game import game_of
 
 if TYPE_CHECKING:
     from miralib.model import Model
@@ -20,7 +19,7 @@ ROWS = 2  # one step of a stream takes two rows of keys and gives two frames
 class Frame:
     index: int  # frames since the opening, whose last frame is 0
     picture: np.ndarray  # uint8: the views in a grid, with any simulator's on the right
-    keys: np.ndarray  # bool [P, 9]: the row that caused it; none for a car the model drives
+    keys: np.ndarray  # bool [P, K]: the row that caused it; none for a car the model drives
 
 
 class Game:
@@ -35,16 +34,16 @@ class Game:
         self._stream = model.start(seed=seed)
         self._match = None
         if compare:
-            check_arena(model, "The comparison")
+            rules = game_of(model, "The comparison")
             assert model.opening.match_seed is not None
-            self._match = Match(model.opening.match_seed, noise=False)
+            self._match = rules.match(model.opening.match_seed, False)
             for _ in range(model.opening.frames - 1):
                 self._match.step()
         no_keys = np.zeros((model.players, len(model.key_names)), bool)
         self.latest = Frame(0, self._picture(self._stream.frames[:, -1], self._truth()), no_keys)
 
     def step(self, driven: Mapping[int, np.ndarray]) -> list[Frame]:
-        """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, 9]."""
+        """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, K]."""
         cars = range(self._model.players)
         keys = np.zeros((len(cars), ROWS, len(self._model.key_names)), bool)
         truths = []
@@ -67,7 +66,7 @@ class Game:
         return frames
 
     def _truth(self) -> np.ndarray | None:
-        return None if self._match is None else self._match.render(self._model.size)
+        return None if self._match is None else self._match.render_with_masks(self._model.size)[0]
 
     @staticmethod
     def _picture(views: np.ndarray, truth: np.ndarray | None) -> np.ndarray:

@@ -4,22 +4,28 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from miralib import table
 from miralib.data.keynames import key_name
 from miralib.errors import MiraError
-from miralib.keys import BOOST, JUMP, KEYS, SLIDE
+from miralib.keys import KEYS
 
 Script = Iterable[tuple[str, float]]
 
-_NICKNAMES = {"JUMP": JUMP, "BOOST": BOOST, "SLIDE": SLIDE}  # of the arena's keys
+# By a game's keys, what a script may call some of them too.
+_NICKNAMES: dict[tuple[str, ...], dict[str, str]] = {
+    KEYS: {"Space": "Jump", "LShiftKey": "Boost", "LControlKey": "Slide"},
+    table.KEYS: {"LShiftKey": "Sprint", "Space": "Blow"},
+}
 
 
 def key_row(names: Iterable[str], known: tuple[str, ...] = KEYS) -> np.ndarray:
     """The row, bool [K], in which the named keys are down. Any of their spellings will do."""
     row, index = np.zeros(len(known), bool), {key_name(name): n for n, name in enumerate(known)}
-    index |= _NICKNAMES if known == KEYS else {}
+    nicknames = _NICKNAMES.get(known, {})
+    index |= {key_name(nickname): known.index(name) for name, nickname in nicknames.items()}
     for name in names:
         if not isinstance(name, str) or key_name(name) not in index:
-            listed = "W A S D Q E Jump Boost Slide" if known == KEYS else " ".join(known)
+            listed = " ".join(nicknames.get(key, key) for key in known)
             raise MiraError(f"Unknown key {name!r:.80}. The keys are {listed}.")
         row[known.index(name) if name in known else index[key_name(name)]] = True
     return row
@@ -28,7 +34,7 @@ def key_row(names: Iterable[str], known: tuple[str, ...] = KEYS) -> np.ndarray:
 def script_rows(
     script: Script, fps: float, max_seconds: float, known: tuple[str, ...] = KEYS
 ) -> np.ndarray:
-    """The rows, bool [T, 9], of a script such as `[("W", 1.0), ("W A", 0.5), ("", 0.2)]`."""
+    """The rows, bool [T, K], of a script such as `[("W", 1.0), ("W A", 0.5), ("", 0.2)]`."""
     rows: list[np.ndarray] = []
     elapsed = 0.0
     for entry in script if isinstance(script, Iterable) else [script]:
@@ -59,7 +65,7 @@ class Keyboard:
         self._presses = np.zeros(keys, int)  # presses that no row has shown yet
 
     def hold(self, row: np.ndarray) -> None:
-        """From now on, exactly the keys of `row`, bool [9], are down."""
+        """From now on, exactly the keys of `row`, bool [K], are down."""
         # Two presses make a double jump. Keeping more would only replay stale input.
         self._presses = np.minimum(self._presses + (row & ~self._held), 2)
         self._held = row
@@ -70,7 +76,7 @@ class Keyboard:
         self._last = self._held
 
     def read(self) -> np.ndarray:
-        """The next row, bool [9]."""
+        """The next row, bool [K]."""
         waiting = self._presses > 0
         # A key that was down comes up for one row first, so that the game sees a new press.
         self._last = np.where(waiting, ~self._last, self._held)

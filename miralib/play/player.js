@@ -52,6 +52,7 @@ export function mount(el, send) {
   );
   const saveButton = addButton(actions, "Save mp4", "", () => send({ type: "save" }));
 
+  const hint = add(root, "div", "mira-hint");
   const stage = add(root, "div", "mira-stage");
   const boardRow = add(stage, "div", "mira-boards");
   const banner = add(stage, "div", "mira-banner", "Waiting for the model…");
@@ -72,7 +73,6 @@ export function mount(el, send) {
     add(node, "div", "mira-title", title);
     const views = state.cars.map((car, number) => {
       const view = add(node, "div", "mira-view");
-      paintAs(view, car);
       const canvas = add(view, "canvas");
       [canvas.height, canvas.width] = state.size;
       const label = add(view, "div", "mira-label", car.name);
@@ -103,16 +103,17 @@ export function mount(el, send) {
 
   function build() {
     addCaps();
-    compareButton.hidden = saveButton.hidden = "taken" in state; // in a match that others share
-    add(seatRow, "span", "", "Drive");
+    root.dataset.game = state.game ?? "";
+    saveButton.hidden = "taken" in state; // in a match that others share
+    compareButton.hidden = saveButton.hidden || state.game === null;
+    add(seatRow, "span", "", "Play as");
     seats = state.cars.map((car, number) => {
-      const title = `Drive this car (${number + 1})`;
+      const title = `Take this seat (${number + 1})`;
       const button = addButton(seatRow, car.name, title, () => choose(number));
       button.className = "mira-seat";
-      paintAs(button, car);
       return [number, button];
     });
-    seats.push([null, addButton(seatRow, "Watch", "Drive no car (0)", () => choose(null))]);
+    seats.push([null, addButton(seatRow, "Watch", "Take no seat (0)", () => choose(null))]);
     saveButton.title = `Save the last ${state.recorded_seconds} seconds beside the notebook`;
     boards = [addBoard("World model"), addBoard("Simulator, on the same keys")];
   }
@@ -136,9 +137,11 @@ export function mount(el, send) {
     for (const [number, button] of seats) {
       button.ariaPressed = number === state.car;
       button.disabled = others(number);
+      if (number !== null) paintAs(button, state.cars[number]);
     }
     resetButton.disabled = "taken" in state && state.car === null;
     for (const { view, driver, number } of boards.flatMap((board) => board.views)) {
+      paintAs(view, state.cars[number]);
       view.classList.toggle("mira-driven", number === state.car);
       const rest = others(number) ? "guest" : state.compare ? "bot" : "model";
       driver.textContent = number === state.car ? "you" : rest;
@@ -146,6 +149,7 @@ export function mount(el, send) {
     playButton.textContent = state.playing ? "Pause" : "Play";
     compareButton.ariaPressed = state.compare;
     banner.textContent = bannerText();
+    hint.textContent = state.hint;
     notice.textContent = state.notice;
     error.textContent = state.error;
     if (!state.playing || state.warming) {
@@ -211,9 +215,9 @@ export function mount(el, send) {
   });
   on(root, "focusin", update);
   on(root, "contextmenu", releaseKeys); // a menu swallows the keyup
-  for (const part of [bar, stage, foot]) {
+  for (const part of [bar, hint, stage, foot]) {
     on(part, "mousedown", (event) => {
-      // Shift is boost, and with a click JupyterLab would select cells.
+      // Shift is a game's key, and with a click JupyterLab would select cells.
       event.stopPropagation();
       event.preventDefault();
       root.focus({ preventScroll: true });

@@ -92,13 +92,13 @@ class Room:
             case {"type": "car", "car": car}:
                 car = check_car(car, self._model.players)
                 if car is not None and any(g.car == car and g is not guest for g in self._guests):
-                    raise MiraError("Somebody else has that car.")
+                    raise MiraError("Somebody else has that seat.")
                 guest.car, guest.error = car, ""
                 guest.keyboard.forget_taps()
                 self._tell(*self._guests)
             case {"type": "reset"}:
                 if guest.car is None:
-                    raise MiraError("Only a driver can restart the match.")
+                    raise MiraError("Only a player can restart the match.")
                 self._game = None
             case _:
                 raise MiraError(f"The room does not understand {message!r:.80}.")
@@ -136,8 +136,8 @@ class Room:
 
     def _tell(self, *guests: Guest) -> None:
         taken = [guest.car for guest in self._guests if guest.car is not None]
-        state = describe(self._model) | {"taken": taken, "compare": False, "warming": False}
-        state["notice"] = f"{len(taken)} driving, {len(self._guests) - len(taken)} watching."
+        state = {"taken": taken, "compare": False, "warming": False}
+        state["notice"] = f"{len(taken)} playing, {len(self._guests) - len(taken)} watching."
         for guest in guests:
-            own = {"car": guest.car, "playing": guest.playing, "error": guest.error}
-            guest.send(state | own, None)
+            own = {"playing": guest.playing, "error": guest.error}
+            guest.send(describe(self._model, guest.car) | state | own, None)

@@ -20,10 +20,11 @@ _HERE = Path(__file__).parent
 
 
 class Player(anywidget.AnyWidget):
-    """Drive one car of a generated match while the model drives the others.
+    """Take one seat in a generated match while the model plays the others.
 
-    `model` is the shipped one by default. `car` is 0 to 3, or None to watch. `seed` fixes the
-    model's noise: the same seed and keys give the same match.
+    `model` is the arena's shipped one by default, and the page follows its game. `car` is the seat,
+    0 to 3, or None to watch. `seed` fixes the model's noise: the same seed and keys give the same
+    match.
     """
 
     _esm = (_HERE / "player.js").read_text(encoding="utf-8")
