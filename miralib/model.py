@@ -130,7 +130,7 @@ class Model:
         encoded = [self._encode(c, k[:, :context]) for c, k in zip(clips, rows, strict=True)]
         z, causes = (torch.stack(part) for part in zip(*encoded, strict=True))
         batch = self.streams(z, causes, seeds)
-        ahead = range(1, 1 + _reach(self.codec))  # the decoder must have seen a latent's past
+        ahead = range(1, 1 + reach(self.codec))  # the decoder must have seen a latent's past
         for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
             latent = batch.draw(held, away)
             if shown is None or n in shown:
@@ -156,8 +156,8 @@ class Model:
         frames = as_frames(frames, self.players, self.size)
         shape = self.world.cfg.key_streams, frames.shape[1], len(self.key_names)
         rows = None if keys is None else as_keys(keys, shape)
-        reach = 2 + max(_reach(self.world), _reach(self.codec))
-        return encode_clip(self.codec, frames, rows, reach)
+        most = 2 + max(reach(self.world), reach(self.codec))
+        return encode_clip(self.codec, frames, rows, most)
 
     def save(self, folder: str | Path) -> None:
         """Write the folder that `load` reads. Weights are stored at 16 bits."""
@@ -195,7 +195,7 @@ class Model:
             hub.upload(Path(folder), name, private)
 
 
-def _reach(net: Codec | WorldModel) -> int:
+def reach(net: Codec | WorldModel) -> int:
     """How many latents back its attention can carry anything. A codec of pixels has none."""
     return len(net.stack.timed) * (net.stack.cfg.window - 1) if hasattr(net, "stack") else 0
 

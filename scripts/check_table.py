@@ -5,7 +5,7 @@ The seeds are under a million, so no dataset holds them, and the game was tuned 
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
 
 import numpy as np
@@ -15,7 +15,7 @@ from miralib.data import chunk
 from miralib.data.video import encode_h264
 from miralib.markdown import markdown_table
 from miralib.metrics.damage import blurred, noisy
-from miralib.table import FPS, KEYS, Match, scores
+from miralib.table import FPS, KEYS, Match, moments, scores
 from miralib.table.finder import RADIUS
 from miralib.table.instruments import PLACED, errors
 
@@ -36,17 +36,31 @@ def like_a_codec(video: np.ndarray) -> np.ndarray:
     return noisy(blurred(video, 2), 8)
 
 
-def real(damage: Callable[[np.ndarray], np.ndarray]) -> scores.Predictor:
-    return lambda moment, keys: damage(scores.simulated(moment, keys))
+def real(damage: Callable[[np.ndarray], np.ndarray]) -> moments.Predictor:
+    def predict(some: Sequence[moments.Moment], frames: Sequence[int]) -> np.ndarray:
+        videos = moments.video_of(moments.simulated, some, range(frames[-1] + 1))
+        return np.moveaxis([damage(video)[:, frames] for video in videos], 2, 0)
+
+    return predict
 
 
-PREDICTORS = {
-    "Real": scores.simulated,
+PREDICTORS: dict[str, moments.Predictor] = {
+    "Real": moments.simulated,
     "H.264": real(through_h264),
     "Blur and noise": real(like_a_codec),
-    "Nudged": scores.nudged,
-    "Frozen": scores.frozen,
+    "Nudged": moments.nudged,
+    "Frozen": moments.frozen,
 }
+
+
+def score(seeds: range) -> dict[str, dict[str, np.ndarray]]:
+    """Predictor -> figure -> its value in each match, or NaN."""
+    some, goals = [*map(moments.moment_of, seeds)], [*map(moments.before_goal, seeds)]
+    trials = {
+        name: scores.prediction(predict, some) | scores.goals(predict, goals)
+        for name, predict in PREDICTORS.items()
+    } | {"Constant velocity": scores.constant_velocity(some)}
+    return {name: {k: scores.by_match(x) for k, x in each.items()} for name, each in trials.items()}
 
 
 def print_speed(frames: int = 4000) -> None:
@@ -105,10 +119,15 @@ def main(matches: int = 100, minutes: int = 60) -> None:
     print_speed()
     print_play(minutes)
     print_ceiling(minutes)
-    results = scores.score(PREDICTORS, range(FIRST_SEED, FIRST_SEED + matches))
+    results = score(range(FIRST_SEED, FIRST_SEED + matches))
     rows = [
-        [figure, len(values), *(f"{np.mean(x[figure]):.2f}" for x in results.values())]
-        for figure, values in sorted(results["Real"].items())
+        [
+            figure.words,
+            np.isfinite(results["Real"][name]).sum(),
+            *(f"{np.nanmean(x[name]):.2f}" if name in x else "" for x in results.values()),
+        ]
+        for name, figure in scores.FIGURES.items()
+        if name in results["Real"]
     ]
     print(f"\n{markdown_table(['Mean', 'Matches', *results], rows)}")
 

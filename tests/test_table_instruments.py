@@ -4,46 +4,81 @@ import numpy as np
 import pytest
 
 from miralib import MiraError
-from miralib.table import Match, find_bodies, instruments, layout, scores
+from miralib.table import Match, find_bodies, instruments, layout, moments, scores
 from miralib.table.finder import find_goals
 from miralib.table.layout import PIXEL
 from miralib.table.physics import Body
-from scripts.check_table import PREDICTORS, like_a_codec
+from miralib.table.watching import Watched, watch
+from scripts.check_table import like_a_codec, score
 
-GOAL, HIT = "A goal shows in all views, and play restarts", "A hit's error in degrees"
-KEYS_MATTER = "Pixels that wrong keys add to the players' error, 1 s"
 IDLE = np.zeros((4, 6), bool)
 EVENTFUL = 0  # a seed with both kinds of noise, and a goal and a curtain in 600 frames
 
 
 @pytest.fixture(scope="module")
 def figures():
-    results = scores.score(PREDICTORS, range(3))
-    return {name: {k: np.mean(v) for k, v in x.items()} for name, x in results.items()}
+    return {name: {k: np.nanmean(v) for k, v in x.items()} for name, x in score(range(3)).items()}
 
 
 @pytest.mark.parametrize("video", ["Real", "H.264", "Blur and noise"])
 def test_true_video_is_near_perfect(figures, video):
     ours = figures[video]
-    distances = [x for name, x in ours.items() if " in pixels" in name]
-    shares = [x for name, x in ours.items() if name.startswith(("All", "Views agree", "A goal"))]
-    shares += [x for name, x in ours.items() if "placed," in name]
+    kinds = {name: scores.FIGURES[name][1:] for name in ours if "moving" not in name}
+    distances = [ours[name] for name, kind in kinds.items() if kind == ("pixels", False)]
+    shares = [ours[name] for name, kind in kinds.items() if kind == ("share", True)]
     assert len(distances) == 12 and max(distances) < 0.2
     assert len(shares) == 21 and min(shares) == 1
-    assert ours[HIT] < 3 and ours[KEYS_MATTER] > 5
+    assert ours["hit_error"] < 3 and ours["wrong_keys_cost"] > 5
+    assert ours["views_agree_moving_1s"] > 0.5
 
 
 def test_a_frozen_frame_fails(figures):
     ours = figures["Frozen"]
-    assert ours["Players placed, 1 s"] < 0.6 and ours["Moved puck placed, 1 s"] == 0
-    assert min(ours["Players' error in pixels, 1 s"], ours["Puck's error in pixels, 1 s"]) > 5
-    assert (ours[HIT], ours[KEYS_MATTER], ours[GOAL]) == (180, 0, 0)
+    assert ours["players_placed_1s"] < 0.6 and ours["moved_puck_placed_1s"] == 0
+    assert min(ours["players_error_1s"], ours["puck_error_1s"]) > 5
+    assert (ours["hit_error"], ours["wrong_keys_cost"], ours["goal_shown"]) == (180, 0, 0)
+    assert (ours["views_agree_4s"], ours["views_agree_moving_4s"]) == (1, 0)
 
 
 def test_a_nudge_shows_and_grows(figures):
     ours = figures["Nudged"]
-    assert 0.3 < ours["Players' error in pixels, 0.5 s"] < 1
-    assert ours["Puck's error in pixels, 4 s"] > ours["Puck's error in pixels, 0.5 s"]
+    assert 0.3 < ours["players_error_0.5s"] < 1
+    assert ours["puck_error_4s"] > ours["puck_error_0.5s"]
+
+
+def test_a_long_match_gives_up_its_goals_and_kickoffs():
+    start = moments.moment_at(EVENTFUL, 15).given(None)
+    match = start.match.branch()
+    for _ in range(599):
+        match.step()
+    events = [event.name for event in match.events if event.frame > 15]
+    watched = watch(moments.simulated, [start], 30)
+    play = {name: value[0] / 2 for name, value in watched.play().items()}
+    assert play["goals"] == play["scored"] == events.count("GoalScored") > 0
+    assert play["kickoffs"] == events.count("KickoffEnded") > play["goals"]
+    assert play["touches"] > 15
+    state = {name: trials.mean() for name, trials in watched.between(10, 30).state().items()}
+    assert state.pop("puck_moving") > 0.7 and set(state.values()) == {1}
+
+    # A goal's light counts once though it flickers, and is not scored with the puck elsewhere.
+    flickering = watched.lit & (np.arange(300) % 2 == 0)
+    assert Watched(watched.found, flickering).play()["goals"] == 2 * play["goals"]
+    assert Watched(watched.found / 2, watched.lit).play()["scored"] == 0
+    still = watch(moments.frozen, [start], 2)
+    assert not any(still.play()[name] for name in ("goals", "kickoffs", "touches"))
+    assert not still.state()["puck_moving"].any()
+
+
+def test_idle_players_stay_and_those_who_drift_do_not():
+    still = [moments.idle_kickoff(0, 20)]
+
+    def drifting(some, frames):
+        return moments.simulated(
+            [x.given(np.eye(6, dtype=bool)[[[3] * 20] * 4]) for x in some], frames
+        )
+
+    assert all(x.all() for x in scores.idle(moments.simulated, still).values())
+    assert not scores.idle(drifting, still)["idle_players"].any()
 
 
 def test_every_frame_of_a_goal_and_a_curtain_gives_up_its_bodies():
@@ -127,8 +162,10 @@ def test_halos_are_no_goal():
 
 
 def test_a_moment_has_the_keys_that_led_to_it():
-    moment, earlier = scores.moment_at(5, 45), scores.moment_at(5, 31)
-    assert np.array_equal(scores.simulated(earlier, moment.keys[:, 1:]), moment.video[:, 2:])
+    moment, earlier = moments.moment_at(5, 45), moments.moment_at(5, 31)
+    video = moments.video_of(moments.simulated, [earlier.given(moment.keys[:, 1:])], range(14))
+    assert np.array_equal(video[0], moment.video[:, 2:])
+    assert np.array_equal(earlier.future[:, :14], moment.keys[:, 1:])
 
 
 @pytest.mark.parametrize(
@@ -137,8 +174,9 @@ def test_a_moment_has_the_keys_that_led_to_it():
         (lambda: find_bodies(np.zeros((4, 64, 112, 3), np.uint8)), "48, 80"),
         (lambda: find_bodies(np.zeros((4, 48, 80, 3))), "uint8"),
         (lambda: find_bodies(np.zeros((9, 48, 80, 3), np.uint8)), "1 to 4 views"),
-        (lambda: scores.moment_at(0, 20), "odd frame"),
-        (lambda: scores.score({"short": lambda moment, _: moment.video}, [0]), "shape"),
+        (lambda: moments.moment_at(0, 20), "odd frame"),
+        (lambda: scores.prediction(lambda x, _: x[0].video, [moments.moment_at(0, 15)]), "shape"),
+        (lambda: scores.prediction(lambda x, _: [], [moments.moment_at(0, 15)]), "0 frames"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

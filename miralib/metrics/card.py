@@ -1,17 +1,14 @@
 """The report card: every instrument on one bank of rollouts, and the targets beside the results."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from miralib.data import Dataset
 from miralib.data.checks import whole
 from miralib.errors import MiraError
-from miralib.game import check_arena
+from miralib.game import TABLE, check_arena
 from miralib.metrics import sections
 from miralib.metrics.bank import MAX_CLIPS, Bank, check_seeds
 from miralib.metrics.clips import TEST_SEED
@@ -19,8 +16,10 @@ from miralib.metrics.evaluate import about, basics
 from miralib.metrics.held_out import held_out
 from miralib.metrics.networks import network
 from miralib.metrics.perceptual import measure
-from miralib.metrics.sections import CardPlan, Row
-from miralib.metrics.targets import LONG, TARGETS, Target
+from miralib.metrics.rows import Row, check_sections, judged, run_sections
+from miralib.metrics.sections import CardPlan
+from miralib.metrics.table.card import table_card
+from miralib.metrics.targets import LONG, TARGETS
 from miralib.model import Model
 
 QUICK = CardPlan(
@@ -81,8 +80,18 @@ def report_card(
     cannot judge the model leaves a "note" that says why, and the others go on.
 
     A model of another game is scored as `evaluate` says. Its card has the sections ANY_GAME, and
-    no targets, which were set for the arena.
+    no targets, which were set for the arena. A model of the table gets `table_card`.
     """
+    if model.game == TABLE:
+        unused = {"clips": clips is not None, "networks": networks, "perceptual": perceptual}
+        for name, value in (unused | {"data": data is not None}).items():
+            if value:
+                raise MiraError(
+                    f"The table's card takes no --{name}. It reads new matches by their colours."
+                )
+        return table_card(
+            model, full, matches=matches, rollouts=rollouts, seconds=seconds, seed=seed, only=only
+        )
     counts = {"clips": clips, "matches": matches, "rollouts": rollouts, "seconds": seconds}
     given: dict[str, Any] = {name: value for name, value in counts.items() if value is not None}
     names = {"networks": networks, "perceptual": perceptual}
@@ -100,35 +109,25 @@ def report_card(
     chosen = only or [name for name in offered if full or name != FULL_ONLY]
     _check(plan, bank, chosen)
 
-    result, found = about(bank, plan.clips), {}
-    for name in (progress := tqdm(offered, leave=False)):
-        progress.set_description(name)
-        began, note = time.perf_counter(), ""
-        rows: list[Row] = []
-        if name not in chosen:
-            note = f"Not run: ask for it with --only {name}." if only else "Not run: use --full."
-        elif name == "basics":
-            result = basics(bank, plan.clips)
-            plan = replace(plan, clips=result["settings"]["clips"])
-            rows += sections.basic_rows(result, bank.unit)
-        else:
-            try:
-                rows += INSTRUMENTS[name](bank, plan)
-            except MiraError as error:
-                note = f"Not measured. {error}"
-        spent = round(time.perf_counter() - began, 1)
-        found[name] = {"rows": list(map(asdict, rows)), "note": note, "seconds": spent}
-    aims = {} if unseen else TARGETS
-    targets = [_target(name, target, found[target.section]) for name, target in aims.items()]
+    result = about(bank, plan.clips)
+
+    def run(name: str) -> Iterable[Row]:
+        if name != "basics":
+            return INSTRUMENTS[name](bank, plan)
+        result.update(basics(bank, plan.clips))
+        return sections.basic_rows(result, bank.unit)
+
+    found = run_sections(offered, chosen, run, bool(only), vital=["basics"])
+    plan = replace(plan, clips=result["settings"]["clips"])
+    targets = judged({} if unseen else TARGETS, found)
     return result | {"card": asdict(plan) | {"targets": targets, "sections": found}}
 
 
 def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
     """Stop now for what would spoil the card an hour later: a bad name, or a failed download."""
     check_seeds(bank.seed, whole("clips", plan.clips, 2, MAX_CLIPS))
+    check_sections(chosen, SECTIONS)
     for name in chosen:
-        if name not in SECTIONS:
-            raise MiraError(f"Unknown section {name!r}. Choose from: {', '.join(SECTIONS)}.")
         if name not in ANY_GAME:
             check_arena(bank.model, f"The section {name!r}")
     for name in plan.networks if {"distances", "drift"} & set(chosen) else ():
@@ -137,11 +136,3 @@ def _check(plan: CardPlan, bank: Bank, chosen: Sequence[str]) -> None:
         measure(name, bank.device)
     bank.check_memory(instruments=set(chosen) != {"basics"})
     _ = bank.model.codec.extractor
-
-
-def _target(name: str, target: Target, section: dict[str, Any]) -> dict[str, Any]:
-    """The section's row of that name with its verdict, or a row that says why there is none."""
-    row = next((row for row in section["rows"] if row["name"] == name), None)
-    verdict = target.verdict(row["score"]) if row else "not measured"
-    row = row or asdict(Row(name, "", None, section["note"] or target.needs))
-    return row | {"measure": target.measure, "target": str(target), "verdict": verdict}

@@ -25,16 +25,14 @@ def table(result: dict[str, Any]) -> str:
     """
     parts = [_basics(result)] if "scores" in result else []
     if card := result.get("card"):
-        targets = [
-            (row["measure"], _value(row), row["target"], row["verdict"], _beside(row), row["over"])
-            for row in card["targets"]
-        ]
-        header = "Measure", "Value", "Target", "Verdict", "Baselines", "Over"
         title = f"# The {'full' if card['full'] else 'quick'} card"
         if "data" in result:
             parts = [f"{title}, on recorded matches", _source(result["data"])]
         else:
-            parts = [title, markdown_table(header, targets)]
+            parts = [title, _targets(card["targets"])]
+        if "reader_targets" in card:
+            title = "## The lower targets, for a model that has trained for 15 minutes"
+            parts += [title, _targets(card["reader_targets"])]
         for name, section in card["sections"].items():
             rows = [(r["measure"], _value(r), _beside(r), r["over"]) for r in section["rows"]]
             parts.append(f"## {name.capitalize()}")
@@ -45,6 +43,14 @@ def table(result: dict[str, Any]) -> str:
             parts += filter(None, [section["note"]])
     machine = ", ".join(f"{name} {value}" for name, value in result["machine"].items())
     return "\n\n".join([*parts, f"Measured with: {machine}."])
+
+
+def _targets(rows: list[dict[str, Any]]) -> str:
+    cells = [
+        (row["measure"], _value(row), row["target"], row["verdict"], _beside(row), row["over"])
+        for row in rows
+    ]
+    return markdown_table(("Measure", "Value", "Target", "Verdict", "Baselines", "Over"), cells)
 
 
 def _source(data: dict[str, Any]) -> str:

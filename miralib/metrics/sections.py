@@ -1,7 +1,7 @@
 """The sections of the report card. Each runs one instrument, and words its result as rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ from miralib.metrics.intervals import summary
 from miralib.metrics.networks import DINOS
 from miralib.metrics.objects import driving, score_rollouts
 from miralib.metrics.perceptual import LABELS
+from miralib.metrics.rows import Row
 from miralib.metrics.spotter import check_size
 from miralib.metrics.state_probe import read_state, state_errors, state_probes
 from miralib.metrics.targets import LONG
 
-Score = dict[str, float] | None
 # The paper's metrics. On any other network a distance goes by that network's name.
 PAPERS = {"inception": "FID", "i3d": "FVD", "dinov3-base": "FDD"}
 
@@ -47,16 +47,6 @@ class CardPlan:
     def dino(self) -> str | None:
         """The network in which the targets for distances are judged."""
         return next((name for name in self.networks if name in DINOS), None)
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    measure: str
-    score: Score
-    over: str
-    baselines: Mapping[str, Score] = field(default_factory=dict)
-    percent: bool = False
 
 
 def basic_rows(result: dict[str, Any], unit: str) -> Iterator[Row]:

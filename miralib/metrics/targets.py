@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 LONG = 300  # seconds
+ABOVE_ZERO = math.ulp(0)  # as a target's `least`
 DINO = "It needs a DINO among --networks."
 LASTS = f"It needs --full or --seconds {LONG}, and a DINO among --networks."
 STEPS = "It needs --full, and a DINO among --networks."
@@ -18,6 +19,8 @@ class Target(NamedTuple):
     needs: str = ""  # for its section to have that row
 
     def __str__(self) -> str:
+        if self.least == ABOVE_ZERO:
+            return "above 0"
         least, most = (f"{x:.0%}" if self.percent else f"{x:g}" for x in (self.least, self.most))
         if self.least == -math.inf:
             return f"{most} at most"

@@ -1,6 +1,7 @@
 """Find the bodies, and a goal's light, in pictures of the table by their colours alone."""
 
 import numpy as np
+from numba import njit
 
 from miralib.errors import MiraError
 from miralib.table import layout
@@ -10,12 +11,15 @@ HEIGHT, WIDTH = VIEW_SIZE
 X, Y = (np.arange(side, dtype=np.float32) + (1 - side) / 2 for side in (WIDTH, HEIGHT))
 RADIUS = np.array(RADII, np.float32) / PIXEL
 AREA = np.pi * RADIUS**2
-SHADES = np.array([*COLOURS, NEON], np.float32) - np.array(FLOOR, np.float32)
+DARK = np.array(FLOOR, np.float32)
+SHADES = np.array([*COLOURS, NEON], np.float32) - DARK
 TOLERANCE = 80  # how far a pixel may be, in RGB levels, from a mix of the floor and its colour
 # As shares of a body's area: the least that is a body, and the most of its colour elsewhere.
 WHOLE, STRAY = 0.6, 0.25
 LIT = 0.5  # of the floor that the bodies leave free. Four halos light less.
-BATCH = 64  # pictures
+FAINT = 0.25  # a pixel with less cover than this has no colour
+SPREAD = 6  # pixels over which a body's colour is gathered, to find the spot that has most
+INSIDE = (abs(Y[:, None]) < layout.HALF_WIDTH / PIXEL) & (abs(X) < layout.HALF_LENGTH / PIXEL)
 
 
 def find_bodies(video: np.ndarray) -> np.ndarray:
@@ -24,20 +28,15 @@ def find_bodies(video: np.ndarray) -> np.ndarray:
     Places are those of `Match.places`, whatever the view's mirror and colours. A body that is not
     there exactly once is NaN. The first views alone will do.
     """
-    pictures = _pictures(video)
-    found = [_find(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)]
-    by_role = np.concatenate(found).reshape(*video.shape[:-3], 5, 2)
+    found = [_find(*_shades(picture)) for picture in _pictures(video)]
+    by_role = np.reshape(found, (*video.shape[:-3], 5, 2))
     return np.stack([x[..., ROLES[view], :] * MIRRORS[view] for view, x in enumerate(by_role)])
 
 
 def find_goals(video: np.ndarray) -> np.ndarray:
     """uint8 [4, ..., 48, 80, 3] -> bool [4, ...]: whether a goal lights most of the floor."""
-    inside = (abs(Y[:, None]) < layout.HALF_WIDTH / PIXEL) & (abs(X) < layout.HALF_LENGTH / PIXEL)
-    shares = []
-    for picture in _pictures(video):
-        cover = _cover(picture[inside])
-        shares.append((cover[-1] > 0.25).sum() / (inside.sum() - AREA.sum()))
-    return np.reshape(shares, video.shape[:-3]) > LIT
+    lit = [((_shades(picture)[0] == len(COLOURS)) & INSIDE).sum() for picture in _pictures(video)]
+    return np.reshape(lit, video.shape[:-3]) > LIT * (INSIDE.sum() - AREA.sum())
 
 
 def _pictures(video: np.ndarray) -> np.ndarray:
@@ -50,25 +49,46 @@ def _pictures(video: np.ndarray) -> np.ndarray:
     return video.reshape(-1, *VIEW_SIZE, 3)
 
 
-def _cover(pixels: np.ndarray) -> np.ndarray:
-    """[..., 3] -> [6, ...]: how much of each pixel has each of the SHADES. At most one has any."""
-    light = (pixels.reshape(-1, 3) - np.array(FLOOR, np.float32)).T
-    along, full = SHADES @ light, (SHADES**2).sum(1, keepdims=True)
-    cover = np.clip(along / full, 0, 1)
-    miss = (light**2).sum(0) - 2 * cover * along + cover**2 * full
-    cover *= miss <= np.minimum(miss.min(0), TOLERANCE**2)
-    return cover.reshape(-1, *pixels.shape[:-1])
+@njit(cache=True, nogil=True)
+def _shades(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the SHADES each pixel has, or -1, and how much of the pixel it covers: [H, W]."""
+    shades, covers = np.full(VIEW_SIZE, -1, np.int8), np.zeros(VIEW_SIZE, np.float32)
+    full = (SHADES**2).sum(1)
+    faintest = FAINT**2 * full.min()
+    for row, column in np.ndindex(HEIGHT, WIDTH):
+        r = picture[row, column, 0] - DARK[0]
+        g = picture[row, column, 1] - DARK[1]
+        b = picture[row, column, 2] - DARK[2]
+        light, least = r * r + g * g + b * b, float(TOLERANCE**2)
+        if light < faintest:
+            continue
+        for shade in range(len(SHADES)):
+            along = r * SHADES[shade, 0] + g * SHADES[shade, 1] + b * SHADES[shade, 2]
+            cover = min(max(along / full[shade], 0.0), 1.0)
+            miss = light - 2 * cover * along + cover**2 * full[shade]
+            if miss <= least:
+                least, covers[row, column] = miss, cover
+                shades[row, column] = shade if cover > FAINT else -1
+    return shades, covers
 
 
-def _find(pictures: np.ndarray) -> np.ndarray:
-    """[N, H, W, 3] -> [N, 5, 2], by role and in the picture's own directions."""
-    # An edge is where a colour is at about half strength, which blur and a lit floor barely move.
-    weight = np.clip((_cover(pictures)[:5] - 0.4) / 0.3, 0, 1).swapaxes(0, 1)  # [N, 5, H, W]
-    rows, columns = (np.maximum(6 - abs(axis[:, None] - axis), 0) for axis in (Y, X))
-    peak = (rows @ weight @ columns).reshape(len(pictures), 5, -1).argmax(-1)[..., None, None]
-    distance = (Y[:, None] - Y[peak // WIDTH]) ** 2 + (X - X[peak % WIDTH]) ** 2
-    near = weight * (distance < (RADIUS[:, None, None] + 2) ** 2)
-    mass = near.sum((2, 3))
-    once = (mass > WHOLE * AREA) & (weight.sum((2, 3)) - mass < STRAY * AREA)
-    moments = np.stack([near.sum(2) @ X, near.sum(3) @ Y], -1)
-    return moments / np.where(once, mass, np.nan)[..., None]
+@njit(cache=True, nogil=True)
+def _find(shades: np.ndarray, covers: np.ndarray) -> np.ndarray:
+    """[5, 2], by role and in the picture's own directions."""
+    found = np.full((len(COLOURS), 2), np.nan, np.float32)
+    for role in range(len(COLOURS)):
+        rows, columns = np.nonzero(shades == role)
+        weights, gathered = np.empty(len(rows)), np.zeros(VIEW_SIZE, np.float32)
+        for n, (row, column) in enumerate(zip(rows, columns)):  # noqa: B905, which Numba lacks
+            # An edge is where a colour is at half strength, which blur and a lit floor barely move.
+            weights[n] = min(max((covers[row, column] - 0.4) / 0.3, 0.0), 1.0)
+            for y in range(max(row - SPREAD + 1, 0), min(row + SPREAD, HEIGHT)):
+                for x in range(max(column - SPREAD + 1, 0), min(column + SPREAD, WIDTH)):
+                    nearness = (SPREAD - abs(y - row)) * (SPREAD - abs(x - column))
+                    gathered[y, x] += weights[n] * nearness
+        y, x = divmod(gathered.argmax(), WIDTH)
+        near = weights * ((rows - y) ** 2 + (columns - x) ** 2 < (RADIUS[role] + 2) ** 2)
+        mass = near.sum()
+        if mass > WHOLE * AREA[role] and weights.sum() - mass < STRAY * AREA[role]:
+            found[role] = (near * X[columns]).sum() / mass, (near * Y[rows]).sum() / mass
+    return found

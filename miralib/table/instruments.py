@@ -13,6 +13,7 @@ from miralib.table.match import CELEBRATION
 from miralib.table.physics import CUSHION
 
 PLACED = layout.DISC_RADIUS / PIXEL  # a body this near to a place counts as being there
+TOUCH = (layout.PUCK_RADIUS + layout.DISC_RADIUS + CUSHION) / PIXEL  # between the two centres
 HIT_FRAMES = 4  # over which the puck's way is measured, from the first touch
 HIT_TRAVEL, HIT_TURN = 2.0, 60.0  # the least pixels and degrees of a hit that can be judged
 RESTARTED = 3.0  # pixels from the kickoff's places, which allows for two frames of play
@@ -43,8 +44,7 @@ def constant_velocity(found: np.ndarray, frames: int) -> np.ndarray:
 def first_hit(truth: np.ndarray) -> int | None:
     """The first frame on which a disc touches the puck and sends it a new way, if any does."""
     puck, discs = truth[:, 0], truth[:, 1:]
-    reach = (layout.PUCK_RADIUS + layout.DISC_RADIUS + CUSHION) / PIXEL
-    touching = (np.linalg.norm(discs - puck[:, None], axis=-1) < reach).any(-1)
+    touching = (np.linalg.norm(discs - puck[:, None], axis=-1) < TOUCH).any(-1)
     for frame in range(2, len(truth) - HIT_FRAMES):
         before, after = puck[frame - 1] - puck[frame - 2], puck[frame + HIT_FRAMES] - puck[frame]
         cut = (truth[frame : frame + HIT_FRAMES + 1] * PIXEL == KICKOFF).all((1, 2))[1:].any()

@@ -1,9 +1,12 @@
-"""Every instrument's figure for a predictor, on moments of matches that no dataset holds."""
+"""The instruments' figures for any predictor, against the true match.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import chain
-from random import Random
+A function gives figure -> trials [M, ...], with a row for each moment, in order. A trial is a view,
+or a body in a view. NaN is no trial: a distance is that of a body which is there, and a share
+counts a missing body as a failure. `by_match` takes each row's mean.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,142 +15,163 @@ from miralib.table import instruments
 from miralib.table.finder import find_bodies
 from miralib.table.instruments import PLACED, errors
 from miralib.table.layout import FPS
-from miralib.table.match import CELEBRATION, Match
+from miralib.table.moments import GOAL_FRAMES, Moment, Predictor, no_keys, video_of
 
-CONTEXT = 16  # frames that a predictor is shown
-HORIZONS = (FPS // 2, FPS, 2 * FPS, 4 * FPS)  # in frames
-GOAL_LEAD = 4  # the frames, or one more, by which a goal's moment comes before it
-
-
-@dataclass(frozen=True, eq=False)
-class Moment:
-    """A match, stopped just before an even frame, as a stream is after a whole latent frame."""
-
-    video: np.ndarray  # uint8 [4, CONTEXT, H, W, 3], of which the last frame shows `match`
-    keys: np.ndarray  # bool [4, CONTEXT - 1, 6], which led from each of those frames to the next
-    match: Match  # for references alone: a model must not look at it
+HORIZONS = (0.5, 1, 2, 4)  # seconds
+BATCH = 16  # moments that a predictor gets at once
+MOVING = 3.0  # pixels that a moving puck goes in half a second
+Trials = dict[str, np.ndarray]
 
 
-# A moment and bool keys [4, T, 6] -> the T frames that those cause, uint8 [4, T, H, W, 3].
-Predictor = Callable[[Moment, np.ndarray], np.ndarray]
+class Figure(NamedTuple):
+    words: str
+    unit: Literal["share", "pixels", "degrees"]
+    higher_is_better: bool = True
 
 
-def simulated(moment: Moment, keys: np.ndarray) -> np.ndarray:
-    """The truth."""
-    return np.stack([match.render() for match in _played(moment.match.branch(), keys)], 1)
+# `prediction` gives these at each horizon, under names such as "players_placed_0.5s".
+BY_HORIZON = {
+    "players_placed": Figure("Players placed", "share"),
+    "players_error": Figure("Players' error", "pixels", False),
+    "puck_placed": Figure("Puck placed", "share"),
+    "moved_puck_placed": Figure("A puck that has moved, placed", "share"),
+    "puck_error": Figure("Puck's error", "pixels", False),
+    "five_there": Figure("All five bodies there, once each", "share"),
+    "views_agree": Figure("Views agree on the puck", "share"),
+    "views_agree_moving": Figure("Views agree on a puck that is moving", "share"),
+    "disagreement": Figure("Views' disagreement on a body", "pixels", False),
+}
+FIGURES = {
+    f"{name}_{seconds:g}s": figure._replace(words=f"{figure.words}, at {seconds:g} s")
+    for name, figure in BY_HORIZON.items()
+    for seconds in HORIZONS
+} | {
+    "hit_error": Figure("Error in the puck's way after a hit", "degrees", False),
+    "wrong_keys_cost": Figure("Error that wrong keys add to the players', at 1 s", "pixels"),
+    "goal_shown": Figure("A goal shows in all views, and play restarts", "share"),
+    "released_placed": Figure("Players placed, 2 s after all keys are let go", "share"),
+    "released_error": Figure("Players' error, 2 s after all keys are let go", "pixels", False),
+    "idle_players": Figure("Players still on their spots at an idle kickoff", "share"),
+    "idle_puck": Figure("Puck still on its spot at an idle kickoff", "share"),
+}
 
 
-def nudged(moment: Moment, keys: np.ndarray) -> np.ndarray:
-    """The ceiling: perfect physics, from places that are half a pixel out."""
-    start = moment.match.nudged(moment.match.seed)
-    return np.stack([match.render() for match in _played(start, keys)], 1)
+def prediction(
+    predict: Predictor, moments: Sequence[Moment], horizons: Sequence[float] = HORIZONS
+) -> Trials:
+    """BY_HORIZON with the true keys. If they reach 1 s, "hit_error" and "wrong_keys_cost" too."""
+    frames = _frames(horizons)
+    found = _found(predict, moments, frames)
+    trials = _judged(found, moments, frames, horizons)
+    if FPS - 1 in frames:
+        # Wrong keys are the moment's own last second, so they are as likely as the right ones.
+        wrong = _found(predict, [x.given(_other_keys(x)) for x in moments], [FPS - 1])[:, :, 0]
+        truth = np.stack([x.truth[None, FPS - 1] for x in moments])
+        other, right = (_known(errors(x, truth)) for x in (wrong, found[:, :, FPS - 1]))
+        trials["wrong_keys_cost"] = (other - right)[..., 1:]
+    return trials
 
 
-def frozen(moment: Moment, keys: np.ndarray) -> np.ndarray:
-    """The floor: the last frame, for ever."""
-    return moment.video[:, -1:].repeat(keys.shape[1], 1)
+def constant_velocity(moments: Sequence[Moment], horizons: Sequence[float] = HORIZONS) -> Trials:
+    """`prediction` for that baseline, which gives places and draws no pictures."""
+    frames = _frames(horizons)
+    lasts = (find_bodies(x.video[:, -2:]) for x in moments)
+    found = np.stack([instruments.constant_velocity(x, frames[-1] + 1)[:, frames] for x in lasts])
+    return _judged(found, moments, frames, horizons)
 
 
-def moment_at(seed: int, frame: int) -> Moment:
-    """The bots' match of that `seed`, at `frame`."""
-    if frame < CONTEXT - 1 or frame % 2 == 0:
-        raise MiraError(f"A moment is at an odd frame, {CONTEXT - 1} or later, not at {frame}.")
-    match, views, keys = Match(seed), [], []
-    for _ in range(frame - CONTEXT + 1):
-        match.step()
-    for _ in range(CONTEXT - 1):
-        views.append(match.render())
-        keys.append(match.bot_keys())
-        match.step()
-    return Moment(np.stack([*views, match.render()], 1), np.stack(keys, 1), match)
+def goals(predict: Predictor, moments: Sequence[Moment | None]) -> Trials:
+    """For the moments that `before_goal` gives."""
+    shown = np.full(len(moments), np.nan)
+    usable = {number: moment for number, moment in enumerate(moments) if moment}
+    drawn = videos(predict, [*usable.values()], range(GOAL_FRAMES))
+    shown[[*usable]] = [instruments.goal_shown(video) for video in drawn]
+    return {"goal_shown": shown}
 
 
-def score(
-    predictors: Mapping[str, Predictor], seeds: Iterable[int]
-) -> dict[str, dict[str, list[float]]]:
-    """Predictor -> figure -> its value in each match that has one.
-
-    A match gives one moment at random, and one just before its first goal. Shares are of views and
-    bodies, and a distance is the mean over those that are there. No dataset has a seed under a
-    million.
-    """
-    values: dict[str, dict[str, list[float]]] = {name: {} for name in predictors}
-    for seed in seeds:
-        moment = moment_at(seed, Random(seed).randrange(CONTEXT - 1, 30 * FPS, 2))
-        goal = _before_goal(seed)
-        for name, predict in predictors.items():
-            for figure, value in chain(_figures(predict, moment), _goal_figure(predict, goal)):
-                if len(finite := value[np.isfinite(value)]):
-                    values[name].setdefault(figure, []).append(float(finite.mean()))
-    return values
+def released(predict: Predictor, moments: Sequence[Moment]) -> Trials:
+    """All four players let go of their keys in the midst of play."""
+    idle = [x.given(no_keys(2 * FPS)) for x in moments]
+    error = _last_errors(predict, idle)[..., 1:]
+    return {"released_placed": 1.0 * (error < PLACED), "released_error": _known(error)}
 
 
-def _goal_figure(predict: Predictor, moment: Moment | None) -> Iterator[tuple[str, np.ndarray]]:
-    if moment is not None:
-        keys = _bot_keys(moment.match, GOAL_LEAD + CELEBRATION + 6)
-        shown = instruments.goal_shown(_predicted(predict, moment, keys))
-        yield "A goal shows in all views, and play restarts", np.array([shown])
+def idle(predict: Predictor, moments: Sequence[Moment]) -> Trials:
+    """Whether bodies are within half a radius of their spots, at the end of an `idle_kickoff`."""
+    stays = 1.0 * (_last_errors(predict, moments) < instruments.RESTARTED)
+    return {"idle_players": stays[..., 1:], "idle_puck": stays[..., 0]}
 
 
-def _figures(predict: Predictor, moment: Moment) -> Iterator[tuple[str, np.ndarray]]:
-    keys = _bot_keys(moment.match, HORIZONS[-1])
-    video, now = _predicted(predict, moment, keys), moment.match.places()
-    truth = np.array([match.places() for match in _played(moment.match.branch(), keys)])
-    straight = instruments.constant_velocity(find_bodies(moment.video[:, -2:]), len(truth))
-    for frames in HORIZONS:
-        t, when = frames - 1, f"{frames / FPS:g} s"
-        found = find_bodies(video[:, t])
-        error, baseline = errors(found, truth[t]), errors(straight[:, t], truth[t])
-        yield f"Players' error in pixels, {when}", error[:, 1:]
-        yield f"Puck's error in pixels, {when}", error[:, 0]
-        yield f"Players placed, {when}", error[:, 1:] < PLACED
-        yield f"Players placed by constant velocity, {when}", baseline[:, 1:] < PLACED
-        yield f"Puck placed, {when}", error[:, 0] < PLACED
-        if errors(now, truth[t])[0] >= PLACED:
-            yield f"Moved puck placed, {when}", error[:, 0] < PLACED
-            yield f"Moved puck placed by constant velocity, {when}", baseline[:, 0] < PLACED
-        yield f"All five there once, {when}", instruments.present(found).min(-1)
-        apart = instruments.disagreement(found)
-        yield f"Views' disagreement in pixels, {when}", apart
-        yield f"Views agree on the puck, {when}", apart[:1] < PLACED
-
-    second = find_bodies(video[:, :FPS])
-    if (frame := instruments.first_hit(truth[:FPS])) is not None:
-        yield "A hit's error in degrees", instruments.hit_error(second, truth, frame)
-    # Wrong keys are those of three seconds later, so they are as likely as the right ones.
-    wrong = find_bodies(_predicted(predict, moment, keys[:, -FPS:])[:, -1])
-    right, other = (errors(x, truth[FPS - 1])[:, 1:] for x in (second[:, -1], wrong))
-    both = np.isfinite(right + other)
-    yield "Pixels that wrong keys add to the players' error, 1 s", other[both] - right[both]
+def by_match(trials: np.ndarray) -> np.ndarray:
+    """[M, ...] -> [M]: the mean of each match's trials, or NaN if it has none."""
+    return np.ma.masked_invalid(trials.reshape(len(trials), -1)).mean(1).filled(np.nan)
 
 
-def _predicted(predict: Predictor, moment: Moment, keys: np.ndarray) -> np.ndarray:
-    video, shape = predict(moment, keys), (*keys.shape[:2], *moment.video.shape[2:])
-    if video.shape != shape:
-        raise MiraError(f"The predictor gave video of shape {[*video.shape]}, not {[*shape]}.")
-    return video
+def _frames(horizons: Sequence[float]) -> list[int]:
+    """Those that are scored: each horizon's, the one half a second before, and a hit's second."""
+    ends = [round(seconds * FPS) - 1 for seconds in horizons]
+    hits = range(FPS if max(horizons) >= 1 else 0)
+    return sorted({*ends, *(max(end - FPS // 2, 0) for end in ends), *hits})
 
 
-def _before_goal(seed: int) -> Moment | None:
-    """None if the first minute has no goal."""
-    match = Match(seed)
-    while match.frame < 60 * FPS:
-        match.step()
-        if match.phase == "goal":
-            frame = (match.frame - GOAL_LEAD - 1) | 1
-            return moment_at(seed, frame) if frame >= CONTEXT - 1 else None
-    return None
+def _judged(
+    found: np.ndarray, moments: Sequence[Moment], frames: list[int], horizons: Sequence[float]
+) -> Trials:
+    """Of places [M, 4, len(frames), 5, 2]."""
+    each = [dict(_figures(*pair, frames, horizons)) for pair in zip(found, moments, strict=True)]
+    return {name: np.array([figures[name] for figures in each], float) for name in each[0]}
 
 
-def _bot_keys(match: Match, frames: int) -> np.ndarray:
-    match, keys = match.branch(), []
-    for _ in range(frames):
-        keys.append(match.bot_keys())
-        match.step()
-    return np.stack(keys, 1)
+def _figures(
+    found: np.ndarray, moment: Moment, frames: list[int], horizons: Sequence[float]
+) -> Iterator[tuple[str, np.ndarray]]:
+    truth = moment.truth
+    for seconds in horizons:
+        t = round(seconds * FPS) - 1
+        now, before = (found[:, frames.index(x)] for x in (t, max(t - FPS // 2, 0)))
+        error, apart = errors(now, truth[t]), instruments.disagreement(now)
+        moved = errors(moment.match.places(), truth[t])[0] >= PLACED
+        moving = (_known(errors(now, before))[:, 0] >= MOVING).all()
+        figures = {
+            "players_placed": error[:, 1:] < PLACED,
+            "players_error": _known(error[:, 1:]),
+            "puck_placed": error[:, 0] < PLACED,
+            "moved_puck_placed": np.where(moved, error[:, 0] < PLACED, np.nan),
+            "puck_error": _known(error[:, 0]),
+            "five_there": instruments.present(now).all(-1),
+            "views_agree": apart[0] < PLACED,
+            "views_agree_moving": (apart[0] < PLACED) & moving,
+            "disagreement": _known(apart),
+        }
+        yield from ((f"{name}_{seconds:g}s", value) for name, value in figures.items())
+    if FPS - 1 in frames:
+        hit, none = instruments.first_hit(truth[:FPS]), np.full(len(found), np.nan)
+        yield "hit_error", none if hit is None else instruments.hit_error(found, truth, hit)
 
 
-def _played(match: Match, keys: np.ndarray) -> Iterator[Match]:
-    for held in keys.swapaxes(0, 1):
-        match.step(held)
-        yield match
+def _other_keys(moment: Moment) -> np.ndarray:
+    if (keys := moment.pressed).shape[1] < 2 * FPS:
+        raise MiraError(f"Wrong keys need a moment with 2 s of keys, not {keys.shape[1]} frames.")
+    return keys[:, -FPS:]
+
+
+def videos(
+    predict: Predictor, moments: Sequence[Moment], frames: Sequence[int]
+) -> Iterator[np.ndarray]:
+    for start in range(0, len(moments), BATCH):
+        yield from video_of(predict, moments[start : start + BATCH], frames)
+
+
+def _found(predict: Predictor, moments: Sequence[Moment], frames: Sequence[int]) -> np.ndarray:
+    """[M, 4, len(frames), 5, 2]."""
+    return np.stack([find_bodies(video) for video in videos(predict, moments, frames)])
+
+
+def _last_errors(predict: Predictor, moments: Sequence[Moment]) -> np.ndarray:
+    """[M, 4, 5], when the moments' keys run out."""
+    found = _found(predict, moments, [len(moments[0].truth) - 1])[:, :, 0]
+    return errors(found, np.stack([x.truth[-1:] for x in moments]))
+
+
+def _known(distances: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(distances), distances, np.nan)

@@ -1,0 +1,1 @@
+"""A model of the table, measured by the instruments of `miralib.table`."""

@@ -1,0 +1,133 @@
+"""The table's card: its predictors are the model's own video, and its rows follow the truth."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from miralib import MiraError, table
+from miralib.config import changed
+from miralib.metrics import report
+from miralib.metrics.card import report_card
+from miralib.metrics.clips import reconstruct
+from miralib.metrics.table import sections
+from miralib.metrics.table.card import figures, table_card
+from miralib.metrics.table.predictors import reconstructions, rollouts
+from miralib.model import Model, Opening
+from miralib.stream import Runtime, Sampling
+from miralib.table import moments
+from miralib.table.moments import video_of
+from miralib.world import WorldModel
+
+
+def table_model(dino, **options):
+    """Random weights, with the shipped model's 3x5 tokens."""
+    codec = tiny.codec(extractor=dino, size=table.VIEW_SIZE, extractor_size=(12, 20))
+    cfg = changed(tiny.WORLD, {"previous": 3, "key_names": table.KEYS} | options)
+    world = tiny.randomised(WorldModel(cfg, codec.cfg))
+    z, keys = (
+        torch.zeros(2, cfg.players, 3, 5, 4),
+        torch.zeros(2, cfg.key_streams, 2, 6, dtype=bool),
+    )
+    opening = Opening(z, keys, 1, 4)
+    return Model(
+        codec, world, Sampling(steps=1), opening, Runtime(kernels="reference"), game="table"
+    )
+
+
+@pytest.fixture(scope="module")
+def model(dino):
+    return table_model(dino)
+
+
+@pytest.fixture(scope="module")
+def some():
+    return [moments.moment_at(seed, 21, ahead=12) for seed in (3, 4)]
+
+
+def near(a, b):
+    return a.shape == b.shape and abs(a.astype(int) - b).max() <= 1
+
+
+def test_rollouts_are_those_of_a_stream(model, some):
+    frames, moment = [0, 3, 10], some[1]
+    past = np.concatenate([moment.keys, moment.future[:, :1]], 1)
+    for future, absent in ((moment.future, ()), (None, range(4))):
+        stream = model.stream(moment.video, past, seed=4 * moment.match.seed)
+        steps = [stream.step(moment.future[:, t : t + 2], absent) for t in range(0, 12, 2)]
+        drawn = video_of(rollouts(model), [x.given(future) for x in some], frames)
+        assert near(drawn[1], np.concatenate(steps, 1)[:, frames])
+
+
+def test_a_model_of_one_view_draws_each_with_its_own_keys_first(dino, some):
+    single, moment = table_model(dino, players=1, other_keys=3), some[0]
+    keys = np.concatenate([moment.keys, moment.future[:, :3]], 1)[[2, 3, 0, 1]]
+    alone = single.rollouts([moment.video[2:3]], [keys], [4 * moment.match.seed + 2])
+    assert near(video_of(rollouts(single), some, [0, 1])[0, 2], alone[0, 0])
+
+
+def test_reconstructions_are_those_of_the_whole_clip(model, some):
+    true = video_of(moments.simulated, some, range(12))[1]
+    whole = reconstruct(model, np.concatenate([some[1].video, true], 1))[:, moments.CONTEXT :]
+    assert near(video_of(reconstructions(model), some, [1, 10])[1], whole[:, [1, 10]])
+
+
+def verdicts(result, kind="targets"):
+    return {row["name"]: row["verdict"].split(",")[0] for row in result["card"][kind]}
+
+
+def card_of(predictor, model, monkeypatch):
+    monkeypatch.setattr(sections, "rollouts", lambda model: predictor)
+    return table_card(model, matches=3, rollouts=1, seconds=30, seed=0, baselines=False)
+
+
+def test_the_true_game_meets_every_target(model, monkeypatch):
+    result = card_of(moments.simulated, model, monkeypatch)
+    found = verdicts(result) | verdicts(result, "reader_targets")
+    assert found.pop("self_play_five_there_300s") == "not measured"
+    assert set(found.values()) == {"met"}
+    values = figures(result)
+    assert values["self_play_five_there_30s"] == values["scored_ratio"] == values["idle_puck"] == 1
+
+
+def test_a_frozen_frame_misses_those_that_need_motion(model, monkeypatch):
+    result = card_of(moments.frozen, model, monkeypatch)
+    found = verdicts(result) | verdicts(result, "reader_targets")
+    met = {name for name, verdict in found.items() if verdict not in ("missed", "not measured")}
+    assert met == {"views_agree_4s", "five_there_4s"}
+
+
+def test_a_model_of_noise_gets_a_whole_card(model):
+    result = report_card(model, matches=2, rollouts=1, seconds=1, seed=0)
+    assert not any(section["note"] for section in result["card"]["sections"].values())
+    assert "met" not in verdicts(result).values()
+    row = result["card"]["targets"][0]
+    assert [*row["baselines"]] == ["real", "reconstructed", "nudged", "frozen", "constant velocity"]
+    assert (row["score"]["mean"], row["baselines"]["real"]["mean"]) == (0, 1)
+    assert "## Self-play" in report.table(json.loads(json.dumps(result, allow_nan=False)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"only": ["hits"]}, "prediction, goals"),
+        ({"clips": 4}, "no --clips"),
+        ({"data": "folder"}, "no --data"),
+        ({"matches": 1}, "matches"),
+        ({"seconds": 0}, "seconds"),
+        ({"seed": 10**6}, "belong to datasets"),
+    ],
+)
+def test_bad_arguments_are_named(model, options, message):
+    with pytest.raises(MiraError, match=message):
+        report_card(model, **options)
+
+
+def test_other_models_are_refused():
+    with pytest.raises(MiraError, match="a model of the table"):
+        table_card(tiny.model())
+    with pytest.raises(MiraError, match="draws 4 of 16x24"):
+        report_card(replace(tiny.model(), game="table"))
