@@ -176,4 +176,4 @@ def test_figures_and_targets_read_plainly():
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_bad_request_stops_before_any_rollout(bad, cause, home):
     with pytest.raises(MiraError, match=cause):
-        report_card(SimpleNamespace(codec=Still.codec, opening=Still.opening), **bad)
+        report_card(SimpleNamespace(codec=Still.codec, game=Still.game), **bad)
