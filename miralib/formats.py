@@ -49,7 +49,16 @@ def _network_1_to_2(header: Any) -> Any:
     return header | {"config": _without_sketch(header["config"])[0]}
 
 
+def _result_1_to_2(result: dict[str, Any]) -> dict[str, Any]:
+    """Every experiment ran in the arena. A score's words made sense only after its name."""
+    scores = result.get("scores")
+    if isinstance(scores, dict) and all(isinstance(x, list) and x for x in scores.values()):
+        result = result | {"scores": {k: [f"{k}: {x[0]}", *x[1:]] for k, x in scores.items()}}
+    return result | {"game": "arena"}
+
+
 MODEL = Format((_model_1_to_2, _model_2_to_3))
 RECIPE = Format((_recipe_1_to_2,))
 CHECKPOINT = Format((_checkpoint_1_to_2,))
 NETWORK = Format((_network_1_to_2,))
+RESULT = Format((_result_1_to_2,))

@@ -39,6 +39,10 @@ class Monitor:
     deadline: float = math.inf  # by `time.monotonic`
     watch: Watcher | None = None  # called about once a second
     bar: bool = True  # show a progress bar
+    stop: Callable[[], bool] | None = None  # asked after each step. True acts as the deadline does.
+
+    def due(self, now: float) -> bool:
+        return now >= self.deadline or bool(self.stop and self.stop())
 
 
 UNWATCHED = Monitor()
@@ -113,7 +117,7 @@ def fit(
                 unread.append((report, norm, now - began))
                 # Clocks differ, and the ranks must all do the same.
                 reading, saving, late = ranks.all_reduce_max(
-                    now > next_read, now > next_save or last, now >= monitor.deadline
+                    now > next_read, now > next_save or last, monitor.due(now)
                 )
                 if reading or saving or late:
                     _read(unread, history)
