@@ -28,6 +28,8 @@ def real():
 class Lamps:
     """A perfect probe, for videos whose frames show the keys that caused them."""
 
+    key_names = KEYS
+
     def read(self, video):
         return pressed(np.roll(video[:, :, 0, :, 0], -1, 1)).astype(float)
 

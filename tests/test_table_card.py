@@ -11,16 +11,19 @@ import torch
 from miralib import MiraError, table
 from miralib.config import changed
 from miralib.metrics import report
+from miralib.metrics.arr import accuracy
 from miralib.metrics.card import report_card
 from miralib.metrics.clips import reconstruct
 from miralib.metrics.table import sections
 from miralib.metrics.table.card import figures, table_card
 from miralib.metrics.table.predictors import reconstructions, rollouts
+from miralib.metrics.table.probe import UNSEEN, colour_probe, load_colour_probe
 from miralib.model import Model, Opening
 from miralib.stream import Runtime, Sampling
 from miralib.table import moments
 from miralib.table.moments import video_of
 from miralib.world import WorldModel
+from scripts import train_colour_probe
 
 
 def table_model(dino, **options):
@@ -75,12 +78,34 @@ def test_reconstructions_are_those_of_the_whole_clip(model, some):
     assert near(video_of(reconstructions(model), some, [1, 10])[1], whole[:, [1, 10]])
 
 
+def test_the_colour_probe_reads_real_play_and_fails_on_the_controls():
+    played = [moments.moment_of(seed, ahead=120) for seed in range(4)]
+    videos = video_of(moments.simulated, played, range(120))
+    found = accuracy(videos, [x.causes() for x in played])
+    each = {name: key["ap"]["mean"] for name, key in found["keys"].items()}
+    assert each.pop("LShiftKey") > 0.75  # it does nothing without a direction
+    assert min(each.values()) > 0.95
+    assert found["map"]["mean"] > 0.95
+    assert max(found[control]["mean"] for control in ("frozen", "shuffled_keys")) < 0.55
+    videos[0, 0, 9] = 0
+    lost = (colour_probe().read(videos[0, 0, :20]) == UNSEEN).all(-1)
+    assert np.flatnonzero(lost).tolist() == [*range(2, 10)]
+
+
+def test_a_colour_probe_can_be_trained(tmp_path):
+    train_colour_probe.train(tmp_path / "probe.safetensors", steps=40, matches=1)
+    probe, moment = load_colour_probe(tmp_path / "probe.safetensors"), moments.moment_of(0)
+    videos = [video_of(moments.simulated, [moment], range(80))[0]] * 2
+    assert accuracy(videos, [moment.causes()] * 2, probe)["keys"]["D"]["ap"]["mean"] > 0.8
+
+
 def verdicts(result, kind="targets"):
     return {row["name"]: row["verdict"].split(",")[0] for row in result["card"][kind]}
 
 
 def card_of(predictor, model, monkeypatch):
     monkeypatch.setattr(sections, "rollouts", lambda model: predictor)
+    monkeypatch.setattr(sections, "reconstructions", lambda model: moments.simulated)
     return table_card(model, matches=3, rollouts=1, seconds=30, seed=0, baselines=False)
 
 
@@ -102,7 +127,8 @@ def test_a_frozen_frame_misses_those_that_need_motion(model, monkeypatch):
 
 def test_a_model_of_noise_gets_a_whole_card(model):
     result = report_card(model, matches=2, rollouts=1, seconds=1, seed=0)
-    assert not any(section["note"] for section in result["card"]["sections"].values())
+    notes = {name: x["note"] for name, x in result["card"]["sections"].items() if x["note"]}
+    assert [*notes] == ["keys"] and "cannot read this codec" in notes["keys"]
     assert "met" not in verdicts(result).values()
     row = result["card"]["targets"][0]
     assert [*row["baselines"]] == ["real", "reconstructed", "nudged", "frozen", "constant velocity"]
@@ -113,7 +139,7 @@ def test_a_model_of_noise_gets_a_whole_card(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"only": ["hits"]}, "prediction, goals"),
+        ({"only": ["hits"]}, "prediction, keys"),
         ({"clips": 4}, "no --clips"),
         ({"data": "folder"}, "no --data"),
         ({"matches": 1}, "matches"),

@@ -70,6 +70,8 @@ class Eye(nn.Module):
 
 
 class ActionProbe(nn.Module):
+    key_names = KEYS
+
     def __init__(self) -> None:
         super().__init__()
         self.car, self.scene = Eye(3, (16, 48, 64), 4 * 4), Eye(1, (16, 32, 32), 4 * 7)

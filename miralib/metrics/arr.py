@@ -1,8 +1,10 @@
 """The action recoverability ratio: can the keys be read back from the video that they caused?
 
-Every function takes one entry for each match: videos are uint8 [P, T, 64, 112, 3], and keys bool
-[P, T, 9], whose row t causes frame t + 1. A figure is a dict of `mean`, and the `low` and `high`
-ends of its 95% bootstrap interval over matches. It is None for a key that nobody pressed.
+Every function takes one entry for each match: videos are uint8 [P, T, H, W, 3], and keys bool
+[P, T, K], whose row t causes frame t + 1. Unless a probe is given, the arena's nine keys are read
+by its action probe, and the table's six by the colour probe. A figure is a dict of `mean`, and the
+`low` and `high` ends of its 95% bootstrap interval over matches. It is None for a key that nobody
+pressed.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -14,13 +16,14 @@ from tqdm.auto import trange
 from miralib.data.checks import positive, whole
 from miralib.data.generate import MAX_SECONDS
 from miralib.errors import MiraError
-from miralib.game import check_arena
-from miralib.keys import KEYS
+from miralib.game import game_of
 from miralib.metrics.action_probe import WINDOW, ActionProbe, pressed, shipped_probe
 from miralib.metrics.clips import CONTEXT, TEST_SEED, reconstruct, unseen_clip
+from miralib.metrics.table.probe import ColourProbe, colour_probe
 from miralib.model import Model
 
 RESAMPLES = 1000
+Probe = ActionProbe | ColourProbe
 Figure = dict[str, float] | None
 
 
@@ -43,14 +46,15 @@ def average_precision(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray
 
 
 def accuracy(
-    videos: Iterable[np.ndarray], keys: Sequence[np.ndarray], probe: ActionProbe | None = None
+    videos: Iterable[np.ndarray], keys: Sequence[np.ndarray], probe: Probe | None = None
 ) -> dict[str, Any]:
     """How well the probe reads `videos`: `map`, and each key's `rate` and `ap` under `keys`.
 
     `shuffled_keys` is the mAP against the next match's keys, and `frozen` that of each video's
     first frame, held still. Both should be near `chance`, the mean of the rates.
     """
-    labels = _labels(keys)
+    probe = probe or _probe_for(keys)
+    labels = _labels(keys, probe)
     scores, frozen = _read(videos, keys, probe)
     ap, rates = _each_key(scores, labels), labels.mean((0, 1))
     return {
@@ -60,7 +64,7 @@ def accuracy(
         "chance": round(float(rates[rates > 0].mean()), 4) if rates.any() else None,
         "keys": {
             name: {"rate": round(float(rates[key]), 4), "ap": _figure(ap[:, key])}
-            for key, name in enumerate(KEYS)
+            for key, name in enumerate(probe.key_names)
         },
         "matches": len(labels),
         "windows": labels[..., 0].size,
@@ -71,7 +75,7 @@ def arr(
     generated: Iterable[np.ndarray],
     reconstructed: Iterable[np.ndarray],
     keys: Sequence[np.ndarray],
-    probe: ActionProbe | None = None,
+    probe: Probe | None = None,
 ) -> dict[str, Any]:
     """The probe's AP on rollouts over its AP on the codec's copy of the true frames.
 
@@ -79,7 +83,8 @@ def arr(
     0 but that of the controls: `shuffled_keys` scores the rollouts against another match's keys,
     and `frozen` holds the first reconstructed frame still.
     """
-    labels = _labels(keys)
+    probe = probe or _probe_for(keys)
+    labels = _labels(keys, probe)
     scores, _ = _read(generated, keys, probe)
     best, frozen = _read(reconstructed, keys, probe)
     ap, ceiling = _each_key(scores, labels), _each_key(best, labels)
@@ -96,7 +101,7 @@ def arr(
                 "ap_generated": _figure(ap[:, key]),
                 "ap_reconstructed": _figure(ceiling[:, key]),
             }
-            for key, name in enumerate(KEYS)
+            for key, name in enumerate(probe.key_names)
         },
         "matches": len(labels),
         "windows": labels[..., 0].size,
@@ -104,9 +109,10 @@ def arr(
 
 
 def precisions(videos: np.ndarray, keys: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from the numbers of some matches to each key's AP on those, [9], or NaN."""
-    labels = _labels(list(keys))
-    scores = shipped_probe().read(videos).reshape(labels.shape)
+    """A function from the numbers of some matches to each key's AP on those, [K], or NaN."""
+    probe = _probe_for(list(keys))
+    labels = _labels(list(keys), probe)
+    scores = probe.read(videos).reshape(labels.shape)
     return lambda some: _each_key(scores, labels, np.bincount(some, minlength=len(labels))[None])[0]
 
 
@@ -114,7 +120,7 @@ def model_arr(
     model: Model, matches: int = 32, seconds: float = 2, seed: int = TEST_SEED
 ) -> dict[str, Any]:
     """`arr` of one rollout of `seconds`, with the true keys, from each of some unseen matches."""
-    check_arena(model, "ARR")
+    game = game_of(model, "ARR").name
     matches, seed = whole("matches", matches, 2), whole("seed", seed, 0)
     stride = model.codec.cfg.time_stride
     frames = stride * round(positive("seconds", seconds, MAX_SECONDS) * model.fps / stride)
@@ -122,31 +128,37 @@ def model_arr(
         raise MiraError(f"ARR needs at least {WINDOW / model.fps:g} seconds, not {seconds}.")
     generated, reconstructed, keys = [], [], []
     for number in trange(matches, desc="ARR", leave=False):
-        clip = unseen_clip(seed + number, CONTEXT + frames, model.size, model.players)
+        clip = unseen_clip(seed + number, CONTEXT + frames, model.size, model.players, game)
         generated.append(model.rollouts([clip.frames[:, :CONTEXT]], [clip.keys], [number])[0])
         reconstructed.append(reconstruct(model, clip.frames)[:, CONTEXT:])
         keys.append(clip.keys[:, CONTEXT:])
     return arr(generated, reconstructed, keys)
 
 
-def _labels(keys: Sequence[np.ndarray]) -> np.ndarray:
-    """Bool [M, windows, 9]."""
+def _probe_for(keys: Sequence[np.ndarray]) -> Probe:
+    table = len(keys) and np.shape(keys[0])[-1:] == (len(ColourProbe.key_names),)
+    return colour_probe() if table else shipped_probe()
+
+
+def _labels(keys: Sequence[np.ndarray], probe: Probe) -> np.ndarray:
+    """Bool [M, windows, K]."""
+    count = len(probe.key_names)
     shapes = sorted({np.shape(rows) for rows in keys})
     if len(keys) < 2:
         raise MiraError(f"An interval over matches needs two or more, not {len(keys)}.")
-    if len(shapes) > 1 or len(shapes[0]) != 3 or shapes[0][1] < WINDOW or shapes[0][2] != len(KEYS):
+    if len(shapes) > 1 or len(shapes[0]) != 3 or shapes[0][1] < WINDOW or shapes[0][2] != count:
         raise MiraError(
-            f"All matches' keys must have one shape [P, T, {len(KEYS)}], with a T of {WINDOW} or "
+            f"All matches' keys must have one shape [P, T, {count}], with a T of {WINDOW} or "
             f"more, not {', '.join(str(list(shape)) for shape in shapes)}."
         )
-    return pressed(np.stack(keys)).reshape(len(keys), -1, len(KEYS))
+    return pressed(np.stack(keys)).reshape(len(keys), -1, count)
 
 
 def _read(
-    videos: Iterable[np.ndarray], keys: Sequence[np.ndarray], probe: ActionProbe | None
+    videos: Iterable[np.ndarray], keys: Sequence[np.ndarray], probe: Probe
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logits [M, windows, 9] of the videos, and those of their first frames, frozen."""
-    probe, moving, still = probe or shipped_probe(), [], []
+    """The logits [M, windows, K] of the videos, and those of their first frames, frozen."""
+    moving, still = [], []
     for video in map(np.asarray, videos):
         if video.shape[:-3] != (wanted := np.shape(keys[0])[:2]):
             raise MiraError(
@@ -158,20 +170,20 @@ def _read(
         still.append(np.broadcast_to(held, moving[-1].shape))
     if len(moving) != len(keys):
         raise MiraError(f"There are {len(moving)} videos, but keys for {len(keys)} matches.")
-    shape = len(keys), -1, len(KEYS)
+    shape = len(keys), -1, len(probe.key_names)
     return np.reshape(moving, shape), np.reshape(still, shape)
 
 
 def _each_key(
     scores: np.ndarray, labels: np.ndarray, counts: np.ndarray | None = None
 ) -> np.ndarray:
-    """AP [R, 9] for each row of `counts`: by default the matches as they are, then resamples."""
+    """AP [R, K] for each row of `counts`: by default the matches as they are, then resamples."""
     if counts is None:
         count = len(labels)
         draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
         counts = np.vstack([np.ones(count), draws])
-    each = [average_precision(scores[..., k], labels[..., k], counts) for k in range(len(KEYS))]
-    return np.stack(each, 1)
+    keys = range(labels.shape[-1])
+    return np.stack([average_precision(scores[..., k], labels[..., k], counts) for k in keys], 1)
 
 
 def _over_keys(values: np.ndarray) -> np.ndarray:

@@ -5,29 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from miralib.arena import Match
 from miralib.codec import to_pixels, to_uint8
 from miralib.data import Clip, record
+from miralib.errors import MiraError
+from miralib.game import ARENA, TABLE, Match, get_game
 from miralib.model import Model
 
 CONTEXT, HORIZON = 16, 10  # frames: a rollout is primed on 0.8 s, and judged 0.5 s later
 TEST_SEED = 1000
 GAP = 100  # frames, after which the cars are somewhere else
+LONGEST_ON_TABLE = 160  # frames: a round lasts 240 at most
 
 
-def unseen_clip(seed: int, frames: int, size: tuple[int, int], players: int = 4) -> Clip:
-    """Play, with no countdown, goal or replay in it, from a random moment of `Match(seed)`.
+def unseen_clip(
+    seed: int, frames: int, size: tuple[int, int], players: int = 4, game: str = ARENA
+) -> Clip:
+    """Play, with no countdown, goal or replay in it, from a random moment of that `seed`'s match.
 
     No generated dataset holds a match whose seed is under a million.
     """
-    return unseen_clips(seed, [frames], size, players)[0]
+    return unseen_clips(seed, [frames], size, players, game)[0]
 
 
 def unseen_clips(
-    seed: int, lengths: Sequence[int], size: tuple[int, int], players: int = 4
+    seed: int, lengths: Sequence[int], size: tuple[int, int], players: int = 4, game: str = ARENA
 ) -> list[Clip]:
     """`unseen_clip`, and later ones of the same match: one of each length, 5 s or more apart."""
-    match, clips = Match(seed), []
+    match, clips = get_game(game).match(seed, True), []
     wait = int(np.random.default_rng(seed).integers(20, 600))
     for frames in lengths:
         for _ in range(wait):
@@ -39,6 +43,10 @@ def unseen_clips(
 
 def next_play(match: Match, frames: int, size: tuple[int, int], players: int) -> Clip:
     """The next so many frames that are all play. The match moves on."""
+    if match.game == TABLE and frames > LONGEST_ON_TABLE:
+        raise MiraError(
+            f"Unbroken play on the table has {LONGEST_ON_TABLE} frames at most, not {frames}."
+        )
     while True:
         start = match.frame
         clip = record(match, frames, size)

@@ -23,6 +23,14 @@ class Row:
     percent: bool = False
 
 
+def rows_by_key(found: Mapping[str, Any]) -> Iterable[Row]:
+    """Each key's ratio, from the result of `arr`."""
+    for key, each in found["keys"].items():
+        beside = {f"AP {arm}": each[f"ap_{arm}"] for arm in ("generated", "reconstructed")}
+        held = f"down in {each['rate']:.1%} of {found['windows']} windows"
+        yield Row(f"arr_{key}", f"... of {key}", each["arr"], held, beside)
+
+
 def check_sections(chosen: Sequence[str], known: Sequence[str]) -> None:
     for name in chosen:
         if name not in known:

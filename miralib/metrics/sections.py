@@ -20,7 +20,7 @@ from miralib.metrics.intervals import summary
 from miralib.metrics.networks import DINOS
 from miralib.metrics.objects import driving, score_rollouts
 from miralib.metrics.perceptual import LABELS
-from miralib.metrics.rows import Row
+from miralib.metrics.rows import Row, rows_by_key
 from miralib.metrics.spotter import check_size
 from miralib.metrics.state_probe import read_state, state_errors, state_probes
 from miralib.metrics.targets import LONG
@@ -122,10 +122,7 @@ def keys(bank: Bank, plan: CardPlan) -> Iterator[Row]:
         yield Row(
             name, measure, score, over, {words: result[arm] for arm, words in controls.items()}
         )
-    for key, each in found["keys"].items():
-        beside = {f"AP {arm}": each[f"ap_{arm}"] for arm in ("generated", "reconstructed")}
-        held = f"down in {each['rate']:.1%} of {found['windows']} windows"
-        yield Row(f"arr_{key}", f"... of {key}", each["arr"], held, beside)
+    yield from rows_by_key(found)
 
 
 def objects(bank: Bank, plan: CardPlan) -> Iterator[Row]:

@@ -1,10 +1,11 @@
-"""Find the bodies, and a goal's light, in pictures of the table by their colours alone."""
+"""Find the bodies, a goal's light and halos in pictures of the table by their colours alone."""
 
 import numpy as np
 from numba import njit
 
 from miralib.errors import MiraError
 from miralib.table import layout
+from miralib.table.drawing import HALO_RADIUS
 from miralib.table.layout import COLOURS, FLOOR, MIRRORS, NEON, PIXEL, RADII, ROLES, VIEW_SIZE
 
 HEIGHT, WIDTH = VIEW_SIZE
@@ -37,6 +38,28 @@ def find_goals(video: np.ndarray) -> np.ndarray:
     """uint8 [4, ..., 48, 80, 3] -> bool [4, ...]: whether a goal lights most of the floor."""
     lit = [((_shades(picture)[0] == len(COLOURS)) & INSIDE).sum() for picture in _pictures(video)]
     return np.reshape(lit, video.shape[:-3]) > LIT * (INSIDE.sum() - AREA.sum())
+
+
+def find_halos(pictures: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """uint8 [..., 48, 80, 3] -> [...]: how plainly a halo ends round each of the `places` [..., 2].
+
+    It is the step in neon across that edge, in RGB levels. The median over directions ignores
+    bodies in the way and others' halos. Places are in the picture's own directions.
+    """
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    ring = np.stack([np.cos(angles), np.sin(angles)], -1)
+    radii = HALO_RADIUS / PIXEL + np.array([-1.5, 1.5])[:, None, None]
+    points = np.nan_to_num(places).reshape(-1, 1, 1, 2) + radii * ring - (X[0], Y[0])
+    x, y = np.moveaxis(points.round().astype(int), -1, 0)  # [N, 2, 16]
+    flat, inside = (
+        pictures.reshape(-1, *VIEW_SIZE, 3),
+        (x.clip(0, WIDTH - 1), y.clip(0, HEIGHT - 1)),
+    )
+    colours = flat[np.arange(len(flat))[:, None, None], inside[1], inside[0]].astype(np.float32)
+    neon = colours[..., [0, 2]].min(-1) - colours[..., 1]
+    seen = ((x == inside[0]) & (y == inside[1])).all(1)
+    steps = np.ma.masked_where(~seen, neon[:, 0] - neon[:, 1])
+    return np.ma.median(steps, -1).filled(0).reshape(places.shape[:-1])
 
 
 def _pictures(video: np.ndarray) -> np.ndarray:

@@ -40,6 +40,10 @@ class Moment:
             raise MiraError("This needs a moment with keys, and its players are absent.")
         return self.future
 
+    def causes(self) -> np.ndarray:
+        """The `future` as a clip's keys, whose row t causes frame t + 1. The last row is empty."""
+        return np.concatenate([self.pressed[:, 1:], no_keys(1)], 1)
+
     @cached_property
     def truth(self) -> np.ndarray:
         """[T, 5, 2]: the places that the `future` leads to."""

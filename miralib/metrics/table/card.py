@@ -20,6 +20,7 @@ FULL = TablePlan(full=True, matches=48, rollouts=4, seconds=LONG)
 MAX_MATCHES, MAX_ROLLOUTS, MAX_SECONDS = 2000, 100, 3600  # each takes under a gigabyte
 SECTIONS = {
     "prediction": sections.prediction,
+    "keys": sections.keys,
     "goals": sections.goals,
     "idle": sections.idle,
     "self-play": sections.self_play,
@@ -43,6 +44,7 @@ TARGETS = {
     "goal_shown": Target(
         "goals", "A goal shows in all views, and play restarts", 0.9, percent=True
     ),
+    "arr": Target("keys", "ARR (colour probe)", 0.91),
     "scored_ratio": Target("self-play", "Goals of absent players, over the bots'", 0.5),
 }
 READER_TARGETS = {

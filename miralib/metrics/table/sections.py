@@ -7,8 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from miralib.errors import MiraError
+from miralib.metrics.arr import accuracy, arr
 from miralib.metrics.intervals import jackknife, share, summary
-from miralib.metrics.rows import Row, Score
+from miralib.metrics.rows import Row, Score, rows_by_key
 from miralib.metrics.table.predictors import reconstructions, rollouts
 from miralib.metrics.targets import LONG
 from miralib.model import Model
@@ -83,6 +84,33 @@ def prediction(trial: Trial) -> Iterator[Row]:
     beside = {arm: share(arms[arm][name]) for arm in ("model", "constant velocity")}
     measure = "A puck that has moved, placed at 1 s, less constant velocity's share"
     yield Row("moved_puck_gain_1s", measure, gain, _over(gain), beside, True)
+
+
+def keys(trial: Trial) -> Iterator[Row]:
+    """ARR over rollouts of 4 s. All of their frames are coded, so it takes fewer matches."""
+    some, frames = trial.moments[: max(2, trial.plan.matches // 3)], range(moments.AHEAD)
+    pressed, over = [x.causes() for x in some], f"{len(some)} matches"
+    controls = {"shuffled_keys": "another match's keys", "frozen": "frozen"}
+    if trial.baselines:
+        real = accuracy(scores.videos(moments.simulated, some, frames), pressed)
+        beside = {words: real[arm] for arm, words in controls.items()}
+        yield Row("probe_map", "The colour probe's mAP on real video", real["map"], over, beside)
+    arms = trial.arms["model"], reconstructions(trial.model)
+    drawn, copied = (scores.videos(arm, some, frames) for arm in arms)
+    found = arr(drawn, copied, pressed)
+    # If the codec loses the keys, any rollout does as well as a reconstruction, and ARR is 1.
+    ceiling = found["map_reconstructed"]["mean"]
+    chance = np.mean([key["rate"] for key in found["keys"].values() if key["rate"]])
+    if ceiling < (1 + chance) / 2:
+        raise MiraError(
+            f"The probe cannot read this codec's reconstructions: their mAP is {ceiling:.2f}, "
+            f"and a guess gets {chance:.2f}."
+        )
+    beside = {words: found[arm] for arm, words in controls.items()}
+    yield Row("arr", "ARR (colour probe), the mean over keys", found["arr"], over, beside)
+    maps = {"reconstructed": found["map_reconstructed"]}
+    yield Row("map_generated", "... the mAP on rollouts", found["map_generated"], over, maps)
+    yield from rows_by_key(found)
 
 
 def goals(trial: Trial) -> Iterator[Row]:
