@@ -29,8 +29,8 @@ def host(links: Queue, viewers: int, replay: bool) -> None:
         model = SimpleNamespace(start=lambda seed: loop, **{x: getattr(model, x) for x in same})
 
     async def stay() -> None:
-        async with serving(model, port=0, guests=viewers) as link:
-            links.put(link)
+        async with serving(model, port=0, guests=viewers) as served:
+            links.put(served.guest)
             await asyncio.Event().wait()
 
     asyncio.run(stay())

@@ -194,16 +194,20 @@ def test_pause_save_and_reset(lab, server, model):
     lab.click("Pause")
     lab.expect(status="paused")
     for name in ["mira-play.mp4", "mira-play-2.mp4"]:
-        lab.click("Save mp4")
+        lab.player.get_by_role("button", name="Save mp4").dblclick()
         expect(lab.player.locator(".mira-notice")).to_contain_text(name)
+        expect(lab.player.locator(".mira-notice")).to_be_in_viewport()
     lab.screenshot("saved")
     first, second = (read_video(server[1] / name) for name in ["mira-play.mp4", "mira-play-2.mp4"])
     assert first.shape[1:] == (8 * model.size[0], 8 * model.size[1], 3)
     assert lab.frame() <= len(first) <= len(second) <= lab.frame() + 10
     lab.click("Reset")
     lab.expect(frame=0)
+    assert len(list(server[1].glob("*.mp4"))) == 2
+    lab.play()
     lab.keyboard.press("Escape")
     expect(lab.player).not_to_be_focused()
+    lab.expect(status="paused")
 
 
 def test_a_player_out_of_sight_stops(lab):
@@ -231,3 +235,14 @@ def test_closing_the_page_ends_the_threads(lab):
     expect(lab.run(1)).to_contain_text("idle, games: 1")
     lab.run(0)
     lab.expect(frame=0, status="paused")
+
+
+def test_a_player_whose_kernel_was_restarted_says_so(lab):
+    lab.play()
+    lab.wait_for_frame(4)
+    lab.page.get_by_role("button", name=re.compile("^Restart the kernel( \\(|$)")).click()
+    with lab.page.expect_response(re.compile("/restart")):  # the server cannot stop before that
+        lab.page.get_by_role("button", name="Confirm Kernel Restart").click()
+    expect(lab.player.locator(".mira-banner")).to_contain_text("Run this player's cell again")
+    expect(lab.player.locator(".mira-fps")).to_have_text("– fps")
+    expect(lab.player.get_by_role("button", name="Play", exact=True)).to_be_disabled()

@@ -466,6 +466,15 @@ def test_the_recording_keeps_only_the_latest_frames(tmp_path, monkeypatch):
         player.save(tmp_path / "b.mp4")
 
 
+def test_the_save_button_tells_its_progress(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client.controller.drive([("W", 2)])
+    client.send("hello")
+    client.send("save")
+    assert client.until(lambda message: message.get("notice") == "Saving… 50%")["saving"]
+    assert not client.until(lambda message: "mira-play.mp4" in message.get("notice", ""))["saving"]
+
+
 def test_save_never_overwrites_and_a_refusal_leaves_nothing(tmp_path):
     (tmp_path / "a.mp4").write_text("mine")
     player = Player(FakeModel())

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import re
 import threading
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from test_play import PATIENCE, FakeModel
+from test_play import PATIENCE, FakeModel, FakeTable
 from tornado.httpclient import AsyncHTTPClient, HTTPClientError, HTTPRequest
 from tornado.websocket import websocket_connect
 
@@ -44,8 +45,9 @@ def served(test=None, **options):
     async def main():
         model = FakeModel()
         model.fps = 100
-        async with server.serving(model, port=0, **options) as link:
-            await asyncio.wait_for(test(model, link), PATIENCE)
+        async with server.serving(model, port=0, **options) as links:
+            model.teacher = links.teacher
+            await asyncio.wait_for(test(model, links.guest), PATIENCE)
 
     asyncio.run(main())
 
@@ -80,7 +82,7 @@ def test_a_car_has_one_driver_and_the_model_takes_the_rest(monkeypatch):
         await one.say("keys", down=["W"])
         await one.until(lambda m: m.get("keys") == ["W"])
         assert model.absent[-1] == [0, 1, 3] and model.keys[-1][2, :, W].all()
-        for kind, more, fault in ("car", {"car": 2}, "Somebody"), ("reset", {}, "Only a player"):
+        for kind, more, fault in ("car", {"car": 2}, "Somebody"), ("reset", {}, "Only the teacher"):
             await two.say(kind, **more)
             assert (await two.until(lambda m, fault=fault: fault in m.get("error", "")))[
                 "taken"
@@ -91,9 +93,64 @@ def test_a_car_has_one_driver_and_the_model_takes_the_rest(monkeypatch):
         one.socket.close()
         await two.until(lambda m: m.get("taken") == [])
         await two.say("car", car=2)
-        await two.say("reset")
-        await two.until(lambda m: len(model.starts) == 2)
+        await two.until(lambda m: m.get("car") == 2)
 
+    served(test)
+
+
+def test_a_seat_is_kept_for_a_while_for_one_who_reloads_or_pauses(monkeypatch):
+    async def test(model, link):
+        one, other = await Client.join(f"{link}&guest=a"), await Client.join(f"{link}&guest=b")
+        await one.say("car", car=1)
+        await other.until(lambda m: m.get("notice") == "1 playing, 1 watching.")
+        one.socket.close()
+        assert (await other.until(lambda m: m.get("players") == []))["taken"] == [1]
+        await other.say("car", car=1)
+        await other.until(lambda m: "Somebody" in m.get("error", ""))
+        back = await Client.join(f"{link}&guest=a")
+        assert (await back.until(bool))["car"] == 1
+        await other.until(lambda m: m.get("players") == [1])
+        await back.say("pause")
+        paused = await other.until(lambda m: m.get("notice") == "0 playing, 2 watching.")
+        assert paused["taken"] == [1]
+        monkeypatch.setattr(room, "HOLD", 0)
+        assert (await back.until(lambda m: m.get("taken") == []))["car"] is None
+
+    served(test)
+
+
+def test_the_teacher_alone_restarts_frees_seats_and_sets_the_length():
+    async def test(model, link):
+        guest, teacher = await Client.join(link), await Client.join(model.teacher)
+        assert not (await guest.until(bool))["teacher"] and (await teacher.until(bool))["teacher"]
+        await guest.say("car", car=0)
+        for kind in "reset", "free", "length":
+            await guest.say(kind, minutes=1)
+            state = await guest.until(lambda m: m.get("error"))
+            assert (state["taken"], state["minutes"], len(model.starts)) == ([0], None, 1)
+        await teacher.say("reset")
+        await guest.until(lambda m: "restarted the match" in m.get("notice", ""))
+        await guest.until(lambda m: m.get("index") == 1 or len(model.starts) == 2)
+        await teacher.say("free")
+        assert (await guest.until(lambda m: "freed" in m.get("notice", "")))["car"] is None
+        for bad in 0, "1", [1], 1e99:
+            await teacher.say("length", minutes=bad)
+            await teacher.until(lambda m: "minutes" in m.get("error", ""))
+        await teacher.say("length", minutes=0.001)  # six frames
+        await guest.until(lambda m: len(model.starts) > 3)
+        assert len(model.keys) <= 3
+
+    served(test, guests=1)
+
+
+def test_a_mistake_is_shown_only_for_a_while(monkeypatch):
+    async def test(model, link):
+        guest = await Client.join(link)
+        await guest.say("fly")
+        await guest.until(lambda m: m.get("error"))
+        await guest.until(lambda m: m.get("error") == "")
+
+    monkeypatch.setattr(room, "NEWS", 0.5)
     served(test)
 
 
@@ -170,11 +227,13 @@ def test_four_pages_drive_a_car_each_and_a_fifth_watches():
         "Orange": ("KeyD", D),
         "Pink": ("Space", JUMP),
     }
-    with in_thread(model) as link, chromium() as browser:
+    with in_thread(model) as (link, teacher), chromium() as browser:
         *drivers, watcher = pages = [browser.new_page() for _ in range(5)]
         for page in pages:
             page.on("pageerror", errors.append)
-            page.goto(link)
+            page.goto(teacher if page is watcher else link)
+        expect(drivers[0].locator("header")).to_contain_text("Pick a seat")
+        expect(drivers[0]).to_have_title("MIRA: Car soccer")
         for page, (car, (code, _)) in zip(drivers, seats.items(), strict=True):
             page.get_by_role("button", name=car).click()
             page.keyboard.down(code)
@@ -183,6 +242,44 @@ def test_four_pages_drive_a_car_each_and_a_fifth_watches():
         expect(watcher.get_by_role("button", name="Pink")).to_be_disabled()
         held = np.eye(9, dtype=bool)[[key for _, key in seats.values()]]
         assert any(np.array_equal(keys[:, 0], held) for keys in model.keys[-20:])
-        drivers[3].close()
+        drivers[3].reload()
+        expect(drivers[3].locator(".mira-driven:visible")).to_contain_text("Pink")
+        expect(drivers[3].get_by_role("button", name="Reset")).to_be_hidden()
+        watcher.get_by_role("button", name="Free all seats").click()
         expect(watcher.get_by_role("button", name="Pink")).to_be_enabled()
     assert not errors
+
+
+@pytest.mark.browser
+def test_a_phone_plays_the_table_with_two_fingers_and_a_gamepad():
+    from browser import chromium
+    from playwright.sync_api import expect
+
+    with in_thread(FakeTable()) as (link, _), chromium() as browser:
+        screen = {"width": 375, "height": 740}
+        page = browser.new_page(viewport=screen, has_touch=True, is_mobile=True)
+        page.goto(link)
+        page.get_by_role("button", name="Away 3").tap()
+        expect(page.locator(".mira-driven:visible")).to_contain_text("Away 3")
+        titles = page.evaluate("[...document.querySelectorAll('[title]')].map((x) => x.title)")
+        words = " ".join([page.text_content("body"), *titles])
+        assert not re.search(r"\bcars?\b|boost|ball|driv", words, re.IGNORECASE)
+        applied, touches = page.locator(".mira-applied span"), page.context.new_cdp_session(page)
+
+        def touch(kind, *keys):
+            boxes = [page.locator(f"[data-key={key}]").bounding_box() for key in keys]
+            assert all(box["y"] + box["height"] < screen["height"] for box in boxes)
+            points = [{"x": b["x"] + 20, "y": b["y"] + 20, "id": n} for n, b in enumerate(boxes)]
+            touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+        touch("touchStart", "W", "Space")
+        expect(applied).to_have_text(["up", "blow"])
+        touch("touchMove", "D", "Space")
+        expect(applied).to_have_text(["right", "blow"])
+        touch("touchEnd")
+        expect(applied).to_have_count(0)
+        pad = {"axes": [-0.9, 0.1], "buttons": [{"pressed": False}, {"pressed": True}]}
+        page.evaluate("(pad) => { navigator.getGamepads = () => [null, pad]; }", pad)
+        expect(applied).to_have_text(["left", "sprint"])
+        page.evaluate("() => { navigator.getGamepads = () => []; }")
+        expect(applied).to_have_count(0)

@@ -15,7 +15,7 @@ To the client: `state`, whenever it changes, and `frame`, with a JPEG.
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,7 @@ class Controller:
         self._pump = Pump(self._produce, self._show, self._halted, model.fps)
         self._lock = self._pump.lock  # guards all of the above, and is never held for long
         self._computing = threading.RLock()  # held while the model runs; taken before `_lock`
-        self._watched = self._closed = False
+        self._watched = self._closed = self._saving = False
 
     def receive(self, message: object) -> None:
         """Act on a message from the client. A fault is shown to the client, not raised."""
@@ -93,12 +93,7 @@ class Controller:
             case {"type": "compare", "on": bool(on)}:
                 self.reset(compare=on)
             case {"type": "save"}:
-                self.pause("Saving…")
-                try:
-                    path = self.save(SAVE_NAME)
-                finally:
-                    self.pause()
-                self.pause(f"Saved {path.absolute()}")
+                self._save_with_progress()
             case _:
                 raise MiraError(f"The player does not understand {message!r:.80}.")
 
@@ -162,11 +157,29 @@ class Controller:
 
     def save(self, path: str | Path) -> Path:
         """Write the recording to `path`, or beside it if that exists. Returns the file written."""
+        return write_new(free_name(path), self._recorded(), self._model.fps)
+
+    def _recorded(self) -> list[np.ndarray]:
         with self._lock:
-            pictures = list(self._recording)
-        if not pictures:
-            raise MiraError("There is nothing to save yet. Play or drive first.")
-        return write_new(free_name(path), pictures, self._model.fps)
+            if not self._recording:
+                raise MiraError("There is nothing to save yet. Play first.")
+            return list(self._recording)
+
+    def _save_with_progress(self) -> None:
+        def counted(pictures: list[np.ndarray]) -> Iterator[np.ndarray]:
+            for done, picture in enumerate(pictures):
+                if done % self._model.fps == 0:
+                    self.pause(f"Saving… {done / len(pictures):.0%}")
+                yield picture
+
+        self._saving, self._error, notice = True, "", ""
+        try:
+            self.pause("Saving…")
+            path = write_new(free_name(SAVE_NAME), counted(self._recorded()), self._model.fps)
+            notice = f"Saved {path.absolute()}"
+        finally:
+            self._saving = False
+            self.pause(notice)
 
     def close(self) -> None:
         """End the threads and let go of the match and its recording."""
@@ -251,6 +264,7 @@ class Controller:
             "compare": self.compare,
             "playing": self.playing,
             "warming": self._game is None and not self._error,
+            "saving": self._saving,
             "notice": self._notice,
             "error": self._error,
         }

@@ -66,7 +66,7 @@ def _arena_seats(car: int | None) -> Seats:
 
 def _table_seats(car: int | None) -> Seats:
     """Colours go by role, so each seat has that of its disc in one's own view, or in the first."""
-    hint = "You are blue in your own view, with green. Hit the puck into the goal on the right."
+    hint = "In your view you are blue, and your team-mate is green. Score on the right."
     if car is None:
         hint = "Home plays against Away. Each player is blue in their own view, and attacks right."
     colours = [COLOURS[role] for role in ROLES[car or 0][1:]]

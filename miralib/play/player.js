@@ -4,19 +4,40 @@
 const ACK_EVERY = 3; // frames; half of the pump's window
 const BACKLOG = 8; // frames kept by a hidden view while another view keeps the game going
 const RATE_SPAN = 1000; // ms over which the frame rate is measured
+const PAD_EVERY = 16; // ms between two looks at the gamepads
+const TILT = 0.4; // of a stick, from which it counts as a key
+// A standard gamepad's buttons, by number, and its left stick's axes, as places on the keyboard.
+const [UP, LEFT, DOWN, RIGHT] = Object.entries({ W: "Up", A: "Left", S: "Down", D: "Right" }).map(
+  ([letter, arrow]) => [`Key${letter}`, `Arrow${arrow}`],
+);
+const PAD_BUTTONS = {
+  0: ["Space"], 1: ["ShiftLeft"], 2: ["KeyC"], 4: ["KeyQ"], 5: ["KeyE"], 6: ["KeyS"], 7: ["KeyW"],
+  12: UP, 13: DOWN, 14: LEFT, 15: RIGHT,
+};
+const PAD_AXES = [[LEFT, RIGHT], [UP, DOWN]];
 
-function add(parent, tag, className = "", text = "") {
+function padCodes(pad) {
+  const buttons = Object.entries(PAD_BUTTONS).filter(([number]) => pad.buttons[number]?.pressed);
+  const tilted = ([less, more], axis) =>
+    pad.axes[axis] < -TILT ? less : pad.axes[axis] > TILT ? more : [];
+  return [...buttons.flatMap(([, codes]) => codes), ...PAD_AXES.flatMap(tilted)];
+}
+
+export function add(parent, tag, className = "", text = "") {
   const node = Object.assign(document.createElement(tag), { className, textContent: text });
   return parent.appendChild(node);
 }
 
-function addButton(parent, text, title, onclick) {
+export function addButton(parent, text, title, onclick) {
   return Object.assign(add(parent, "button", "", text), { type: "button", title, onclick });
 }
 
 const paintAs = (node, car) => node.style.setProperty("--car", `rgb(${car.colour.join(" ")})`);
 
-/** Build a player in `el`. Give the controller's messages to `receive`; `close` undoes it all. */
+/**
+ * Build a player in `el`. Give the controller's messages to `receive`. `end` says why no more will
+ * come, and `close` undoes it all.
+ */
 export function mount(el, send) {
   const listeners = new AbortController();
   const on = (target, type, handler) =>
@@ -33,7 +54,7 @@ export function mount(el, send) {
   const root = add(el, "div", "mira-player");
   root.tabIndex = 0;
   root.role = "application";
-  root.ariaLabel = "MIRA player. P plays and pauses, Escape leaves.";
+  root.ariaLabel = "MIRA player. P plays and pauses, Escape pauses and leaves.";
   root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab would insert a cell on A
 
   const bar = add(root, "div", "mira-bar");
@@ -50,9 +71,21 @@ export function mount(el, send) {
     "Show the real simulator beside the model, on the same keys. This restarts the match.",
     () => send({ type: "compare", on: !state?.compare }),
   );
-  const saveButton = addButton(actions, "Save mp4", "", () => send({ type: "save" }));
+  const saveButton = addButton(actions, "Save mp4", "", ({ detail: clicks }) => {
+    if (clicks > 1 || state === null) return;
+    state.saving = true; // at once: a busy kernel would queue another click
+    update();
+    send({ type: "save" });
+  });
 
-  const hint = add(root, "div", "mira-hint");
+  // Above the picture, where a low window shows them too.
+  const messages = add(root, "div", "mira-messages");
+  const hint = add(messages, "div", "mira-hint");
+  const notice = add(messages, "div", "mira-notice");
+  notice.role = "status";
+  const error = add(root, "pre", "mira-error");
+  error.role = "alert";
+
   const stage = add(root, "div", "mira-stage");
   const boardRow = add(stage, "div", "mira-boards");
   const banner = add(stage, "div", "mira-banner", "Waiting for the model…");
@@ -62,10 +95,6 @@ export function mount(el, send) {
   const meters = add(foot, "div", "mira-meters");
   const rate = add(meters, "div", "mira-fps");
   const clock = add(meters, "div", "mira-clock");
-  const notice = add(root, "div", "mira-notice");
-  notice.role = "status";
-  const error = add(root, "pre", "mira-error");
-  error.role = "alert";
 
   function addBoard(title) {
     const node = add(boardRow, "div", "mira-board");
@@ -105,6 +134,7 @@ export function mount(el, send) {
     addCaps();
     root.dataset.game = state.game ?? "";
     saveButton.hidden = "taken" in state; // in a match that others share
+    resetButton.hidden = saveButton.hidden && !state.teacher;
     compareButton.hidden = saveButton.hidden || state.game === null;
     add(seatRow, "span", "", "Play as");
     seats = state.cars.map((car, number) => {
@@ -119,7 +149,7 @@ export function mount(el, send) {
   }
 
   function bannerText() {
-    if (state.error && !state.playing) return "";
+    if (state.saving || (state.error && !state.playing)) return "";
     if (state.warming) return "Warming up…";
     if (!state.playing) return index === 0 ? "Click to play" : "Paused. Click to go on";
     return state.car !== null && !focused() ? "Click to take the keys" : "";
@@ -139,11 +169,11 @@ export function mount(el, send) {
       button.disabled = others(number);
       if (number !== null) paintAs(button, state.cars[number]);
     }
-    resetButton.disabled = "taken" in state && state.car === null;
+    saveButton.disabled = Boolean(state.saving);
     for (const { view, driver, number } of boards.flatMap((board) => board.views)) {
       paintAs(view, state.cars[number]);
       view.classList.toggle("mira-driven", number === state.car);
-      const rest = others(number) ? "guest" : state.compare ? "bot" : "model";
+      const rest = state.players?.includes(number) ? "guest" : state.compare ? "bot" : "model";
       driver.textContent = number === state.car ? "you" : rest;
     }
     playButton.textContent = state.playing ? "Pause" : "Play";
@@ -160,12 +190,17 @@ export function mount(el, send) {
 
   // ---- Keys
 
-  const down = new Set();
+  const down = new Set(); // on the keyboard, as codes
+  const touched = new Map(); // the name of the key under each finger, if any
+  let padded = []; // on the gamepads, as codes
   const bound = (code) => caps.some(({ key }) => key.codes.includes(code));
   const focused = () => document.hasFocus() && root.matches(":focus-within");
 
   function sendKeys() {
-    const held = (state?.keys ?? []).filter((key) => key.codes.some((code) => down.has(code)));
+    const [codes, names] = [[...down, ...padded], [...touched.values()]];
+    const held = (state?.keys ?? []).filter(
+      (key) => names.includes(key.name) || key.codes.some((code) => codes.includes(code)),
+    );
     for (const { key, node } of caps) node.classList.toggle("mira-down", held.includes(key));
     send({ type: "keys", down: held.map((key) => key.name) });
   }
@@ -177,8 +212,10 @@ export function mount(el, send) {
   }
 
   function releaseKeys() {
-    if (down.size === 0) return;
+    if (down.size + touched.size + padded.length === 0) return;
     down.clear();
+    touched.clear();
+    padded = [];
     sendKeys();
   }
 
@@ -199,6 +236,7 @@ export function mount(el, send) {
       const number = Number(event.code.at(-1));
       if (number < seats.length) choose(number === 0 ? null : number - 1);
     } else if (event.code === "Escape") {
+      if (state?.playing) send({ type: "pause" }); // or the next keys of play would edit the notebook
       root.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
       root.blur();
     }
@@ -215,7 +253,7 @@ export function mount(el, send) {
   });
   on(root, "focusin", update);
   on(root, "contextmenu", releaseKeys); // a menu swallows the keyup
-  for (const part of [bar, hint, stage, foot]) {
+  for (const part of [bar, stage, foot]) {
     on(part, "mousedown", (event) => {
       // Shift is a game's key, and with a click JupyterLab would select cells.
       event.stopPropagation();
@@ -224,6 +262,34 @@ export function mount(el, send) {
     });
   }
   on(stage, "click", () => state?.playing || play());
+
+  // A finger presses the cap that is under it, and may slide to another.
+  function touch(event) {
+    const cap = document.elementFromPoint(event.clientX, event.clientY)?.closest(".mira-key");
+    const name = keyRow.contains(cap ?? null) ? cap.dataset.key : null;
+    if (touched.get(event.pointerId) === name) return;
+    touched.set(event.pointerId, name);
+    sendKeys();
+  }
+  on(keyRow, "pointerdown", (event) => {
+    root.focus({ preventScroll: true });
+    keyRow.setPointerCapture(event.pointerId);
+    touch(event);
+  });
+  on(keyRow, "pointermove", (event) => touched.has(event.pointerId) && touch(event));
+  on(keyRow, "lostpointercapture", (event) => touched.delete(event.pointerId) && sendKeys());
+  on(keyRow, "contextmenu", (event) => {
+    event.preventDefault(); // a long press would open it
+    event.stopPropagation();
+  });
+
+  const padTimer = setInterval(() => {
+    if (!state?.playing || !focused()) return;
+    const codes = (navigator.getGamepads?.() ?? []).filter(Boolean).flatMap(padCodes);
+    if (String(codes) === String(padded)) return;
+    padded = codes;
+    sendKeys();
+  }, PAD_EVERY);
 
   // ---- Frames
   // A frame is acknowledged once it is on the screen. A hidden tab runs no animation frames and
@@ -248,7 +314,8 @@ export function mount(el, send) {
       node.classList.toggle("mira-applied", message.keys.includes(key.name));
     }
     root.dataset.frame = index = message.index;
-    const elapsed = `${Math.floor(index / state.fps)} s`;
+    const length = state.minutes ? ` of ${60 * state.minutes}` : "";
+    const elapsed = `${Math.floor(index / state.fps)}${length} s`;
     if (clock.textContent !== elapsed) clock.textContent = elapsed;
     if (message.number === null) return update();
     if (message.number % ACK_EVERY === 0) send({ type: "ack", number: message.number });
@@ -270,7 +337,7 @@ export function mount(el, send) {
         const { message, decoded } = backlog.shift();
         const picture = await decoded;
         await new Promise(requestAnimationFrame);
-        draw(message, picture);
+        if (state !== null) draw(message, picture);
         picture.close();
       }
     } finally {
@@ -306,21 +373,36 @@ export function mount(el, send) {
   function close() {
     listeners.abort();
     sight.disconnect();
+    clearInterval(padTimer);
     leave();
     visible = false;
   }
 
+  function end(reason) {
+    send = () => {};
+    close();
+    if (state !== null) Object.assign(state, { playing: false, warming: false, notice: "" });
+    update();
+    state = null;
+    for (const button of bar.querySelectorAll("button")) button.disabled = true;
+    root.dataset.status = "ended";
+    banner.textContent = reason;
+  }
+
   on(window, "pagehide", leave);
   send({ type: "hello" });
-  return { receive, close };
+  return { receive, end, close };
 }
 
 export default {
   render({ model, el }) {
     const player = mount(el, (message) => model.send(message));
     const receive = (message, buffers) => player.receive(message, buffers?.[0]);
+    const end = () => player.end("The kernel has stopped. Run this player's cell again.");
     model.on("msg:custom", receive);
+    model.on("comm_live_update", end); // the widget's link to its kernel, which never comes back
     return () => {
+      model.off("comm_live_update", end);
       model.off("msg:custom", receive);
       player.close();
     };

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tornado import web
 from tornado.httpserver import HTTPServer
@@ -41,6 +41,11 @@ _HEADERS = {
 }
 
 
+class Links(NamedTuple):
+    guest: str
+    teacher: str  # which can also restart the match, set its length and free the seats
+
+
 class _Page(web.RequestHandler):
     def set_default_headers(self) -> None:
         for name, value in _HEADERS.items():
@@ -56,15 +61,23 @@ class _Page(web.RequestHandler):
             self.write(_PAGE)
 
 
+def _argument(handler: web.RequestHandler, name: str) -> bytes:
+    return handler.request.query_arguments.get(name, [b""])[0]
+
+
+def _has_token(handler: web.RequestHandler, role: str) -> bool:
+    token = handler.settings["tokens"][role]
+    return secrets.compare_digest(_argument(handler, "token"), token.encode())
+
+
 def _admitted(handler: web.RequestHandler) -> bool:
-    given = handler.request.query_arguments.get("token", [b""])[0]
-    if not (right := secrets.compare_digest(given, handler.settings["token"].encode())):
+    if not (right := any(_has_token(handler, role) for role in Links._fields)):
         handler.set_status(403)
         handler.finish("Open the whole link that miralib serve printed, with its token.")
     return right
 
 
-class _Seat(WebSocketHandler):
+class _Connection(WebSocketHandler):
     """Tornado itself refuses a page from another origin."""
 
     guest: Guest | None = None
@@ -73,9 +86,10 @@ class _Seat(WebSocketHandler):
         _admitted(self)
 
     def open(self, *args: str, **kwargs: str) -> None:
-        if len(self.settings["seats"]) >= self.settings["guests"]:
+        teacher = _has_token(self, "teacher")
+        if len(self.settings["connections"]) >= self.settings["guests"] + teacher:
             return self.close(1013, "The room is full.")
-        self.settings["seats"].add(self)
+        self.settings["connections"].add(self)
         self.set_nodelay(True)
         self._allowance, self._last, self._unsent = float(BURST), time.monotonic(), 0
         loop = asyncio.get_running_loop()
@@ -85,7 +99,7 @@ class _Seat(WebSocketHandler):
                 self._post, json.dumps(message).encode() + b"\n" + (jpeg or b"")
             )
 
-        self.guest = self.settings["room"].join(send)
+        self.guest = self.settings["room"].join(send, _argument(self, "guest").hex(), teacher)
 
     def on_message(self, message: str | bytes) -> None:
         if self.guest is None:
@@ -104,12 +118,12 @@ class _Seat(WebSocketHandler):
     def on_close(self) -> None:
         guest, self.guest = self.guest, None
         if guest is not None:
-            self.settings["seats"].discard(self)
+            self.settings["connections"].discard(self)
             self.settings["room"].leave(guest)
 
     def _dismiss(self, code: int, reason: str) -> None:
         self.close(code, reason)
-        self.on_close()  # its car is free at once, whether it answers or not
+        self.on_close()  # it leaves the room at once, whether it answers or not
 
     def _post(self, data: bytes) -> None:
         if self._unsent >= UNSENT:
@@ -130,8 +144,8 @@ class _Seat(WebSocketHandler):
 @asynccontextmanager
 async def serving(
     model: "Model", host: str = "127.0.0.1", port: int = 8800, seed: int = 0, guests: int = 40
-) -> AsyncIterator[str]:
-    """Serve inside this. It gives the link. Port 0 is any free one."""
+) -> AsyncIterator[Links]:
+    """Serve inside this. It gives the links. Port 0 is any free one."""
     if whole("port", port, 0) > 65535 or not host:
         raise MiraError(f"Give a host, and a port from 0 to 65535, not {host!r} and {port}.")
     guests, seed = whole("guests", guests, 1, MAX_GUESTS), whole("seed", seed, 0)
@@ -139,13 +153,13 @@ async def serving(
         sockets = bind_sockets(port, host)
     except OSError as error:
         raise MiraError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
-    room, token = Room(model, seed), secrets.token_urlsafe(16)
+    room, tokens = Room(model, seed), {role: secrets.token_urlsafe(16) for role in Links._fields}
     app = web.Application(
-        [("/ws", _Seat), ("/(.*)", _Page)],
+        [("/ws", _Connection), ("/(.*)", _Page)],
         room=room,
-        token=token,
+        tokens=tokens,
         guests=guests,
-        seats=set(),
+        connections=set(),
         websocket_max_message_size=MESSAGE_BYTES,
         websocket_ping_interval=PING_SECONDS,
         log_function=lambda handler: None,  # a line would hold the token
@@ -157,11 +171,12 @@ async def serving(
         socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     )
     try:
-        yield f"http://{name}:{sockets[0].getsockname()[1]}/?token={token}"
+        page = f"http://{name}:{sockets[0].getsockname()[1]}/"
+        yield Links(**{role: f"{page}?token={token}" for role, token in tokens.items()})
     finally:
         server.stop()
-        for seat in list(app.settings["seats"]):
-            seat._dismiss(1001, "The server has stopped.")
+        for connection in list(app.settings["connections"]):
+            connection._dismiss(1001, "The server has stopped.")
         room.close()
 
 
@@ -169,8 +184,10 @@ def serve(model: "Model", host: str, port: int, seed: int, guests: int) -> None:
     """Until Ctrl+C."""
 
     async def main() -> None:
-        async with serving(model, host, port, seed, guests) as link:
-            print(f"Anyone with this link can join:\n{link}", flush=True)
+        async with serving(model, host, port, seed, guests) as links:
+            print(f"Anyone with this link can join:\n{links.guest}")
+            print("Keep this one for yourself. It can also restart the match and free the seats:")
+            print(links.teacher, flush=True)
             await asyncio.Event().wait()
 
     asyncio.run(main())
