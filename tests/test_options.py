@@ -120,7 +120,7 @@ def test_pooling_keeps_the_mean_and_pca_its_largest_directions(recipe, data, pix
     # On the features that training fitted it to, no four directions leave less behind.
     fitted, fit = [], training_codec.set_bottleneck
     monkeypatch.setattr(
-        training_codec, "set_bottleneck", lambda c, x: fitted.append(x) or fit(c, x)
+        training_codec, "set_bottleneck", lambda c, x, y: fitted.append(x) or fit(c, x, y)
     )
     codec = latents(bottleneck="pca")[0]
     pooled = fitted[0].unflatten(1, (-1, 2)).mean(2).flatten(0, -2)

@@ -392,12 +392,22 @@ def test_one_view_can_have_every_players_keys_with_its_own_first(tmp_path, monke
     keys = torch.eye(4, 9, dtype=torch.bool)[None, :, None].expand(3, -1, 2, -1)
     tensors = {"z": z, "keys": keys, "ball": z[..., 0] > 0, "replay": torch.zeros(3).bool()}
     write_tensors(tmp_path / "0.latents", tensors)
-    batch = Latents([tmp_path / "0.latents"], 1, 2, False, other_keys=3).sample(20, CPU)
-    own, whose = batch.z[:, 0, 0, 0, 0, 0], batch.keys[:, 0, :, 0].int().argmax(-1)
-    assert batch.z.shape[2] == batch.ball.shape[2] == 1 and len(own.unique()) == 4
-    assert whose.equal((own[:, None].long() + torch.arange(4)) % 4)
+
+    def clips(**changes):
+        world = replace(tiny.WORLD, players=1, **changes)
+        return Latents([tmp_path / "0.latents"], 1, 2, False, world)
+
+    in_turn = [[(view + n) % 4 for n in range(4)] for view in range(4)]
+    by_role = [[view ^ n for n in range(4)] for view in range(4)]
+    for latent_clips, order in (clips(other_keys=3), in_turn), (clips(key_order=by_role), by_role):
+        batch = latent_clips.sample(40, CPU)
+        own, whose = batch.z[:, 0, 0, 0, 0, 0], batch.keys[:, 0, :, 0].int().argmax(-1)
+        assert batch.z.shape[2] == batch.ball.shape[2] == 1 and len(own.unique()) == 4
+        assert whose.equal(torch.tensor(order)[own.long()])
     with pytest.raises(MiraError, match="keys of 4 players, not 5"):
-        Latents([tmp_path / "0.latents"], 1, 2, False, other_keys=4)
+        clips(other_keys=4)
+    with pytest.raises(MiraError, match="keys of 4 players, not 2"):
+        clips(key_order=[[0, 1], [1, 0]])
 
 
 def test_latents_that_do_not_suit_a_stage_are_refused(numbered):

@@ -32,8 +32,9 @@ class CodecConfig:
     # "scratch" trains the extractor from random weights. "distilled" also has the latents predict
     # the pretrained one's features. With "pixels" a latent is its pixels, and nothing is learned.
     features: Literal["frozen", "scratch", "distilled", "pixels"] = "frozen"
-    # The last two average a token's patches. "pool" then keeps every channel.
-    bottleneck: Literal["learned", "random", "pca", "pool"] = "learned"
+    # "pca" and "pool" average a token's patches, and "pool" then keeps every channel.
+    # "least_squares", which is not in the paper, is solved for the best linear reconstruction.
+    bottleneck: Literal["learned", "random", "pca", "pool", "least_squares"] = "learned"
     upsample_last: bool = False  # the decoder attends on the latent's own, coarser grid
     # A token is this many finer latents side by side, in time and each way in space. They share its
     # channels and its strides, so it is the world model's embedding that mixes them.
@@ -61,6 +62,10 @@ class CodecConfig:
             raise ValueError(f"pooling keeps all {every} channels")
         elif self.bottleneck == "pca" and self.channels > every:
             raise ValueError(f"PCA can keep at most {every} channels")
+        elif self.bottleneck == "least_squares":
+            most = min(self.token_values, self.time_stride * self.extractor_width)
+            if self.folds > 1 or self.channels > most:
+                raise ValueError(f"least_squares takes no folds, and at most {most} channels")
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -71,7 +71,7 @@ def draw(
     """[M, 4, n, H, W, 3], for `keys` [M, 4, CONTEXT + n, 9]. Or only those `seconds`, from 1."""
     frames = np.stack([clip.frames[:, :CONTEXT] for clip in played])
     if model.players == 1:  # each view is a clip, whose own player's keys come first
-        order = (np.arange(4)[:, None] + np.arange(model.world.cfg.key_streams)) % 4
+        order = np.array(model.world.cfg.keys_of_views(4))
         frames = frames.reshape(-1, 1, *frames.shape[2:])
         keys = keys[:, order].reshape(len(frames), -1, *keys.shape[2:])
     count, seeds = VIEWS // model.players, range(seed << 32, (seed << 32) + len(frames))

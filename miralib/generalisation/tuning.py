@@ -67,7 +67,7 @@ class FineTune:
         for kind in self.on:
             files += cached("drivers", partial(_encoded, codec, kind, self.seconds), seeds)
         cfg, device = world.cfg, codec.latent_std.device
-        latents = Latents(files, cfg.players, cfg.stack.window, True, cfg.other_keys)
+        latents = Latents(files, cfg.players, cfg.stack.window, True, cfg)
         return lambda _: objective.world_loss(
             world, latents.sample(self.fit.batch, device), self.objective
         )

@@ -51,7 +51,9 @@ def check_opening(data: Dataset, size: tuple[int, int]) -> None:
         get_game(game).match(OPENING_SEED, False).render_with_masks(size)
 
 
-def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0) -> Opening:
+def make_opening(
+    codec: Codec, data: Dataset, players: int, key_streams: int | None = None
+) -> Opening:
     """A kickoff of the data's game, or the start of the data if that game has no simulator."""
     game = simulated_game(data)
     seed = OPENING_SEED if game else None
@@ -59,7 +61,7 @@ def make_opening(codec: Codec, data: Dataset, players: int, other_keys: int = 0)
         clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
     else:
         clip = record(get_game(game).match(OPENING_SEED, False), OPENING_FRAMES, codec.cfg.size)
-    keys = torch.from_numpy(clip.keys[: players + other_keys])
+    keys = torch.from_numpy(clip.keys[: key_streams or players])
     z, causes = encode_clip(codec, clip.frames[:players], keys, OPENING_FRAMES)
     assert causes is not None
     return Opening(z, causes, seed, clip.frames.shape[1])

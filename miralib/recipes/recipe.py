@@ -11,7 +11,7 @@ from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import RECIPE
-from miralib.game import ARENA
+from miralib.game import ARENA, TABLE, check_game
 from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
 from miralib.recipes.matches import DataConfig
 from miralib.recipes.sizes import check_limits
@@ -22,6 +22,7 @@ from miralib.training.world import WorldStage
 from miralib.world import WorldConfig
 
 NAMES = ("smoke", "cpu", "gpu", "paper", "shipped")
+SCALES = {ARENA: NAMES, TABLE: ("smoke", "cpu", "shipped")}  # for which a game has a recipe
 
 
 @config
@@ -41,8 +42,11 @@ class Recipe:
         taken = ("codec", *list(self.codec_stages)[1:], *(GUIDE_STAGES if self.guide else ()))
         if len({*names, *taken}) != len(names) + len(taken):
             raise ValueError(f"each stage needs a name of its own, other than {', '.join(taken)}")
-        if self.world.other_keys and any(stage.critic for stage in self.stages):
-            raise ValueError("a critic cannot judge a model with other_keys")
+        others = self.world.other_keys or self.world.key_order
+        if others and any(stage.critic and stage.players == 1 for stage in self.stages):
+            raise ValueError("a critic cannot judge one view that reads other players' keys")
+        if not self.world.previous and any(stage.own_past for stage in self.stages):
+            raise ValueError("own_past replaces the previous latent, and so needs world.previous")
         if self.guide and not (views[-1:] == [4] and self.stages[-1].objective.guided):
             raise ValueError("with a guide, the last stage needs four views and objective.guided")
         if any(stage.objective.guided and not stage.skip_replays for stage in self.stages):
@@ -64,16 +68,28 @@ class Recipe:
 
 
 def load_recipe(
-    scale: str = "cpu", changes: str | Path | None = None, data: Dataset | None = None
+    scale: str = "cpu",
+    changes: str | Path | None = None,
+    data: Dataset | None = None,
+    *,
+    game: str | None = None,
 ) -> Recipe:
     """The recipe of a scale, or "shipped", with the settings in the JSON file `changes` on top.
 
-    Before those, it takes on the players, keys, rate and shape of any `data` of another game.
+    Each `game` has recipes of its own. The default is the table for its `data`, or else the arena.
+    An arena's recipe first takes on the players, keys, rate and shape of `data` of another game.
     """
-    if scale not in NAMES:
-        raise MiraError(f"Unknown scale {scale!r}. Choose one of: {', '.join(NAMES)}.")
-    recipe = _bundled(scale)
-    if data is not None and (data.imported or data.game not in (None, ARENA)):
+    of_table = data is not None and data.game == TABLE
+    game = (TABLE if of_table else ARENA) if game is None else game
+    check_game(game)
+    if data is not None and of_table != (game == TABLE):
+        raise MiraError(f"The data is not of the {game}. Leave out the game, to follow the data.")
+    if scale not in (scales := SCALES[game]):
+        raise MiraError(
+            f"Unknown scale {scale!r} for the {game}. Choose from: {', '.join(scales)}."
+        )
+    recipe = _bundled(scale if game == ARENA else f"{game}/{scale}")
+    if data is not None and not of_table and (data.imported or data.game not in (None, ARENA)):
         recipe = _fitted(recipe, data)
     if changes is None:
         return recipe
@@ -81,9 +97,9 @@ def load_recipe(
     return changed_recipe(recipe, settings, changes)
 
 
-def _bundled(scale: str) -> Recipe:
+def _bundled(name: str) -> Recipe:
     """A file that names a `parent` says only what differs from that one."""
-    path = PACKAGE / "recipes" / f"{scale}.json"
+    path = PACKAGE / "recipes" / f"{name}.json"
     settings = read_json(path, format=RECIPE)
     if parent := settings.pop("parent", None):
         return changed_recipe(_bundled(parent), settings, path)

@@ -154,7 +154,7 @@ def train(
             run, recipe.guide, codec, world, source.guide if source else None
         )
         histories |= more
-    opening = make_opening(codec, dataset, world.cfg.players, world.cfg.other_keys)
+    opening = make_opening(codec, dataset, world.cfg.players, world.cfg.key_streams)
     model = Model(
         codec,
         world,

@@ -47,6 +47,7 @@ class Clips:
         steps: int,
         seed: int,
         device: torch.device | str = "cpu",
+        uses: int | None = None,
     ) -> None:
         check_rate(data, cfg)
         self.device = torch.device(device)
@@ -66,7 +67,8 @@ class Clips:
         ]
         if not self.pieces:
             raise MiraError(f"No chunk in {data} has the {frames} frames that a clip needs.")
-        room, uses = (RENDERED_BYTES, RENDERED_USES) if data.rendered else (POOL_BYTES, USES)
+        room, usual = (RENDERED_BYTES, RENDERED_USES) if data.rendered else (POOL_BYTES, USES)
+        uses = uses or usual
         fitting = max(batch, room // (length * cfg.size[0] * cfg.size[1] * 4))
         self.count = min(fitting, max(batch, -(-steps * batch * frames // (uses * length))))
         self.lifetime = max(1, uses * self.count * length // (batch * frames))

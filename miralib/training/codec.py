@@ -10,7 +10,7 @@ from miralib import ranks
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
 from miralib.codec.losses import CodecLoss, CodecLossConfig
-from miralib.config import Length, Positive, config
+from miralib.config import Count, Length, Positive, config
 from miralib.data import Dataset
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
@@ -22,6 +22,7 @@ from miralib.training.optimiser import FitConfig
 from miralib.training.parallel import Parallel
 
 CALIBRATION_BATCHES = 8
+SOLVING_BATCHES = 48  # for a least-squares bottleneck, which has far more to estimate
 
 
 @config
@@ -44,6 +45,7 @@ class CodecStage:
     fit: FitConfig  # its batch counts clips of one view
     loss: MaskedLossConfig  # the terms, and their weights
     latents: Length  # in a clip
+    uses: Count | None = None  # how often a frame serves. None is 4, or 10 if it is rendered.
 
 
 def train_codec(
@@ -63,22 +65,25 @@ def train_codec(
     device, cfg = codec.latent_std.device, stage.fit
     ranks.per_rank(cfg.batch)
     frames = stage.latents * codec.cfg.time_stride
-    steps = max(cfg.steps, CALIBRATION_BATCHES)
-    clips = Clips(data, codec.cfg, frames, cfg.batch, steps, cfg.seed, device)
+    solved = codec.cfg.bottleneck == "least_squares"
+    calibration = min(SOLVING_BATCHES, cfg.steps) if solved else CALIBRATION_BATCHES
+    steps = max(cfg.steps, calibration)
+    clips = Clips(data, codec.cfg, frames, cfg.batch, steps, cfg.seed, device, stage.uses)
     settings = asdict(stage) | {"codec": asdict(codec.cfg), "data": data_identity(data)}
     trained = bool(codec.feature_mean.any())
     settings["start"] = weights_identity(codec) if trained else None
 
+    batches = [clips(step)[0].to(device) for step in range(calibration)]
+
     @torch.no_grad()
     def features() -> Tensor:
-        batches = (clips(step)[0].to(device) for step in range(CALIBRATION_BATCHES))
         return torch.cat([codec.features(pixels) for pixels in batches])
 
     sample = features()
     if not trained:  # a codec that is trained further keeps its statistics
         codec.feature_mean.copy_(ranks.mean(sample.flatten(0, -2).mean(0)))
         codec.feature_std.copy_(ranks.var(sample.flatten(0, -2)).sqrt() + 1e-6)
-        set_bottleneck(codec, (sample - codec.feature_mean) / codec.feature_std)
+        set_bottleneck(codec, (sample - codec.feature_mean) / codec.feature_std, torch.cat(batches))
     criterion = CodecLoss(stage.loss, codec)
 
     def loss(step: int) -> tuple[Tensor, Report]:

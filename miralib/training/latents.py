@@ -28,6 +28,7 @@ from miralib.store import FORMAT_VERSION, TensorFile
 from miralib.training.clips import check_rate, send
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.loop import OutOfTime
+from miralib.world import WorldConfig
 from miralib.world.conditioning import keys_by_latent
 from miralib.world.objective import Batch
 
@@ -162,14 +163,19 @@ class Latents:
 
     If they fit, they are held on the device and a batch is one gather. If not, each clip is read
     from its file. With `skip_replays`, a goal cuts straight to the next kickoff. A clip of one view
-    can have the keys of `other_keys` more players: those after its own, and then those before.
+    has its own player's keys, or those that the config `world` asks for.
     """
 
     def __init__(
-        self, files: list[Path], players: int, length: int, skip_replays: bool, other_keys: int = 0
+        self,
+        files: list[Path],
+        players: int,
+        length: int,
+        skip_replays: bool,
+        world: WorldConfig | None = None,
     ) -> None:
-        self.files, self.players, self.length = files, players, length
-        self.key_streams = players + other_keys
+        self.files, self.players, self.length, self.world = files, players, length, world
+        self.key_streams = world.key_streams if world else players
         self.usable, views = [], []  # for each file: which latents are used, and how many views
         for path in files:
             file = TensorFile(path)
@@ -179,7 +185,8 @@ class Latents:
             self.usable.append(np.flatnonzero(~(file.read("replay").numpy() & skip_replays)))
             if players not in (1, views[-1]):
                 raise MiraError(f"A model of {players} views cannot learn from {views[-1]}.")
-            if self.key_streams > views[-1]:
+            ordered = world and world.key_order
+            if self.key_streams > views[-1] or (ordered and self.key_streams != views[-1]):
                 raise MiraError(
                     f"The data has keys of {views[-1]} players, not {self.key_streams}."
                 )
@@ -211,9 +218,9 @@ class Latents:
         if device not in self._held:
             self._held[device] = self._hold(device)
         if held := self._held[device]:
-            index, start, first = places.T[..., None, None]
+            index, start, _ = places.T[..., None, None]
             times = self.offsets[index] + start + np.arange(count)[:, None]
-            views = (first + np.arange(self.key_streams)) % self.views[0]
+            views = self._players(self.views[0])[places[:, 2], None]
             chosen = send(torch.from_numpy(times * self.views[0] + views), device)  # [B, T, P]
             parts = zip(self.parts, held, strict=True)
             z, *rest = (part[chosen[..., : self._streams(name)]] for name, part in parts)
@@ -228,10 +235,16 @@ class Latents:
         index, start, first = place
         times = self.usable[index][start : start + count]
         stretch = slice(int(times[0]), int(times[-1]) + 1)
-        views = (first + np.arange(self.key_streams)) % self.views[index]
+        views = self._players(self.views[index])[first]
         with safe_open(self.files[index], "np") as file:
             parts = {name: file.get_slice(name)[stretch][times - times[0]] for name in self.parts}
         return [part[:, views[: self._streams(name)]] for name, part in parts.items()]
+
+    def _players(self, views: int) -> np.ndarray:
+        """[views, key streams]: the players of a clip, by its first view."""
+        if self.world:
+            return np.array(self.world.keys_of_views(views))
+        return np.arange(views)[:, None] + np.arange(self.players)
 
     def _streams(self, part: str) -> int:
         return self.key_streams if part == "keys" else self.players

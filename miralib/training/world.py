@@ -1,6 +1,7 @@
 """Train the world model for one stage."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from miralib import ranks
-from miralib.config import Count, Few, Length, config
+from miralib.config import Count, Few, Length, Share, config
 from miralib.fingerprint import fingerprint
 from miralib.layers.stack import Block, Context, StackConfig
 from miralib.names import name_of
@@ -17,6 +18,7 @@ from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents, first_matches
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig, optimisers
+from miralib.training.own_past import OwnPast
 from miralib.training.parallel import Parallel
 from miralib.training.rollouts import Rollouts
 from miralib.world import WorldModel, flow, objective
@@ -33,8 +35,11 @@ class WorldStage:
     skip_replays: bool = False  # a goal cuts straight to the next kickoff
     matches: Count | None = None  # learn from this many of the data's first matches alone
     critic: CriticConfig | None = None  # it also learns from its own rollouts
+    own_past: Share = 0.0  # of the clips, whose previous latents are the model's own estimates
 
     def __post_init__(self) -> None:
+        if self.own_past == 1:
+            raise ValueError("own_past must be under 1, or no new clip would come")
         if self.objective.spoiled_views and self.players > 1 and self.fit.batch < 2:
             raise ValueError("spoiled_views blends two clips, and so needs a batch of 2 or more")
 
@@ -78,48 +83,46 @@ def train_world(
     """
     stage.check_shares()
     files = first_matches(files, stage.matches)
-    latents = Latents(files, stage.players, stage.latents, stage.skip_replays, model.cfg.other_keys)
+    latents = Latents(files, stage.players, stage.latents, stage.skip_replays, model.cfg)
     device = model.head.weight.device
     world = asdict(model.cfg) | model.attached_settings()
     settings = asdict(stage) | {"world": world, "start": start}
     settings["codec and data"] = files[0].parent.name
     settings["code"] = own_code(model, loss, sampler if stage.critic else None)
-    terms = () if loss is None else (loss,)
+    # All that a checkpoint must hold beside the model, by name.
+    parts: dict[str, Any] = {}
+    solvers = optimisers(model, stage.fit, dtype)
+    if stage.own_past:
+        parts["own_past"] = OwnPast(latents, stage.fit.batch, stage.own_past).to(device)
+    if cfg := stage.critic:
+        torch.manual_seed(stage.fit.seed)
+        parts["critic"] = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
+        lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
+        conditioned = stage.objective.guided if model.conditioning else 0
+        parts["rollouts"] = Rollouts(model, lives, cfg.rollouts, cfg.sampling, conditioned, sampler)
+        solvers += optimisers(parts["critic"], cfg.fit(stage.fit), dtype)
 
-    def flow_loss(step: int) -> tuple[torch.Tensor, Report]:
-        batch = latents.sample(stage.fit.batch, device)
-        return objective.world_loss(model, batch, stage.objective, *terms)
+    def update_loss(step: int) -> tuple[torch.Tensor, Report]:
+        given: dict[str, Any] = {} if loss is None else {"term": loss}
+        if past := parts.get("own_past"):
+            batch, given["keep"] = past.sample(step), partial(past.keep, step)
+        else:
+            batch = latents.sample(stage.fit.batch, device)
+        value, report = objective.world_loss(model, batch, stage.objective, **given)
+        if rollouts := parts.get("rollouts"):
+            real = rollouts.real()
+            more, verdict = critic_loss(parts["critic"], real, rollouts.advance(model, step))
+            value, report = value + more, report | verdict
+        return value, report
 
-    if (cfg := stage.critic) is None:
-        return fit(
-            model,
-            flow_loss,
-            stage.fit,
-            checkpoint,
-            settings,
-            dtype,
-            parallel=parallel,
-            recompute=recompute,
-            monitor=monitor,
-        )
-
-    torch.manual_seed(stage.fit.seed)
-    critic = Critic(cfg, model.codec_cfg, len(model.cfg.key_names)).to(device)
-    lives = Latents(files, stage.players, cfg.life, stage.skip_replays)
-    conditioned = stage.objective.guided if model.conditioning else 0
-    rollouts = Rollouts(model, lives, cfg.rollouts, cfg.sampling, conditioned, sampler)
-
-    def judged_loss(step: int) -> tuple[torch.Tensor, Report]:
-        value, report = flow_loss(step)
-        more, verdict = critic_loss(critic, rollouts.real(), rollouts.advance(model, step))
-        return value + more, {**report, **verdict}
-
-    parts = nn.ModuleDict({"world": model, "critic": critic, "rollouts": rollouts})
-    solvers = optimisers(model, stage.fit, dtype) + optimisers(critic, cfg.fit(stage.fit), dtype)
-    split = {f"rollouts.{name}": axis for name, axis in rollouts.batch_axes.items()}
+    split = {
+        f"{name}.{buffer}": axis
+        for name, part in parts.items()
+        for buffer, axis in getattr(part, "batch_axes", {}).items()
+    }
     return fit(
-        parts,
-        judged_loss,
+        nn.ModuleDict({"world": model} | parts) if parts else model,
+        update_loss,
         stage.fit,
         checkpoint,
         settings,

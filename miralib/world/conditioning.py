@@ -1,6 +1,7 @@
 """What AdaLN is told: the players' keys and the flow time."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +17,18 @@ def keys_by_latent(keys: Tensor, stride: int) -> Tensor:
 
 
 class KeyEmbedding(nn.Module):
-    def __init__(self, width: int, players: int, rows: int, own_keys: bool, keys: int = 9) -> None:
+    def __init__(
+        self,
+        width: int,
+        players: int,
+        rows: int,
+        own_keys: bool,
+        keys: int = 9,
+        order: Sequence[Sequence[int]] | None = None,
+    ) -> None:
         super().__init__()
+        self.order: Tensor | None  # [P, players]: whose keys each view reads, in turn
+        self.register_buffer("order", torch.tensor(order) if order else None, persistent=False)
         self.pool = nn.Linear(rows * keys, width)  # embeds each row and pools them, in one
         self.player = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
         self.absent = nn.Parameter(0.02 * torch.randn(width))
@@ -28,10 +39,14 @@ class KeyEmbedding(nn.Module):
         """Bool `keys` [B, T, P, rows, 9] and `absent` [B, T, P] to [B, T, 1, width].
 
         With `own_keys` nothing is mixed, and each view gets its player's vector: [B, T, P, width].
+        With an `order` each view gets a mix of its own, of that shape too.
         """
         each = self.player(self.pool(keys.flatten(-2).float()))
         each = torch.where(absent[..., None], self.absent, each)
-        return each if self.mix is None else self.mix(each.flatten(-2)).unsqueeze(-2)
+        if self.mix is None:
+            return each
+        read = each.unsqueeze(-3) if self.order is None else each[..., self.order, :]
+        return self.mix(read.flatten(-2))
 
 
 class TimeEmbedding(nn.Module):

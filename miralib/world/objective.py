@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,6 +28,8 @@ class ObjectiveConfig:
     guided_noise: Amount = 0.0  # the most noise on their previous latent, so that those count
     teacher_forcing: bool = False  # only a clip's last latent is noised and scored
     spoiled_views: Share = 0.0  # of a clip's several, which can be predicted only from the others
+    # Whose squared error counts. The clean latent's is (1 - tau)**2 times the velocity's.
+    loss_on: Literal["velocity", "clean"] = "velocity"
 
 
 class Batch(NamedTuple):
@@ -36,6 +38,9 @@ class Batch(NamedTuple):
     keys: Tensor  # bool [B, T, P, 2, 9]
     ball: Tensor  # bool [B, T, P, rows, columns]
     state: Tensor | None = None  # [B, T, P, ...]: what a model's `conditioning` reads
+    previous: Tensor | None = (
+        None  # of the shape of `z`, in place of each latent's real predecessor
+    )
 
 
 class Prediction(NamedTuple):
@@ -82,18 +87,24 @@ def spoil_views(
 
 
 def world_loss(
-    model: WorldModel, batch: Batch, cfg: ObjectiveConfig, term: LossTerm | None = None
+    model: WorldModel,
+    batch: Batch,
+    cfg: ObjectiveConfig,
+    term: LossTerm | None = None,
+    keep: Callable[[Tensor], None] | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss of one update, and the values of its parts by name.
 
-    With several ranks, their mean is what one process gets for the whole batch.
+    `keep` is given the model's estimate of `batch.z`. With several ranks, the mean of their losses
+    is what one process gets for the whole batch.
     """
     z, (clips, steps, players) = batch.z, batch.keys.shape[:3]
     draw = partial(ranks.rand, device=z.device)
     absent = draw(clips, steps, players) < cfg.absent_steps
     absent |= draw(clips, 1, players) < cfg.absent_clips
     fresh = flow.broadcast(draw(clips) < model.START_SHARE, z)
-    previous = torch.where(fresh, model.shifted(z), model.shifted(z, batch.before))
+    previous = model.shifted(z, batch.before) if batch.previous is None else batch.previous
+    previous = torch.where(fresh, model.shifted(z), previous)
     if cfg.previous_noise:
         level = cfg.previous_noise * draw(clips, steps) ** 2
         previous = previous + flow.broadcast(level, z) * ranks.randn_like(z)
@@ -124,12 +135,16 @@ def world_loss(
     else:
         noise = ranks.randn_like(z)
         name, error = "loss", flow.flow_matching_error(v, z, tau, noise)
+    (noisy, velocity), left = passes[-1], flow.broadcast(1 - tau, z)
+    if keep:
+        keep((noisy + left * velocity).detach())
+    if cfg.loss_on == "clean":
+        error = error * left**2
     loss = (error.mean(-1) * weights).sum() / ranks.mean(weights.sum())
     report = {name: loss.detach()}
     if term is None:
         return loss, report
 
-    noisy, velocity = passes[-1]
     target = z - noise if name == "loss" else (passes[0][1] + passes[1][1]) / 2
     value = term(Prediction(model, batch, noisy, tau, velocity, target))
     if not isinstance(value, Tensor) or value.ndim:

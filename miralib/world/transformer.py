@@ -32,6 +32,9 @@ class WorldConfig:
     own_keys: bool = False  # a view is modulated by its own player's keys, not by everybody's
     place_embedding: bool = False  # a learned vector for each place in each view
     key_names: tuple[str, ...] = KEYS  # those of its game
+    # For each player's view, the order in which it reads everybody's keys, its own first. What one
+    # view has learned then holds in all. In the paper all views are given the same mix.
+    key_order: tuple[tuple[FewOrNone, ...], ...] | None = None
 
     # The rest are the arms of the paper's ablations.
     other_keys: FewOrNone = 0  # a model of one view also reads the keys of this many other players
@@ -45,10 +48,24 @@ class WorldConfig:
             raise ValueError("key_names must name one or more keys, each once")
         if self.other_keys and (self.players > 1 or self.own_keys):
             raise ValueError("other_keys is for a model of one view, without own_keys")
+        if (order := self.key_order) is not None:
+            everybody = tuple(range(len(order)))
+            if order[:1] != (everybody,) or any(tuple(sorted(row)) != everybody for row in order):
+                raise ValueError(
+                    "each row of key_order names every player once, the first in order"
+                )
+            if self.own_keys or self.other_keys or self.players not in (1, len(order)):
+                raise ValueError("key_order needs a row for each view, and no own_ or other_keys")
 
     @property
     def key_streams(self) -> int:
-        return self.players + self.other_keys
+        return len(self.key_order) if self.key_order else self.players + self.other_keys
+
+    def keys_of_views(self, views: int) -> list[list[int]]:
+        """Whose keys a clip is given, for each of a match's `views` that may be its first."""
+        if self.key_order:
+            return [list(row) for row in self.key_order]
+        return [[(view + n) % views for n in range(self.key_streams)] for view in range(views)]
 
 
 def neighbours(x: Tensor, size: int) -> Tensor:
@@ -94,8 +111,9 @@ class WorldModel(nn.Module):
             self.start = nn.Parameter(torch.zeros(channels))  # stands before the first latent
         places = torch.zeros(cfg.players, *codec.grid, width)
         self.places = nn.Parameter(places.normal_(std=0.2)) if cfg.place_embedding else 0
+        order = cfg.key_order and cfg.key_order[: cfg.players]
         self.keys = KeyEmbedding(
-            width, cfg.key_streams, codec.time_stride, cfg.own_keys, len(cfg.key_names)
+            width, cfg.key_streams, codec.time_stride, cfg.own_keys, len(cfg.key_names), order
         )
         self.time = TimeEmbedding(width)
         rate = codec.fps / codec.time_stride
@@ -176,7 +194,7 @@ def warm_start(single: WorldModel, players: int) -> WorldModel:
     state = single.state_dict()
     if single.cfg.place_embedding:
         state["places"] = state["places"].repeat(players, 1, 1, 1)
-    if not single.cfg.own_keys:  # the mean of the players' vectors
+    if not single.cfg.own_keys and not single.cfg.key_order:  # the mean of the players' vectors
         state["keys.mix.weight"] = state["keys.mix.weight"].repeat(1, players) / players
     return _rebuilt(single, replace(single.cfg, players=players), single.block, state)
 

@@ -34,7 +34,7 @@ def rollouts(model: Model, seed: int = 0) -> Predictor:
     check_table(model)
     stride, streams = model.codec.cfg.time_stride, model.world.cfg.key_streams
     # [clips of a moment, streams]: whose keys each clip gets, in the order of training.
-    order = (np.arange(VIEWS // model.players)[:, None] + np.arange(streams)) % VIEWS
+    order = np.array(model.world.cfg.keys_of_views(VIEWS)[: VIEWS // model.players])
 
     def predict(moments: Sequence[Moment], frames: Sequence[int]) -> Iterator[np.ndarray]:
         absent = {x.future is None for x in moments}
