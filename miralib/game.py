@@ -30,6 +30,10 @@ class Match(Protocol):
     noise: tuple[str, ...]  # each player's kind of action noise
     events: list[Event]
 
+    @property
+    def phase(self) -> str:
+        """It is "play", but for the breaks that the game has."""
+
     def bot_keys(self) -> np.ndarray:
         """Bool [P, K]: what the bots, noise included, hold down at this frame."""
 

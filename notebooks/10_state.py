@@ -1,28 +1,30 @@
 # %% [markdown]
 # # 10. The state probe
 #
-# The transformer is trained on pictures and keys. Does it know where the ball is? After this
-# chapter you can read a map of the match out of its activations, and tell how much of that map to
-# believe.
+# The transformer is trained on pictures and keys. Does it know where the puck is? After this
+# chapter you can read the state of the match out of its activations, and tell how much of that
+# reading to believe.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+game = "table"  # or "arena"
+weights = None  # the folder of a model of either game; None is the shipped model of `game`
 
 # %%
 import numpy as np
 
 import miralib
-from miralib.book import begin
+from miralib.book import begin, minimap, table_marks
 from miralib.book.exercise import Exercise
 from miralib.book.media import slider, video
-from miralib.book.minimap import annotated, headings
-from miralib.book.pictures import gallery
+from miralib.book.pictures import beside, gallery
 from miralib.book.plots import chain
 from miralib.book.results import finding, trends, verdict
 from miralib.book.text import source, table
 from miralib.experiments.evidence import estimate
+from miralib.game import game_of
+from miralib.loading import shipped
 from miralib.metrics.activations import plain
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.state_probe import (
@@ -36,28 +38,42 @@ from miralib.metrics.state_probe import (
     true_states,
 )
 
-chapter = begin("10_state", scale, device, minutes={"smoke": 0.3, "cpu": 4})
-model = plain(miralib.load(weights, chapter.device))
-stride = model.codec.cfg.time_stride
+chapter = begin("10_state", scale, device, minutes={"smoke": 0.3, "cpu": 3})
+model = plain(miralib.load(weights or shipped(game), chapter.device))
+game, stride = game_of(model, "This chapter").name, model.codec.cfg.time_stride
+ball, unit = ("puck", "pixels") if game == "table" else ("ball", "Unreal units")
+
 
 # %% [markdown]
-# ## Fifty numbers
+# ## The state
 #
-# The simulator keeps a **state** $s$. For the ball and each of the four cars we take ten numbers
-# from it: the position, the rotation as a quaternion, and the velocity. Lengths are in Unreal units
-# (uu), which are about centimetres. Here is one moment, and the same moment drawn from those
-# numbers alone.
+# The simulator keeps a **state** $s$. On the table it is twenty numbers: a position and a velocity,
+# in two dimensions, for the puck and each of the four players. In the arena, as in the paper, it is
+# fifty, because there is a third dimension and bodies rotate.
+#
+# We use the table, whose model has never been shown a state. Whatever we find in it, it has worked
+# out from pictures. Here is one moment, marked with those numbers.
 
 # %%
+def marked(frames, read, truth):
+    """A picture for each latent of `frames`, with the states that were `read` drawn on it."""
+    if game == "table":
+        return table_marks.annotated(frames, read)
+    return minimap.annotated(frames, read, truth)
+
+
+def clip_of(seed, latents):
+    return unseen_clip(seed, CONTEXT + stride * latents, model.size, game=game)
+
+
 latents = chapter.pick(smoke=2, cpu=20, gpu=40)
-clip = unseen_clip(TEST_SEED + 4, CONTEXT + stride * latents, model.size)
+clip = clip_of(TEST_SEED + 4, latents)
 known = true_states(clip)[stride - 1 : CONTEXT : stride]
 gallery(
-    {"": annotated(clip.frames[:, :CONTEXT], known, known)[-1:]},
+    {"": marked(clip.frames[:, :CONTEXT], known, known)[-1:]},
     ["the true state"],
-    "This is how a perfect reading looks. In each view, a ring marks where the state puts the ball "
-    "and the other cars. On the map, a disc is what was read, its line is half a second of its "
-    "velocity, and a ring is the truth.",
+    "This is how a perfect reading looks. In each view, a ring marks where the state puts a body. "
+    "A line is half a second of its velocity.",
 )
 
 # %% [markdown]
@@ -70,12 +86,12 @@ gallery(
 # $$\hat s = f\!\left(\bar h^1, \dots, \bar h^4\right), \qquad
 #   \text{loss} = \lVert \hat s - s \rVert^2.$$
 #
-# `plain` above gave us the transformer by itself. A model with a guide is *told* a state, and
-# reading that back would prove nothing.
+# `plain` above gave us the transformer by itself. The arena's model has a guide, which *tells* it a
+# state, and reading that back would prove nothing.
 
 # %%
 chain(
-    ["latents\nand keys", "world model,\nfrozen", "a mean for\neach view", "probe", "50 numbers"],
+    ["latents\nand keys", "world model,\nfrozen", "a mean for\neach view", "probe", "state"],
     "Only the probe learns.",
 )
 source(pooled, StateProbe.forward)
@@ -98,13 +114,13 @@ probes = state_probes(model, matches=chapter.pick(smoke=1, cpu=48, gpu=400))
 # %%
 source(rollout_features)
 reading = read_state(model, probes, clip)
-real = annotated(clip.frames[:, CONTEXT:], reading.states["real"], reading.truth)
-drawn = annotated(reading.frames, reading.states["rollout"], reading.truth)
+real = marked(clip.frames[:, CONTEXT:], reading.states["real"], reading.truth)
+drawn = marked(reading.frames, reading.states["rollout"], reading.truth)
 video(
-    np.concatenate([real, drawn], axis=1),
-    "Above: the probe on the real clip. Below: on the rollout. Half speed. The rings in the views "
-    "come from the probe's numbers alone, cameras included, so a small error in a car's heading "
-    "moves all the rings in its view.",
+    beside(real, drawn) if game == "table" else np.concatenate([real, drawn], axis=1),
+    "First the probe on the real clip, and then on the rollout, at half speed. The rings come from "
+    "the probe's numbers alone. Where a rollout leaves the true match, they should follow what the "
+    "model draws.",
     fps=model.fps / stride / 2,
 )
 seconds = stride * np.arange(1, latents + 1) / model.fps
@@ -113,14 +129,14 @@ slider("rollout", {f"{time:.1f} s": picture for time, picture in zip(seconds, dr
 # %% [markdown]
 # ## Experiment: is the state in there, and does it last?
 #
-# An error in Unreal units means little alone, so we set three baselines beside it. The **mean
+# An error means little alone, so we set three baselines beside it. The **mean
 # state** is the best guess without looking. The probe of shuffled labels should do no better. And
 # in a **frozen clip** the last real frame stays on screen while the keys go on. A rollout that
 # cannot beat it has not moved the match the right way.
 
 # %%
 count = chapter.pick(smoke=2, cpu=16, gpu=128)
-others = (unseen_clip(TEST_SEED + n, clip.keys.shape[1], model.size) for n in range(count))
+others = (clip_of(TEST_SEED + n, latents) for n in range(count))
 found = state_errors([read_state(model, probes, other, n) for n, other in enumerate(others)])
 arms = {
     "real": "real clip",
@@ -129,68 +145,69 @@ arms = {
     "shuffled": "shuffled labels",
     "mean": "mean state",
 }
-for measure, name in {"car_position": "a car", "ball_position": "the ball"}.items():
+for measure, name in {"car_position": "a player", "ball_position": f"the {ball}"}.items():
     trends(
         chapter,
         seconds,
         {label: found[arm][measure] for arm, label in arms.items()},
         "time since the last real frame (s)",
-        f"error in the position of {name} (uu)",
+        f"error in the position of {name} ({unit})",
         f"How far the probe puts {name} from the truth. The real clip shows the probe's own error, "
         "and the gap from there to the rollout is the model's.",
     )
 
 # %%
 measures = {
-    "ball_position": "Ball position (uu)",
-    "ball_velocity": "Ball velocity (uu/s)",
-    "car_position": "Car position (uu)",
-    "car_velocity": "Car velocity (uu/s)",
-    "car_rotation": "Car rotation (degrees)",
+    "ball_position": f"The {ball}'s position ({unit})",
+    "ball_velocity": f"The {ball}'s velocity ({unit} a second)",
+    "car_position": f"A player's position ({unit})",
+    "car_velocity": f"A player's velocity ({unit} a second)",
+    "car_rotation": "A player's rotation (degrees)",
 }
-whole = {arm: {m: found[arm][m].mean(1) for m in measures} for arm in arms}
+whole = {arm: {m: each.mean(1) for m, each in found[arm].items()} for arm in arms}
 if chapter.scale != "smoke":
-    rows = [[name, *(f"{estimate(whole[a][m]):.0f}" for a in arms)] for m, name in measures.items()]
+    rows = [[measures[m], *(f"{estimate(whole[a][m]):.1f}" for a in arms)] for m in whole["real"]]
     table(["Mean error, with its 95% interval", *arms.values()], rows)
 verdict(
     chapter,
     whole["mean"]["ball_position"] - whole["rollout"]["ball_position"],
-    paper="The ball's position can be read from the model's activations. The error is 2,130 uu "
-    "with 100 million parameters and 1,448 uu with 5 billion, on a larger field (Figure 16).",
-    ours="The ball's error when guessing the mean state, minus that of the probe on rollouts",
-    unit="uu",
+    paper="The ball's position can be read from the model's activations. In Rocket League, the "
+    "error is 2,130 Unreal units with 100 million parameters and 1,448 with 5 billion (Figure 16).",
+    ours=f"The {ball}'s error when guessing the mean state, minus that of the probe on rollouts",
+    unit=unit,
 )
-gain = {m: estimate(whole["frozen"][m] - whole["rollout"][m]) for m in measures}
+gain = {m: estimate(whole["frozen"][m] - whole["rollout"][m]) for m in whole["real"]}
 finding(
     chapter,
-    f"Against the frozen clip, the rollout gains {gain['car_position']:+.0f} uu for the cars and "
-    f"{gain['ball_position']:+.0f} uu for the ball. Above zero, it moved them the right way.",
+    f"Against the frozen clip, the rollout gains {gain['car_position']:+.1f} {unit} for a player "
+    f"and {gain['ball_position']:+.1f} for the {ball}. Above zero, it moved them the right way.",
 )
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
 # A probe gives a lower bound. What it finds is there. What it misses may be there too, lost in the
-# mean over a view, or out of reach of a probe that has seen so few moments. To place the ball it
-# must learn geometry: where a camera stands, where it points, and how large the ball looks from it.
+# mean over a view, or out of reach of a probe that has seen so few moments. The table is the easy
+# case, since every view shows every body. Set `game` to `"arena"` for the hard one, in which the
+# probe must work out where a camera stands, where it points, and how large the ball looks from it.
 #
-# Nor does a probe show that the model *uses* what it holds. The walls tell where a car is, so any
-# network that keeps the picture keeps that too. Showing use takes an intervention: change a cause,
-# and see whether the effect follows. That is the subject of the next chapter.
+# Nor does a probe show that the model *uses* what it holds. Any network that keeps the picture
+# keeps the positions too. Showing use takes an intervention: change a cause, and see whether the
+# effect follows. That is the subject of the next chapter.
 #
 # Last, a rollout may be a good match and still not the true one. One touch that goes another way
-# sends the ball elsewhere, and the error then counts that against the model.
+# sends the puck elsewhere, and the error then counts that against the model.
 #
 # ## Exercises
 #
-# **1. The ball's error.** Given what was read and the truth, each `[latents, 5, 10]`, return the
-# distance between the two balls for each latent.
+# **1. The puck's error.** You are given the positions that were read and the true ones, each
+# `[latents, 5, dimensions]`. Return the distance between the two pucks for each latent.
 
 # %%
+dimensions = 2 if game == "table" else 3
 pair = reading.states["rollout"], reading.truth
-measuring = Exercise(
-    *pair, expect=errors(*pair)["ball_position"], hint="body 0, and its first three numbers."
-)
+places = [states[..., :dimensions] for states in pair]
+measuring = Exercise(*places, expect=errors(*pair)["ball_position"], hint="the puck is body 0.")
 
 
 @measuring.check
@@ -202,28 +219,30 @@ def my_error(read, truth):
 # Solution to exercise 1
 @measuring.solution
 def solved_error(read, truth):
-    return np.linalg.norm(read[:, 0, :3] - truth[:, 0, :3], axis=-1)
+    return np.linalg.norm(read[:, 0] - truth[:, 0], axis=-1)
 
 
 # %% [markdown]
-# **2. Which way does it face?** A unit quaternion $(u, w)$, with $u = (x, y, z)$, turns a vector
-# $v$ into $v + 2\, u \times (u \times v + w v)$. A car's nose is its $x$ axis. For the cars' states
-# `[4, 10]`, return where the noses point on the floor, as unit vectors `[4, 2]`.
+# **2. A linear probe.** A probe of three layers may do some of the work itself, so many studies use
+# a linear one. Fit `states ≈ features @ w + b` by least squares, and return what it reads from the
+# `new` features.
 
 # %%
-cars = reading.truth[-1, 1:]
-facing = Exercise(cars, expect=headings(cars), hint="numbers 3 to 6 are x, y, z and w.")
+rng = np.random.default_rng(0)
+features, new, w = rng.normal(size=(50, 6)), rng.normal(size=(3, 6)), rng.normal(size=(6, 2))
+hint = "add a column of ones for `b`, and use `np.linalg.lstsq`."
+fitting = Exercise(features, features @ w + 7, new, expect=new @ w + 7, hint=hint)
 
 
-@facing.check
-def my_noses(cars):
+@fitting.check
+def my_probe(features, states, new):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@facing.solution
-def solved_noses(cars):
-    u, w, v = cars[:, 3:6], cars[:, 6:7], np.array([1.0, 0, 0])
-    nose = (v + 2 * np.cross(u, np.cross(u, v) + w * v))[:, :2]
-    return nose / np.linalg.norm(nose, axis=-1, keepdims=True)
+@fitting.solution
+def solved_probe(features, states, new):
+    with_ones = np.column_stack([features, np.ones(len(features))])
+    solution = np.linalg.lstsq(with_ones, states)[0]
+    return new @ solution[:-1] + solution[-1]

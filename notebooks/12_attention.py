@@ -1,46 +1,51 @@
 # %% [markdown]
 # # 12. Attention
 #
-# When the model draws the ball for one player, where does it look? After this chapter you can read
+# When the model draws the puck for one player, where does it look? After this chapter you can read
 # attention anywhere in the transformer, follow it across the views and back through time, and test
 # whether it finds the same object twice.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+game = "table"  # or "arena"
+weights = None  # the folder of a model of either game; None is the shipped model of `game`
 
 # %%
 import numpy as np
 import torch
 
 import miralib
-from miralib.arena import CAR_NAMES
 from miralib.book import begin
-from miralib.book.attention_map import explore
+from miralib.book.attention_map import ball_name, explore, heat_maps
 from miralib.book.exercise import Exercise
-from miralib.book.pictures import gallery, overlay
 from miralib.book.plots import grids
 from miralib.book.results import finding, scores, verdict
 from miralib.book.text import source, table
 from miralib.data import Clip
 from miralib.experiments.evidence import estimate
+from miralib.game import game_of
 from miralib.kernels.plain import split_heads
-from miralib.labels import FIRST_CAR_LABEL, HUD_LABEL
+from miralib.labels import FIRST_CAR_LABEL
+from miralib.loading import shipped
 from miralib.metrics.activations import plain
 from miralib.metrics.attention import (
     attention_weights,
+    best_head,
     cover,
     cross_view,
     read_attention,
     same_object,
+    token_on,
     watch,
+    with_masks,
 )
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 
 chapter = begin("12_attention", scale, device, minutes={"smoke": 0.3, "cpu": 1})
-model = plain(miralib.load(weights, chapter.device))
+model = plain(miralib.load(weights or shipped(game), chapter.device))
 stack, stride = model.world.stack, model.codec.cfg.time_stride
+game, ball = game_of(model, "This chapter").name, ball_name(model)
 
 # %% [markdown]
 # ## Weights that nobody keeps
@@ -51,14 +56,17 @@ stack, stride = model.world.stack, model.codec.cfg.time_stride
 #
 # Row $i$ of $A$ says where token $i$ looks. A fast kernel never writes $A$ down, so we work it out
 # again from the layer's input. A **hook**, a function that PyTorch calls whenever a module runs,
-# hands us that input. `plain` above chose the path on which modules do run one by one. It also left
-# out the model's guide, if it has one: a model that is told where the ball is need not look.
+# hands us that input. `plain` above chose the path on which modules do run one by one.
+#
+# We use the table's model, which has only pictures and keys to go by. The arena's has a guide that
+# tells it where the ball is, so it need not look. If you set `game` to `"arena"`, `plain` leaves
+# that guide out.
 
 # %%
 source(attention_weights, watch)
 stream = model.start(seed=0)
 with watch(stack) as found:
-    stream.step(np.zeros((model.players, len(miralib.KEYS)), bool))
+    stream.step(np.zeros((model.players, len(model.key_names)), bool))
 table(
     ["Point", "Sequences, heads, queries, keys"],
     [(f"`{name}`", list(a.shape)) for name, a in found.items()],
@@ -78,141 +86,145 @@ by_hand = layer.out((fetched * gate.sigmoid()[..., None]).flatten(2))
 assert torch.allclose(by_hand, layer(x, turn), atol=1e-3)
 
 # %% [markdown]
-# ## Three questions
+# ## Experiment: does it find the same object?
 #
-# The paper's Figure 17 puts a query on a car, on the ball and on the clock. So do we, in a moment
-# at which many views show the ball. The last latent is half noise, as it is while being drawn.
+# The paper's Figure 17 shows a token on the ball that attends to the ball in the other players'
+# views. One picture proves little. The simulator tells us which tokens show which object, so we can
+# count, in many matches. The last latent of each clip is half noise, as it is while being drawn.
+#
+# **Chance** is attention spread evenly over the other views that show the object, and scores 1.
+#
+# There are two ways to beat it. A token may look for the object. Or it may always look at one
+# *place*, where the object tends to be. Our control for that is **habit**: the attention of the
+# same token in another match, scored against where the object is in this one.
 
 # %%
-count, length = chapter.pick(smoke=6, cpu=64, gpu=256), stride * stack.cfg.window
-clips = [unseen_clip(TEST_SEED + n, length, model.size) for n in range(count)]
-best = max(range(count), key=lambda n: np.sort(cover(model, clips[n]).sum((1, 2)))[-3])
-clip, looks = clips[best], read_attention(model, clips[best])
+source(same_object)
+count, length = chapter.pick(smoke=4, cpu=64, gpu=256), stride * (stack.cfg.window + 2)
+clips = [unseen_clip(TEST_SEED + n, length, model.size, game=game) for n in range(count)]
+result = cross_view(model, clips)
+objects = {"ball": f"the {ball}", "cars": "a player"}
+if chapter.scale != "smoke":  # its few clips may never show one object twice
+    scores(
+        chapter,
+        {
+            words + kind: result[name + suffix]
+            for name, words in objects.items()
+            for kind, suffix in {"": "", ", from habit": "_control"}.items()
+        },
+        "attention to the same object in other views, as a multiple of chance",
+        "The mean of all layers and heads. A grey dot is one match.",
+    )
+    for name, words in objects.items():
+        verdict(
+            chapter,
+            result[name],
+            paper="A token on an object attends to that object in other views (Figure 17).",
+            ours=f"Attention from {words} to itself in the other views",
+            unit="times chance",
+            above=1,
+        )
+    gains = {name: estimate(result[name] - result[f"{name}_control"]) for name in objects}
+    finding(
+        chapter,
+        f"Beyond habit, the {ball} gets {gains['ball']:+.2f} times chance, and a player "
+        f"{gains['cars']:+.2f}. Of all attention, {estimate(100 * result['elsewhere']):.0f}% "
+        "leaves its view.",
+    )
 
+# %% [markdown]
+# On the table, habit is a strong rival. The views are mirror images, so a cell of one view always
+# shows what one particular cell of another does. A token that has learnt those mirrors finds the
+# puck without looking for it. What is left beyond habit is the part that depends on the picture.
+#
+# ## Is there a head for it?
+#
+# A mean hides the heads that have one job. But among many heads, one will look good by luck. So we
+# choose the best on half of the matches, and score it on the other half.
 
-def token_on(shown):
-    """The (view, row, column) that shows most of an object."""
-    return np.unravel_index(shown.argmax(), shown.shape)
+# %%
+by_head, habit = result["ball_by_head"], result["ball_by_head_control"]
+number, head = best_head(by_head[0::2]) or (0, 0)
+if chapter.scale != "smoke":
+    grids(
+        {f"attention to the {ball} in other views": np.nanmean(by_head[0::2], axis=0).T},
+        "layer",
+        "head",
+        "Each head, on half of the matches. Yellow is much, and dark blue is none.",
+    )
+    finding(
+        chapter,
+        f"The best is head {head} of layer {number}. On the other matches it gives the {ball} "
+        f"{estimate(by_head[1::2, number, head]):.1f} times chance, where habit gives "
+        f"{estimate(habit[1::2, number, head]):.1f}.",
+    )
 
+# %% [markdown]
+# Here is that head at work. As in the paper, the model has drawn these frames itself, so we find
+# the objects in its pictures. Of a few rollouts, we take the one in which the puck lies most nearly
+# within one token.
 
-def elsewhere(heat, query):
-    """The last frames, shaded by `heat` [P, rows, columns] outside the query's own view."""
-    away = np.arange(model.players)[:, None, None] != query[0]
-    return overlay(clip.frames[:, -1], heat * away, query)
-
-
-cars = np.stack([cover(model, clip, FIRST_CAR_LABEL + car) for car in range(model.players)])
-cars[np.diag_indices(model.players)] = 0  # as others see them
-queries = {
-    "ball": token_on(cover(model, clip)),
-    "car": token_on(cars.max(0)),
-    "clock": token_on(cover(model, clip, HUD_LABEL)),
-}
-mean = looks.space[0].mean((0, 1))
-gallery(
-    {"frames": clip.frames[:, -1]} | {name: elsewhere(mean[q], q) for name, q in queries.items()},
-    CAR_NAMES,
-    "Where the token in the white frame looks in the other views, over all layers and heads. "
-    "Yellow is much. Does it find the same thing there, or only the same place?",
+# %%
+seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=1, cpu=6, gpu=6))
+real = [unseen_clip(seed, 2 * length, model.size, game=game) for seed in seeds]
+starts = np.stack([each.frames[:, :length] for each in real])
+videos = np.concatenate([starts, model.rollouts(starts, [each.keys for each in real], seeds)], 2)
+drawn = [
+    with_masks(model, Clip(frames, each.keys, None, None, model.fps))
+    for frames, each in zip(videos, real, strict=True)
+]
+clip = max(drawn, key=lambda each: cover(model, each).max((1, 2)).sum())
+looks = read_attention(model, clip)
+mean, query = looks.space[0].mean((0, 1)), token_on(cover(model, clip))
+mate = token_on(cover(model, clip, FIRST_CAR_LABEL + 1)[:1])
+heat_maps(
+    model,
+    clip,
+    {
+        f"{ball},\nthat head": (looks.space[0, number, head], query),
+        f"{ball},\nall heads": (mean, query),
+        "team-mate,\nall heads": (mean, mate),
+    },
+    "Where the token in the white frame looks in the other views. Does it find the same thing "
+    "there, or only the same place?",
 )
 
 # %% [markdown]
 # ## Point at a token
 #
-# A mean hides the heads that have one job. Below, move the pointer over any view, or click and use
-# the arrow keys, and choose a layer and a head. As in the paper, the model has drawn these frames
-# itself.
+# The explorer opens on the puck, in that head. Move the pointer over any view, or click and use the
+# arrow keys, and choose another layer or head. Try a token on the bare floor: if it looks at the
+# mirrored cells just as sharply, the head goes by place.
 #
-# The rows go back in time. A token cannot look at any earlier token that it likes: time attention
-# reads only its own cell. But that cell had looked around in its own time. So each row gives the
-# share of time attention that goes to that moment, and shows where the cell was looking then. What
-# is missing from 100% went to the registers.
+# The rows go back in time, as far as the model's window. A token cannot look at any earlier token
+# that it likes: time attention reads only its own cell. But that cell had looked around in its own
+# time. So each row gives the share of time attention that goes to that moment, and shows where the
+# cell was looking then. In a model with registers, they take what is missing from 100%.
 
 # %%
-longer = unseen_clip(TEST_SEED + best, 2 * length, model.size)
-drawn = model.rollouts([longer.frames[:, :length]], [longer.keys], [0])[0]
-frames = np.concatenate([longer.frames[:, :length], drawn], axis=1)
-explore(model, Clip(frames, longer.keys, None, None, model.fps), queries["ball"])
+explore(model, clip, query, (number, head))
 
 # %% [markdown]
 # Without a kernel, the figure above stands in for the top row, and this one for the rest.
 
 # %%
 grids(
-    {f"layer {number}": a.mean((1, 2, 3)) for number, a in looks.time.items()},
+    {f"layer {timed}": a.mean((1, 2, 3)) for timed, a in looks.time.items()},
     "age, in latents",
     "head",
     "Time attention, as a mean over all tokens. Yellow is much. Age 0 is the latent being drawn.",
 )
 
 # %% [markdown]
-# ## Experiment: does it find the same object?
-#
-# One picture proves little. The simulator tells us which tokens show which object, so we can count.
-# **Chance** is attention spread evenly over the other views that show the object, and scores 1.
-#
-# Chance is easy to beat. The ball is mostly near the horizon, so a token that always looked there
-# would seem to find it. Our control is therefore **habit**: the attention of the same token in
-# another match, scored against where the object is in this one.
-
-# %%
-source(same_object)
-result = cross_view(model, clips)
-arms = {
-    "ball": "ball",
-    "ball, from habit": "ball_control",
-    "cars": "cars",
-    "cars, from habit": "cars_control",
-}
-if chapter.scale != "smoke":  # its few clips may never show one object twice
-    scores(
-        chapter,
-        {label: result[name] for label, name in arms.items()},
-        "attention to the same object in other views, as a multiple of chance",
-        "A grey dot is one match in which two views or more show the object.",
-    )
-    for name in ("ball", "cars"):
-        verdict(
-            chapter,
-            result[name] - result[f"{name}_control"],
-            paper=f"A token on an object attends to that object in other views: the {name} "
-            "(Figure 17).",
-            ours="Attention to the object in the other views, minus that from habit",
-            unit="times chance",
-        )
-finding(chapter, f"Of all attention, {estimate(100 * result['elsewhere']):.1f}% leaves its view.")
-
-# %% [markdown]
-# Is there a head for the ball? Among many heads, one will look good by luck. So we choose the best
-# on half of the matches, and score it on the other half.
-
-# %%
-if chapter.scale != "smoke":
-    gains = result["ball_by_head"] - result["ball_by_head_control"]
-    choosing = np.nanmean(gains[0::2], axis=0)
-    number, head = np.unravel_index(choosing.argmax(), choosing.shape)
-    grids(
-        {"attention to the ball, beyond habit": choosing.T},
-        "layer",
-        "head",
-        "Yellow is much, and dark blue is none. Try the brightest head in the widget above.",
-    )
-    finding(
-        chapter,
-        f"The best is head {head} of layer {number}. On the other matches, it beats habit by "
-        f"{estimate(gains[1::2, number, head]):+.2f} times chance.",
-    )
-
-# %% [markdown]
 # ## What this means, and what it does not show
 #
 # Attention says where a token fetches from. It does not say what was fetched, or whether that
 # mattered: the values may be small, and the head's gate may be shut. [Chapter 6](06_players.ipynb)
-# tests use directly, by swapping the other views for those of strangers.
+# tests use directly.
 #
-# A token that finds the ball elsewhere may only be matching white with white, which needs no idea
-# of a shared field. And a token is far larger than a distant ball, so most of what it shows is
-# scenery. Neither result shows that the views *agree* on where the ball is.
+# The table's model was trained with spoiled views, which give it a reason to look across. The paper
+# finds such attention without them, in a game where one view often lacks what another shows. And
+# none of this shows that the views *agree* on where the puck is. The next chapter measures that.
 #
 # ## Exercises
 #

@@ -5,16 +5,21 @@
 # keep four views in step, to stand still and to mend a broken view, and it lists where the model
 # slips. Which of these happen on a laptop? After this chapter you can put a model in a situation of
 # your own, and turn an anecdote about it into a claim that can be wrong.
+#
+# We begin on the table, where the paper's method works at our size, and measure everything here.
+# Then we go to the arena, which is nearer to the paper's game and far harder for a small model.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
-rerun = False  # run the three experiments here, which is slow at "cpu" scale
+weights = None  # the folder of a model of the arena; None is the shipped one
+table_weights = None  # and of the table
+rerun = False  # run the arena's three experiments here, which is slow at "cpu" scale
 seed = 0
 
 # %%
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,24 +31,167 @@ from miralib.book.media import video
 from miralib.book.pictures import beside, gallery
 from miralib.book.plots import chain
 from miralib.book.recorded import open_results, show_part
+from miralib.book.results import finding, scores, trends, verdict
 from miralib.book.text import source
 from miralib.data.video import tile
 from miralib.experiments import Claim
-from miralib.experiments.evidence import over_seeds_and_clips
+from miralib.experiments.evidence import estimate, over_seeds_and_clips
 from miralib.experiments.paper import situations
 from miralib.experiments.paper.hud import read_clock
 from miralib.experiments.paper.situations import go_on
 from miralib.metrics.clips import TEST_SEED
+from miralib.metrics.table.predictors import rollouts
+from miralib.table import moments, watching
+from miralib.table.moments import video_of
+from miralib.table.scores import by_match, idle, prediction
 
-chapter = begin("13_emergent", scale, device, minutes={"smoke": 0.3, "cpu": 1})
-model = miralib.load(weights, chapter.device)
-plain = replace(model, guide=None)
+chapter = begin("13_emergent", scale, device, minutes={"smoke": 0.3, "cpu": 3})
+drawing = rollouts(miralib.load(table_weights, chapter.device, game="table"), seed)
+count = chapter.pick(smoke=2, cpu=16, gpu=128)
+played = [moments.moment_of(TEST_SEED + n) for n in range(count)]
+
+
+def watch(left, right, caption):
+    video(beside(tile(left), tile(right)), caption)
+
+
+def compare(moment, seconds, caption):
+    """The simulator beside the table's model."""
+    frames = range(chapter.pick(smoke=4, cpu=seconds * FPS, gpu=seconds * FPS))
+    watch(*(video_of(arm, [moment], frames)[0] for arm in (moments.simulated, drawing)), caption)
+
 
 # %% [markdown]
-# The chapter opens on the results that were recorded with the book. With `rerun`, yours are drawn
-# beside them, and never replace them. The videos are always made here.
+# ## On the table
+#
+# ### It plays the absent players
+#
+# With a player's keys withheld, the model has to guess them. With all four withheld, it plays a
+# match by itself. There is no right answer then, so we read the pictures as a spectator would, and
+# read the bots' video in the same way.
 
 # %%
+alone = [moment.given(None) for moment in played[: chapter.pick(smoke=2, cpu=6, gpu=32)]]
+compare(alone[0], 15, "Left: the bots. Right: the model, with no keys at all, from the same start.")
+
+seconds = chapter.pick(smoke=1, cpu=40, gpu=300)
+aimless = [x.given(moments.aimless_keys(x.match.seed, seconds * FPS)) for x in alone]
+watched = {
+    "model": watching.watch(drawing, alone, seconds),
+    "bots": watching.watch(moments.simulated, alone, seconds),
+    "random keys": watching.watch(moments.simulated, aimless, seconds),
+}
+play = {name: each.play() for name, each in watched.items()}
+scores(
+    chapter,
+    {name: each["touches"] for name, each in play.items()},
+    "touches of the puck a minute",
+    "The table is small, so even random keys meet the puck. A grey dot is one match.",
+)
+verdict(
+    chapter,
+    play["model"]["touches"] - play["random keys"]["touches"],
+    paper="A player whose keys are withheld keeps playing, and contests the ball (section 6.8).",
+    ours="The model's touches of the puck, minus those of random keys",
+    unit="a minute",
+)
+goals = ", ".join(f"{name} {estimate(each['scored']):.1f}" for name, each in play.items())
+finding(chapter, f"Goals a minute, with the puck at a goal's mouth: {goals}.")
+
+# %% [markdown]
+# Goals make a poor test here, since a puck that bounces at random finds the wide goals too. That is
+# why every claim needs a control.
+#
+# ### It keeps five bodies, and its views agree
+#
+# Nothing in the model counts the bodies or ties the views together. A disc can fade, split or
+# change colour, and the model then goes on from its own mistake. We look at those same matches.
+
+# %%
+ends = np.linspace(0, seconds, 1 + chapter.pick(smoke=2, cpu=8, gpu=20))
+states = [watched["model"].between(*span).state() for span in pairwise(ends)]
+questions = {
+    "five bodies, once each": "five_there",
+    "views agree on the puck": "views_agree",
+    "the puck is moving": "puck_moving",
+}
+trends(
+    chapter,
+    ends[1:],
+    {ask: 100 * np.stack([by_match(x[key]) for x in states], 1) for ask, key in questions.items()},
+    "time in self-play (s)",
+    "share of pictures (%)",
+    "A frozen frame would pass the first two, so the third must hold as well.",
+)
+moving = 100 * by_match(watched["bots"].state()["puck_moving"])
+finding(chapter, f"In the bots' video the puck is moving {estimate(moving):.0f}% of the time.")
+
+
+# %% [markdown]
+# The game helps: a round lasts 12 s at most, and every kickoff is the same picture. A model that
+# has lost a body can get it back then. So a flat line shows that errors do not pile up, and not
+# that there are none.
+#
+# ### It mends a broken view
+#
+# We replace all that the model has seen of the first view with noise. Only the other three views
+# can tell it what belongs there. The control is the same, with *all* views turned to noise.
+
+# %%
+def broken(moment, views):
+    past = moment.video.copy()
+    past[views] = np.random.default_rng(seed).integers(256, size=past[views].shape)
+    return replace(moment, video=past)
+
+
+compare(broken(played[0], [0]), 2, "Left: the simulator. Right: the top left view began as noise.")
+placed = {}
+for name, views in {"no view": [], "the first view": [0], "all views": [0, 1, 2, 3]}.items():
+    trials = prediction(drawing, [broken(moment, views) for moment in played], horizons=[0.5])
+    placed[name] = 100 * by_match(trials["players_placed_0.5s"][:, 0])
+scores(
+    chapter,
+    {f"{name} broken": each for name, each in placed.items()},
+    "players placed in the first view after 0.5 s (%)",
+    "A view that looks like the table again is not yet the right view.",
+)
+verdict(
+    chapter,
+    placed["the first view"] - placed["all views"],
+    paper="A view that has degraded into noise is pulled back by the others (section 6.8).",
+    ours="Players placed in a broken view when the others are whole, minus when they are not",
+    unit="points",
+)
+
+# %% [markdown]
+# The paper does not train for this, and we partly do. The table's model learnt with spoiled views
+# ([chapter 6](06_players.ipynb)), though never from pictures of noise.
+#
+# ### Does a resting puck stay at rest?
+#
+# A model draws what usually happens, and in the data the puck is nearly always moving. The paper's
+# model lets a resting ball roll off. So we start from a kickoff, and nobody presses a key.
+
+# %%
+wait = chapter.pick(smoke=4, cpu=5 * FPS, gpu=10 * FPS)
+resting = [moments.idle_kickoff(TEST_SEED + n, wait) for n in range(count)]
+compare(resting[0], 5, "Nobody presses a key. Left: the simulator. Right: the model.")
+stays = {name: estimate(100 * by_match(x)) for name, x in idle(drawing, resting).items()}
+finding(
+    chapter,
+    f"After {wait / FPS:g} s, {stays['idle_puck']:.0f}% of pucks and {stays['idle_players']:.0f}% "
+    f"of players are still on their spots, over {count} rollouts. In the simulator all are.",
+)
+
+# %% [markdown]
+# ## In the arena
+#
+# The rest of the chapter opens on results that were recorded with the book. With `rerun`, yours are
+# drawn beside them, and never replace them. The videos are always made here.
+
+# %%
+model = miralib.load(weights, chapter.device, game="arena")
+plain = replace(model, guide=None)
 attention, emergent, failures = (
     open_results(chapter, name, rerun, seed, model)
     for name in ("cross-view-attention", "emergent", "failures")
@@ -85,7 +233,7 @@ chain(
 source(situations.standstill, over_seeds_and_clips)
 
 # %% [markdown]
-# ## What emerges
+# ## What emerges in the arena
 #
 # ### It plays the absent players
 #
@@ -96,12 +244,6 @@ source(situations.standstill, over_seeds_and_clips)
 frames = chapter.pick(smoke=4, cpu=80, gpu=80)
 moment = situations.in_play(TEST_SEED + 4, frames)
 true = go_on("real", [moment])[0]
-
-
-def watch(left, right, caption):
-    video(beside(tile(left), tile(right)), caption)
-
-
 watch(
     true,
     go_on(plain, [moment], seed=seed, absent=range(4))[0],
@@ -169,7 +311,7 @@ show_part(
 )
 
 # %% [markdown]
-# ## What fails
+# ## What fails in the arena
 #
 # In this half, **agrees** mostly means that our model has the paper's fault.
 #
@@ -177,7 +319,7 @@ show_part(
 #
 # A model draws what usually happens. In the data the ball is nearly always moving, and a kickoff
 # nearly always begins with a boost. So we leave the ball alone, and we drive off without boosting.
-# The action probe of chapter 11 tells which keys the video shows.
+# An action probe, like that of chapter 11, tells which keys the video shows.
 
 # %%
 rest = situations.standstill(TEST_SEED + 4, frames)
@@ -239,7 +381,7 @@ show_part(
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# A verdict is about this model, this arena and our bounds. The paper's model is about a thousand
+# A verdict is about one model, one game and our bounds. The paper's model is about a thousand
 # times larger, so "disagrees" does not make the paper wrong. It says that the effect needs more
 # than we have. Nor does a shared fault prove a shared cause: the paper's ball rolls off because
 # still balls are rare, and a small model's may just be badly drawn.

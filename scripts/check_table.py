@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from io import BytesIO
+from typing import Literal
 
 import numpy as np
 import tyro
@@ -14,10 +15,14 @@ import tyro
 from miralib.data import chunk
 from miralib.data.video import encode_h264
 from miralib.markdown import markdown_table
+from miralib.metrics.arr import accuracy
 from miralib.metrics.damage import blurred, noisy
+from miralib.metrics.intervals import summary
+from miralib.metrics.report import figure
 from miralib.table import FPS, KEYS, Match, moments, scores
 from miralib.table.finder import RADIUS
 from miralib.table.instruments import PLACED, errors
+from miralib.table.watching import watch
 
 FIRST_SEED = 1000
 
@@ -114,22 +119,68 @@ def print_ceiling(minutes: int) -> None:
         )
 
 
-def main(matches: int = 100, minutes: int = 60) -> None:
-    """Score moments of so many `matches`, and count what happens in so many `minutes` of play."""
-    print_speed()
-    print_play(minutes)
-    print_ceiling(minutes)
+def print_instruments(matches: int) -> None:
     results = score(range(FIRST_SEED, FIRST_SEED + matches))
     rows = [
         [
-            figure.words,
+            about.words,
             np.isfinite(results["Real"][name]).sum(),
             *(f"{np.nanmean(x[name]):.2f}" if name in x else "" for x in results.values()),
         ]
-        for name, figure in scores.FIGURES.items()
+        for name, about in scores.FIGURES.items()
         if name in results["Real"]
     ]
     print(f"\n{markdown_table(['Mean', 'Matches', *results], rows)}")
+
+
+def print_probe(matches: int) -> None:
+    some = [moments.moment_of(FIRST_SEED + n) for n in range(matches)]
+    videos = scores.videos(moments.simulated, some, range(moments.AHEAD))
+    found = accuracy(videos, [moment.causes() for moment in some])
+    rows = [(key, f"{x['rate']:.1%}", figure(x["ap"])) for key, x in found["keys"].items()]
+    rows += [(name, "", figure(found[name])) for name in ("map", "shuffled_keys", "frozen")]
+    print(f"\n{markdown_table(['Key', 'Windows with it', 'AP'], rows)}")
+
+
+def print_watching(matches: int) -> None:
+    """A minute of each match, beside the simulator's own count of goals."""
+    starts, frames = [moments.moment_of(FIRST_SEED + n, 0) for n in range(matches)], 60 * FPS
+    players = {
+        "Bots": [x.given(None) for x in starts],
+        "Random keys": [x.given(moments.aimless_keys(x.match.seed, frames)) for x in starts],
+        "No keys": [x.given(moments.no_keys(frames)) for x in starts],
+    }
+    rows = []
+    for name, some in players.items():
+        play = watch(moments.simulated, some, 60).play()
+        ends = [next(x.played(x.match.branch(), [frames - 1])) for x in some]
+        goals = [sum(end.score) - sum(x.match.score) for x, end in zip(some, ends, strict=True)]
+        rows.append([name, *(figure(summary(x)) for x in (goals, *play.values()))])
+    print(f"\n{markdown_table(['A minute', 'true goals', *play], rows)}")
+
+
+def main(
+    only: tuple[Literal["game", "instruments", "probe", "watching"], ...] = (),
+    matches: int = 100,
+    minutes: int = 60,
+) -> None:
+    """Print the parts that `only` names, or all.
+
+    Args:
+        only: Which parts.
+        matches: For the instruments. The probe takes a third of them, and the watching a tenth.
+        minutes: Of play, in which to count what happens in the game.
+    """
+    if not only or "game" in only:
+        print_speed()
+        print_play(minutes)
+        print_ceiling(minutes)
+    if not only or "instruments" in only:
+        print_instruments(matches)
+    if not only or "probe" in only:
+        print_probe(max(2, matches // 3))
+    if not only or "watching" in only:
+        print_watching(max(2, matches // 10))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Attention read at named points, and the measure of attention across views."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tiny
 import torch
 
+from miralib.book import attention_map
 from miralib.book.attention_map import AttentionMap
 from miralib.data import Clip
 from miralib.errors import MiraError
@@ -15,6 +17,7 @@ from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL
 from miralib.metrics import attention
 from miralib.metrics.activations import encode, last_noised, plain, velocity
 from miralib.metrics.attention import Looks, cross_view, read_attention, same_object, watch
+from miralib.metrics.clips import unseen_clip
 
 pytestmark = pytest.mark.usefixtures("seeded")
 TOKENS = (4, *tiny.GRID)
@@ -120,4 +123,22 @@ def test_the_widget_carries_the_weights_and_the_frames_by_age(dino):
     assert np.allclose(np.frombuffer(widget.space, "<u2") / 65535, looks.space.ravel(), atol=1e-5)
     frames = np.frombuffer(widget.frames, np.uint8).reshape(3, 4, *tiny.SIZE, 3)
     assert np.array_equal(frames[1], clip.frames[:, -3]) and widget.about["query"] == 11
+    assert widget.about["head"] == ["all", "all"]
     widget.close()
+
+
+def test_the_widget_opens_on_the_puck_in_the_head_that_finds_it(monkeypatch):
+    codec = SimpleNamespace(cfg=SimpleNamespace(grid=(3, 5), time_stride=2))
+    model = SimpleNamespace(codec=codec, game="table", players=4, size=(48, 80), fps=20)
+    real = unseen_clip(1, 2, model.size, game="table")
+    clip = attention.with_masks(model, replace(real, masks=None))
+    assert (clip.masks == real.masks).mean() > 0.995
+    puck, space = attention.cover(model, real), np.full((1, 2, 3, 4, 3, 5, 4, 3, 5), 1 / 60)
+    space[0, 1, 2] = puck / puck.sum()
+    monkeypatch.setattr(attention_map, "read_attention", lambda *_: Looks(space, {}))
+    widget = AttentionMap(model, clip)
+    assert widget.about["head"] == [1, 2] and puck.flat[widget.about["query"]] == puck.max()
+    assert widget.about["query"] in widget.about["ball"]["tokens"]
+    widget.close()
+    with pytest.raises(MiraError, match=r"head must be an index into \[2, 3\]"):
+        AttentionMap(model, clip, head=(2, 0))

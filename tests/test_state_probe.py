@@ -7,8 +7,9 @@ import pytest
 import tiny
 import torch
 
+from miralib import table
 from miralib.arena import Match
-from miralib.book import minimap
+from miralib.book import minimap, table_marks
 from miralib.data import Clip, record
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL
@@ -26,6 +27,7 @@ from miralib.metrics.state_probe import (
     state_probes,
     true_states,
 )
+from miralib.table.layout import PIXEL
 
 
 @pytest.fixture(autouse=True)
@@ -131,3 +133,21 @@ def test_a_rollout_is_read_in_the_pass_that_remembers_each_latent(dino):
     first = passes[-1][0] - 2
     wanted = [outputs[passes.index((first + n, 0.75))][0, 0] for n in range(3)]
     assert torch.equal(features, torch.stack(wanted))
+
+
+def test_the_tables_state_is_places_and_velocities(dino, home):
+    model = tiny.table_model(dino)
+    match = table.Match(1)
+    for _ in range(30):
+        match.step()
+    places, speeds = match.places(), np.array([(x.vx, x.vy) for x in match.bodies]) / PIXEL
+    clip = record(match, CONTEXT + 4)
+    assert np.allclose(true_states(clip)[0], np.hstack([places, table.FPS * speeds]), atol=1e-3)
+    found = state_errors([read_state(model, state_probes(model, 1), clip)])["rollout"]
+    assert [*found] == ["ball_position", "ball_velocity", "car_position", "car_velocity"]
+
+    places[1:] = np.nan  # their rings would cross the puck's
+    drawn = table_marks.ringed(0 * clip.frames[:, 0], places)
+    for view, mask in zip(drawn, clip.masks[:, 0], strict=True):
+        ring, puck = np.argwhere((view == 255).all(-1)), np.argwhere(mask == BALL_LABEL)
+        assert np.allclose((ring.mean(0) + 0.5) / table_marks.ZOOM, puck.mean(0) + 0.5, atol=0.5)

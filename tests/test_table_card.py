@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tiny
-import torch
 
-from miralib import MiraError, table
-from miralib.config import changed
+from miralib import MiraError
 from miralib.metrics import report
 from miralib.metrics.arr import accuracy
 from miralib.metrics.card import report_card
@@ -18,32 +16,14 @@ from miralib.metrics.table import sections
 from miralib.metrics.table.card import figures, table_card
 from miralib.metrics.table.predictors import reconstructions, rollouts
 from miralib.metrics.table.probe import UNSEEN, colour_probe, load_colour_probe
-from miralib.model import Model, Opening
-from miralib.stream import Runtime, Sampling
 from miralib.table import moments
 from miralib.table.moments import video_of
-from miralib.world import WorldModel
 from scripts import train_colour_probe
-
-
-def table_model(dino, **options):
-    """Random weights, with the shipped model's 3x5 tokens."""
-    codec = tiny.codec(extractor=dino, size=table.VIEW_SIZE, extractor_size=(12, 20))
-    cfg = changed(tiny.WORLD, {"previous": 3, "key_names": table.KEYS} | options)
-    world = tiny.randomised(WorldModel(cfg, codec.cfg))
-    z, keys = (
-        torch.zeros(2, cfg.players, 3, 5, 4),
-        torch.zeros(2, cfg.key_streams, 2, 6, dtype=bool),
-    )
-    opening = Opening(z, keys, 1, 4)
-    return Model(
-        codec, world, Sampling(steps=1), opening, Runtime(kernels="reference"), game="table"
-    )
 
 
 @pytest.fixture(scope="module")
 def model(dino):
-    return table_model(dino)
+    return tiny.table_model(dino)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +46,7 @@ def test_rollouts_are_those_of_a_stream(model, some):
 
 
 def test_a_model_of_one_view_draws_each_with_its_own_keys_first(dino, some):
-    single, moment = table_model(dino, players=1, other_keys=3), some[0]
+    single, moment = tiny.table_model(dino, players=1, other_keys=3), some[0]
     keys = np.concatenate([moment.keys, moment.future[:, :3]], 1)[[2, 3, 0, 1]]
     alone = single.rollouts([moment.video[2:3]], [keys], [4 * moment.match.seed + 2])
     assert near(video_of(rollouts(single), some, [0, 1])[0, 2], alone[0, 0])

@@ -6,6 +6,7 @@ import pytest
 from miralib import MiraError
 from miralib.table import Match, find_bodies, instruments, layout, moments, scores
 from miralib.table.finder import find_goals
+from miralib.table.forks import find_fork, fork_trials
 from miralib.table.layout import PIXEL
 from miralib.table.physics import Body
 from miralib.table.watching import Watched, watch
@@ -67,6 +68,19 @@ def test_a_long_match_gives_up_its_goals_and_kickoffs():
     still = watch(moments.frozen, [start], 2)
     assert not any(still.play()[name] for name in ("goals", "kickoffs", "touches"))
     assert not still.state()["puck_moving"].any()
+
+
+def test_only_a_predictor_that_follows_the_keys_gets_both_branches_of_a_fork():
+    forks = [find_fork(seed) for seed in range(2)]
+    for player, hit, miss in forks:
+        assert np.flatnonzero((hit.future != miss.future).any((1, 2))).tolist() == [player]
+
+    def always_hits(some, frames):
+        return moments.simulated([fork.hit for fork in forks for _ in "ab"], frames)
+
+    assert fork_trials(moments.simulated, forks).all()
+    assert fork_trials(always_hits, forks).mean((0, 2)).tolist() == [1, 0]
+    assert not fork_trials(moments.frozen, forks).all(1).any()
 
 
 def test_idle_players_stay_and_those_who_drift_do_not():

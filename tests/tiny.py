@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 import torch
 
+from miralib import table
 from miralib.codec import Codec, CodecConfig
 from miralib.config import changed, parse
 from miralib.guide import Guide, GuideConfig
@@ -11,7 +12,7 @@ from miralib.guide.camera import Camera
 from miralib.guide.sketch import SketchConfig, with_sketch
 from miralib.layers import StackConfig
 from miralib.model import Model, Opening
-from miralib.stream import Sampling
+from miralib.stream import Runtime, Sampling
 from miralib.world import WorldConfig, WorldModel
 
 SIZE, GRID, CHANNELS = (16, 24), (2, 3), 4
@@ -80,6 +81,19 @@ def model(extractor=CODEC.extractor, options=EXTRAS, **sampling):
     opening = Opening(latents(2, net.cfg.players), keys(2, net.cfg.players, 2), 1, 4)
     sampling = Sampling(**{"steps": 2} | sampling)
     return Model(codec(extractor=extractor), net, sampling, opening, game="arena")
+
+
+def table_model(extractor, **options):
+    """Of the table, with its shipped model's 3x5 tokens."""
+    coder = codec(extractor=extractor, size=table.VIEW_SIZE, extractor_size=(12, 20))
+    cfg = changed(WORLD, {"previous": 3, "key_names": table.KEYS} | options)
+    net = randomised(WorldModel(cfg, coder.cfg))
+    z, keys = (
+        torch.zeros(2, cfg.players, 3, 5, 4),
+        torch.zeros(2, cfg.key_streams, 2, 6, dtype=bool),
+    )
+    opening = Opening(z, keys, 1, 4)
+    return Model(coder, net, Sampling(steps=1), opening, Runtime(kernels="reference"), game="table")
 
 
 def guide(random=True):

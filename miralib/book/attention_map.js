@@ -7,31 +7,39 @@ function add(parent, tag, properties = {}) {
 }
 
 function render({ model, el }) {
-  const { shape, timed, names, seconds, shades, query: first } = model.get("about");
+  const { shape, timed, names, seconds, shades, tint, leastTop, ball, query: first, head: firstHead } = model.get("about");
   const [ages, layers, heads, views, rows, columns, height, width] = shape;
   const cells = rows * columns;
   const tokens = views * cells;
   const [frames, space, time] = ["frames", "space", "time"].map((name) => model.get(name));
   const weight = (buffer, index) => buffer.getUint16(2 * index, true) / 65535;
   const range = (count) => [...Array(count).keys()];
-  const percent = (share) => `${Math.round(100 * share)}%`;
+  const percent = (share) => `${(100 * share).toFixed(share < 0.095 ? 1 : 0)}%`;
+  const total = (values) => values.reduce((a, b) => a + b, 0);
+  const viewOf = (token) => Math.floor(token / cells);
   let query = first;
   let pinned = false;
 
   const root = add(el, "div", { className: "mira-attention" });
   root.dataset.lmSuppressShortcuts = "true";
   const controls = add(root, "div", { className: "controls" });
-  function chooser(name, count, label) {
+  function chooser(name, count, label, value) {
     const select = add(add(controls, "label", { textContent: `${name} ` }), "select", { name });
     select.add(new Option("all", "all"));
     for (const number of range(count)) select.add(new Option(label(number), number));
+    select.value = value;
     return () => (select.value === "all" ? range(count) : [Number(select.value)]);
   }
-  const chosenLayers = chooser("Layer", layers, (n) => (timed.includes(n) ? `${n}, with time` : n));
-  const chosenHeads = chooser("Head", heads, (n) => n);
+  const chosenLayers = chooser("Layer", layers, (n) => (timed.includes(n) ? `${n}, with time` : n), firstHead[0]);
+  const chosenHeads = chooser("Head", heads, (n) => n, firstHead[1]);
   const label = add(controls, "label");
   const hideOwn = add(label, "input", { type: "checkbox", checked: views > 1 });
   label.append(" Leave out its own view");
+  const scale = add(controls, "div", { className: "scale" });
+  add(scale, "span", { textContent: "A token's share: 0%" });
+  const stops = shades.filter((_, n) => n % 15 === 0).map((shade) => `rgb(${shade})`);
+  add(scale, "span", { className: "bar" }).style.background = `linear-gradient(to right, ${stops})`;
+  const top = add(scale, "span", { className: "top" });
   const status = add(root, "div", { className: "status", role: "status" });
   const grid = add(root, "div", { className: "views", tabIndex: 0 });
   grid.ariaLabel = "Attention. The arrow keys move the token.";
@@ -63,7 +71,7 @@ function render({ model, el }) {
   // The mean of `read(layer, head)` over some layers and the chosen heads.
   function mean(some, read) {
     const values = some.flatMap((layer) => chosenHeads().map((head) => read(layer, head)));
-    return values.reduce((a, b) => a + b) / values.length;
+    return total(values) / values.length;
   }
 
   function paint(canvas, age, view, heat, most) {
@@ -78,7 +86,7 @@ function render({ model, el }) {
         const to = 4 * (y * canvas.width + x);
         const grey = (frames.getUint8(from) + frames.getUint8(from + 1) + frames.getUint8(from + 2)) / 3;
         for (let c = 0; c < 3; c++) {
-          image.data[to + c] = shade ? 0.45 * grey + 0.55 * shade[c] : frames.getUint8(from + c);
+          image.data[to + c] = shade ? (1 - tint) * grey + tint * shade[c] : frames.getUint8(from + c);
         }
         image.data[to + 3] = 255;
       }
@@ -86,18 +94,35 @@ function render({ model, el }) {
     context.putImageData(image, 0, 0);
   }
 
+  // Where the query's attention goes now, and how much of what leaves its view finds the ball.
+  function describe(heat, own, row, column) {
+    const shares = names.map((name, view) => `${name} ${percent(total(heat.slice(view * cells, (view + 1) * cells)))}`);
+    const hint = pinned ? "Click it again to let go." : "Click to hold it.";
+    const where = `${names[own]}, row ${row}, column ${column} looks at: ${shares.join(", ")}. ${hint}`;
+    const away = total(heat.filter((_, key) => viewOf(key) !== own));
+    const targets = ball.tokens.filter((key) => viewOf(key) !== own);
+    if (!targets.length || !away) return where;
+    const found = percent(total(targets.map((key) => heat[key])) / away);
+    const chance = percent(targets.length / (tokens - cells));
+    return `${where}\nOf its attention to the other views, ${found} goes to the ${ball.name}. Chance is ${chance}.`;
+  }
+
   function draw(token) {
     query = token;
-    const own = Math.floor(query / cells);
+    const own = viewOf(query);
     const [row, column] = [Math.floor((query % cells) / columns), query % columns];
     const inTime = chosenLayers().filter((layer) => timed.includes(layer));
-    lines.forEach(({ label, canvases }, age) => {
-      const heat = range(tokens).map((key) =>
+    const shaded = (view) => !(hideOwn.checked && view === own);
+    const heats = range(ages).map((age) =>
+      range(tokens).map((key) =>
         mean(chosenLayers(), (layer, head) =>
-          weight(space, (((age * layers + layer) * heads + head) * tokens + query) * tokens + key)));
-      const shaded = (view) => !(hideOwn.checked && view === own);
-      const most = Math.max(1e-9, ...heat.filter((_, key) => shaded(Math.floor(key / cells))));
-      canvases.forEach((canvas, view) => paint(canvas, age, view, shaded(view) && heat, most));
+          weight(space, (((age * layers + layer) * heads + head) * tokens + query) * tokens + key))));
+    // One scale for all rows and views.
+    const most = Math.max(leastTop / tokens, ...heats.flatMap((heat) => heat.filter((_, key) => shaded(viewOf(key)))));
+    top.textContent = `${percent(most)} (an even spread gives ${percent(1 / tokens)})`;
+    status.textContent = describe(heats[0], own, row, column);
+    lines.forEach(({ label, canvases }, age) => {
+      canvases.forEach((canvas, view) => paint(canvas, age, view, shaded(view) && heats[age], most));
       const [wide, tall] = [(ZOOM * width) / columns, (ZOOM * height) / rows];
       const pen = Object.assign(canvases[own].getContext("2d"), { strokeStyle: "white", lineWidth: 2 });
       pen.strokeRect(column * wide + 1, row * tall + 1, wide - 2, tall - 2);
@@ -106,11 +131,6 @@ function render({ model, el }) {
         weight(time, ((timed.indexOf(layer) * heads + head) * tokens + query) * ages + age);
       const share = inTime.length ? `${percent(mean(inTime, past))} of time attention` : "no time attention";
       label.textContent = `${age ? `${(age * seconds).toFixed(1)} s ago` : "now"}\n${share}`;
-      if (age) return;
-      const sum = (view) => heat.slice(view * cells, (view + 1) * cells).reduce((a, b) => a + b);
-      const shares = names.map((name, view) => `${name} ${percent(sum(view))}`).join(", ");
-      const hint = pinned ? "Click it again to let go." : "Click to hold it.";
-      status.textContent = `${names[own]}, row ${row}, column ${column} looks at: ${shares}. ${hint}`;
     });
   }
 

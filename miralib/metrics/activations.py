@@ -31,7 +31,7 @@ def encode(model: Model, clip: Clip) -> tuple[Tensor, Tensor]:
 
 def velocity(model: Model, z: Tensor, keys: Tensor) -> flow.Velocity:
     """The world model's field over a whole clip, of true latents `z`, with no player absent."""
-    absent = torch.zeros(z.shape[:3], dtype=torch.bool, device=z.device)
+    absent = torch.zeros(keys.shape[:3], dtype=torch.bool, device=z.device)
     return partial(model.world, previous=model.world.shifted(z), keys=keys, absent=absent)
 
 

@@ -7,6 +7,7 @@ while something watches, so neither training nor play pays for them.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,12 +18,15 @@ from torch import Tensor, nn
 
 from miralib.data import Clip
 from miralib.errors import MiraError
+from miralib.game import ARENA, TABLE, game_of
 from miralib.kernels.plain import split_heads, with_registers
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL
 from miralib.layers.attention import Attention
 from miralib.layers.cache import Ring
 from miralib.metrics.activations import encode, last_noised, plain, velocity
+from miralib.metrics.spotter import load_spotter
 from miralib.model import Model
+from miralib.table.finder import find_labels
 
 
 def attention_weights(
@@ -114,6 +118,28 @@ def cover(model: Model, clip: Clip, label: int = BALL_LABEL) -> np.ndarray:
     return F.adaptive_avg_pool2d(shown, model.codec.cfg.grid).numpy()
 
 
+def with_masks(model: Model, clip: Clip) -> Clip:
+    """A clip that `model` drew, with the masks that its game's instrument reads from the frames."""
+    if game_of(model, "Finding the objects").name == TABLE:
+        return replace(clip, masks=find_labels(clip.frames))
+    return replace(clip, masks=load_spotter().labels(clip.frames))
+
+
+def token_on(shown: np.ndarray) -> tuple[int, int, int]:
+    """The (view, row, column) that has most of an object's `cover`."""
+    view, row, column = map(int, np.unravel_index(shown.argmax(), shown.shape))
+    return view, row, column
+
+
+def best_head(by_head: np.ndarray) -> tuple[int, int] | None:
+    """The (layer, head) with the highest mean of [clips, layers, heads], or None if all are NaN."""
+    mean = np.ma.masked_invalid(by_head).mean(0)
+    if not mean.count():
+        return None
+    layer, head = map(int, np.unravel_index(mean.argmax(), mean.shape))
+    return layer, head
+
+
 def same_object(space: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """Attention from an object to itself in the other views, as a multiple of chance.
 
@@ -139,8 +165,9 @@ def cross_view(model: Model, clips: Sequence[Clip], tau: float = 0.5) -> dict[st
 
     "ball" and "cars" are [clips], for the mean of all layers and heads, and "ball_by_head" is
     [clips, layers, heads]. Each has a control, such as "ball_control": the same tokens' attention
-    in the clip before, which shows what they do from habit. A car's own view is left out, since it
-    is always in one place there. "elsewhere" is the share of all attention that leaves its view.
+    in the clip before, which shows what they do from habit. In the arena a car's own view is left
+    out, since it is always in one place there. "elsewhere" is the share of all attention that
+    leaves its view. On the table the ball is the puck, and the cars are the discs.
     """
     if len(clips) < 2 or model.players < 2:
         raise MiraError("Cross-view attention needs two or more clips, of two or more views.")
@@ -149,7 +176,7 @@ def cross_view(model: Model, clips: Sequence[Clip], tau: float = 0.5) -> dict[st
     for clip in clips:
         ball = cover(model, clip)
         cars = [cover(model, clip, FIRST_CAR_LABEL + car) for car in range(model.players)]
-        for car, shown in enumerate(cars):
+        for car, shown in enumerate(cars if model.game == ARENA else ()):
             shown[car] = 0
         space = read_attention(model, clip, tau).space[0]
         for suffix, each_head in {"": space, "_control": habit}.items():

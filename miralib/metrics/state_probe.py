@@ -1,7 +1,9 @@
-"""The game-state probe: read the ball and the cars from the world model's last layer.
+"""The game-state probe: read the ball and the players from the world model's last layer.
 
-A state is [5, 10]: for the ball and then each car, its position, its rotation as a quaternion
-(x, y, z, w) with w of 0 or more, and its velocity. Lengths are in Unreal units.
+A state is [5, V], for the ball and then each player. In the arena V is 10: the position, the
+rotation as a quaternion (x, y, z, w) with w of 0 or more, and the velocity, in Unreal units. On
+the table V is 4: the position and the velocity, in pixels. The names are the dataset format's, in
+which the puck is the ball and the discs are cars.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,14 +18,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm.auto import trange
 
-from miralib.arena import Match
 from miralib.config import Count, config
 from miralib.data import Clip, record
 from miralib.data.checks import whole
 from miralib.data.generate import match_seed
 from miralib.disk_cache import cached
 from miralib.errors import MiraError
-from miralib.game import check_arena
+from miralib.game import ARENA, TABLE, Match, game_of
 from miralib.metrics.activations import encode, plain, velocity
 from miralib.metrics.clips import CONTEXT
 from miralib.model import Model, load_weights
@@ -33,41 +34,49 @@ from miralib.world import flow
 
 POSITION, ROTATION, VELOCITY = slice(0, 3), slice(3, 7), slice(7, 10)
 BODIES, VALUES, HIDDEN = 5, 10, 1024
+# Where each quantity lies in a body's values, by how many those are.
+PARTS = {
+    VALUES: {"position": POSITION, "rotation": ROTATION, "velocity": VELOCITY},
+    4: {"position": slice(0, 2), "velocity": slice(2, 4)},
+}
+GAME_VALUES: dict[str, int] = {ARENA: VALUES, TABLE: 4}
 DATA_SEED = 7  # the world model trains on dataset 0
 CLIPS_A_MATCH, LATENTS, GAP = 8, 4, 24  # a match gives clips of 4 latents, 24 frames apart
 BATCH = 128
 
 
 def true_states(clip: Clip) -> np.ndarray:
-    """Float32 [T, 5, 10], one for each frame."""
+    """Float32 [T, 5, V], one for each frame."""
     if clip.physics is None:
         raise MiraError("This needs a clip with physics rows, which hold the true state.")
     fields = {"location": "xyz", "rotation": "xyzw", "velocity": "xyz"}
+    if "rotation" not in clip.physics[0]["cars"][0]:  # a disc has no front, and stays on the floor
+        fields = {"location": "xy", "velocity": "xy"}
     rows = [
         [[body[name][axis] for name, axes in fields.items() for axis in axes] for body in bodies]
         for bodies in ([row["ball"], *row["cars"]] for row in clip.physics)
     ]
     states = np.array(rows, np.float32)
-    rotation = states[..., ROTATION]
-    rotation[rotation[..., 3] < 0] *= -1  # q and -q are one rotation
+    if "rotation" in fields:
+        rotation = states[..., ROTATION]
+        rotation[rotation[..., 3] < 0] *= -1  # q and -q are one rotation
     return states
 
 
 def errors(read: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
-    """How far states [..., 5, 10] are from the `truth`, each [...]. Those of the cars are means.
+    """How far states [..., 5, V] are from the `truth`, each [...]. Those of the cars are means.
 
     Positions and velocities are off by a distance, and rotations by an angle in degrees.
     """
-    place, speed = (np.linalg.norm((read - truth)[..., p], axis=-1) for p in (POSITION, VELOCITY))
-    q, true = read[..., 1:, ROTATION], truth[..., 1:, ROTATION]
-    cosine = abs((q * true).sum(-1)) / np.linalg.norm(q, axis=-1).clip(1e-9)
-    return {
-        "ball_position": place[..., 0],
-        "ball_velocity": speed[..., 0],
-        "car_position": place[..., 1:].mean(-1),
-        "car_velocity": speed[..., 1:].mean(-1),
-        "car_rotation": np.degrees(2 * np.arccos(cosine.clip(0, 1))).mean(-1),
-    }
+    parts, found = PARTS[truth.shape[-1]], {}
+    for quantity in ("position", "velocity"):
+        off = np.linalg.norm((read - truth)[..., parts[quantity]], axis=-1)
+        found[f"ball_{quantity}"], found[f"car_{quantity}"] = off[..., 0], off[..., 1:].mean(-1)
+    if "rotation" in parts:
+        q, true = read[..., 1:, ROTATION], truth[..., 1:, ROTATION]
+        cosine = abs((q * true).sum(-1)) / np.linalg.norm(q, axis=-1).clip(1e-9)
+        found["car_rotation"] = np.degrees(2 * np.arccos(cosine.clip(0, 1))).mean(-1)
+    return dict(sorted(found.items()))
 
 
 @contextmanager
@@ -122,20 +131,22 @@ class StateProbe(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, features: int, bodies: int = BODIES, hidden: int = HIDDEN) -> None:
+    def __init__(
+        self, features: int, bodies: int = BODIES, hidden: int = HIDDEN, values: int = VALUES
+    ) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             *(nn.Dropout(0.2), nn.Linear(features, hidden), nn.GELU()),
             *(nn.Dropout(0.2), nn.Linear(hidden, hidden), nn.GELU()),
-            nn.Linear(hidden, bodies * VALUES),
+            nn.Linear(hidden, bodies * values),
         )
         for name in ("feature_mean", "feature_std"):
             self.register_buffer(name, torch.ones(features))
         for name in ("mean", "std"):
-            self.register_buffer(name, torch.ones(bodies, VALUES))
+            self.register_buffer(name, torch.ones(bodies, values))
 
     def forward(self, features: Tensor) -> Tensor:
-        """[..., P * width] to states [..., 5, 10]."""
+        """[..., P * width] to states [..., 5, V]."""
         guess = self.layers((features - self.feature_mean) / self.feature_std)
         return self.mean + self.std * guess.unflatten(-1, self.mean.shape)
 
@@ -149,10 +160,11 @@ class StateProbe(nn.Module):
 
 def examples(model: Model, matches: int) -> tuple[Tensor, Tensor]:
     """Features [N, P * width] of real latents, and their last frames' states, match by match."""
+    game = game_of(model, "The state probe")
     features: list[Tensor] = []
     stride, states = model.codec.cfg.time_stride, []
     for number in trange(matches, desc="state probe", leave=False):
-        match = Match(match_seed(DATA_SEED, number))
+        match = game.match(match_seed(DATA_SEED, number), True)
         for _ in range(CLIPS_A_MATCH):
             clip = _next_play(match, LATENTS * stride, model)
             # The first latent has no past, which a stream's latents always have.
@@ -168,8 +180,8 @@ def _next_play(match: Match, frames: int, model: Model) -> Clip:
         if match.phase == "play":
             clip = record(match, frames, model.size)
             if match.phase == "play":
-                views = slice(model.players)
-                return Clip(clip.frames[views], clip.keys[views], None, clip.physics, clip.fps)
+                views, keys = clip.frames[: model.players], clip.keys[: model.world.cfg.key_streams]
+                return Clip(views, keys, None, clip.physics, clip.fps)
 
 
 @config
@@ -186,11 +198,11 @@ def fit(
     """Learn from seven eighths of the examples, and keep the epoch that is best on the rest."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        probe = StateProbe(features.shape[1], states.shape[1], hidden)
+        probe = StateProbe(features.shape[1], states.shape[1], hidden, states.shape[2])
         probe.feature_std, probe.feature_mean = torch.std_mean(features, 0)
         probe.feature_std += 1e-6
         probe.mean = states.mean(0)
-        for part in (POSITION, ROTATION, VELOCITY):  # one scale for each, so that distances count
+        for part in PARTS[states.shape[2]].values():  # one scale for each, so that distances count
             probe.std[:, part] = (states - probe.mean)[..., part].square().mean().sqrt() + 1e-6
         return _best_epoch(probe, features, states, epochs)
 
@@ -228,11 +240,12 @@ class Probes(NamedTuple):
 
 def state_probes(model: Model, matches: int = 48) -> Probes:
     """The probes of `model`. They are fitted on the first call, and kept under `home()`."""
-    check_arena(model, "The state probe")
+    values = GAME_VALUES[game_of(model, "The state probe").name]
+    features = model.players * model.world.cfg.stack.width
     make = partial(_fitted, plain(model), whole("matches", matches, 1))
     (path,) = cached("state_probes", make, [0])
     with torch.random.fork_rng(devices=[]):
-        probes = Probes(*(StateProbe(model.players * model.world.cfg.stack.width) for _ in "ab"))
+        probes = Probes(*(StateProbe(features, values=values) for _ in "ab"))
     load_weights(nn.ModuleList(probes).eval(), path)
     return probes
 
@@ -244,7 +257,7 @@ def _fitted(model: Model, matches: int, seed: int) -> dict[str, Tensor]:
 
 
 class Reading(NamedTuple):
-    """What became of one clip after its first CONTEXT frames. States are [latents, 5, 10]."""
+    """What became of one clip after its first CONTEXT frames. States are [latents, 5, V]."""
 
     truth: np.ndarray
     states: dict[str, np.ndarray]  # by arm

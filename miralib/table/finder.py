@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 
 from miralib.errors import MiraError
+from miralib.labels import BALL_LABEL
 from miralib.table import layout
 from miralib.table.drawing import HALO_RADIUS
 from miralib.table.layout import COLOURS, FLOOR, MIRRORS, NEON, PIXEL, RADII, ROLES, VIEW_SIZE
@@ -32,6 +33,17 @@ def find_bodies(video: np.ndarray) -> np.ndarray:
     found = [_find(*_shades(picture)) for picture in _pictures(video)]
     by_role = np.reshape(found, (*video.shape[:-3], 5, 2))
     return np.stack([x[..., ROLES[view], :] * MIRRORS[view] for view, x in enumerate(by_role)])
+
+
+def find_labels(video: np.ndarray) -> np.ndarray:
+    """uint8 [4, ..., 48, 80, 3] -> uint8 [4, ..., 48, 80]: masks, as `Match` draws them."""
+    pairs = map(_shades, _pictures(video))
+    roles = np.reshape(
+        [np.where(cover >= 0.5, shade, -1) for shade, cover in pairs], video.shape[:-1]
+    )
+    # Neon, and the -1 of no colour, are scenery.
+    labels = np.pad(BALL_LABEL + np.argsort(ROLES), ((0, 0), (0, 2))).astype(np.uint8)
+    return np.stack([labels[view][x] for view, x in enumerate(roles)])
 
 
 def find_goals(video: np.ndarray) -> np.ndarray:
