@@ -95,10 +95,10 @@ pixels.rollouts("Look for noise that never clears, and for the moment when the a
 #
 # | Score | Asks | The paper's | Better |
 # |---|---|---|---|
-# | `frames` | After 4 s, do its frames look like real play? | gFID | lower |
-# | `clips` | Do they move like it? | gFVD | lower |
-# | `arr` | Can the keys be read back from the video? | ARR | higher |
-# | `codec_psnr` | How well does the codec alone copy a frame? | PSNR | higher |
+# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
+# | Distance from real motion | Do they move like it? | gFVD | lower |
+# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
+# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
 #
 # The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
 # compare the order of the arms with the paper's, and never the numbers. Two controls frame each
@@ -114,12 +114,12 @@ pixels.tables(["frames", "clips", "arr"])
 # In the recorded run the latent wins in frames and obeys the keys, where neither pixel arm does
 # better than a frozen frame. Plain pixels stay noise, as the argument above says that they must.
 #
-# **One claim disagrees with the paper:** in `clips`, JiT is nearer to real play than the latent.
+# **One claim disagrees with the paper:** in motion, JiT is nearer to real play than the latent.
 # That judge asks how much a picture changes, and not whether the change makes sense. By 4 s our
 # small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
 # shows that this flicker has nothing to do with the keys. The fading comes with an option: all
 # three arms read the clean previous latent, as the authors' code does, and a small model may just
-# copy it. Chapter 22's model of one view lacks it, and is about as near in `clips` as JiT is here.
+# copy it. Chapter 22's model of one view lacks it, and is about as near in motion as JiT is here.
 #
 # The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO
 # for nothing. Chapter 17 takes that away. Our arena is flat colour at 64×112, which is kinder to

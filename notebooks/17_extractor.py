@@ -105,12 +105,12 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # ## What this means, and what it does not show
 #
 # The paper's main finding holds here. The extractor from scratch copies better, by nearly a
-# decibel, and yet its world model is well behind in `frames`. In the clip above it loses the goal
+# decibel, and yet its world model is further from real frames. In the clip above it loses the goal
 # within a second, where the other two still draw one. Distillation wins all of that gap back, and
 # gives up the better PSNR for it. The pretrained latent is also learnt sooner: with a quarter of
 # the updates, it is ahead of the finished model from scratch.
 #
-# In motion we cannot tell the arms apart. Do not read the brief arms' low `clips` as better motion.
+# In motion we cannot tell the arms apart. Do not read the brief arms' low distance as a virtue.
 # Their pictures flicker, and that score counts flicker as motion.
 #
 # On drift we disagree, and that decides the verdict. The paper's pretrained model stays level for

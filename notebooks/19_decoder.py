@@ -67,7 +67,7 @@ source(feature_distance, CodecLoss.__call__)
 # %% [markdown]
 # ## Which losses?
 #
-# `codec_frames` is the distance of the codec's copies from the true frames, with no world model.
+# The copies' distance from the true frames is that of the codec alone, with no world model.
 # [Chapter 16](16_pixels.ipynb) explains the other scores.
 
 # %%
@@ -112,18 +112,18 @@ upsampling.tables([*shown, "clips"])
 #
 # In the recorded runs the losses do to single frames what the paper says. With both, copies and
 # rollouts are nearest to real play. Each loss alone comes second. With neither they are furthest,
-# though the PSNR is better than with both. The gap in `frames` is about the gap in `codec_frames`,
+# though the PSNR is better than with both. The rollouts' gap is about that between the copies,
 # so the losses may improve only the drawing, and not what the world model predicts. Each arm has
 # one codec, so the two smaller gaps may also hold that codec's luck.
 #
 # In motion we cannot tell, and that leaves the verdict open. If anything the arm with neither loss
-# is ahead, as its copies are in `codec_clips`. Both losses see single frames, and so neither asks
+# is ahead, as its copies are in their motion. Both losses see single frames, and so neither asks
 # that detail moves well.
 #
 # This codec reads DINO's third block. With the first block, the losses improved the copies' frames
 # but not the rollouts', and the arm with neither was a little better in motion.
 #
-# `frames` is itself read from a convolutional network that learnt from ImageNet. No arm trains
+# The distance is itself read from a convolutional network that learnt from ImageNet. No arm trains
 # against that network, but our ResNet-18 loss is its near relative, as the paper's LPIPS is of its
 # Inception. So part of a perceptual loss's win may be that it pleases the judge. Trust your eyes
 # too.

@@ -83,11 +83,11 @@ steps.tables(["frames", "clips", "arr", "psnr"])
 # ## What this means, and what it does not show
 #
 # A student is no better than its teacher, and here the teacher is the same small network, which is
-# still learning. Its distillation updates also come out of its budget. Read `psnr` with care: a
+# still learning. Its distillation updates also come out of its budget. Read PSNR with care: a
 # blur is the best guess for it, so fewer steps can raise it while the video gets worse.
 #
-# Read `clips` with care too. It rewards the right amount of motion, and flicker is motion, so a
-# lead in it means little unless `arr` and your eyes bear it out.
+# Read the distance from real motion with care too. It rewards the right amount of motion, and
+# flicker is motion, so a lead in it means little unless ARR and your eyes bear it out.
 #
 # The shipped model also trains against a critic.
 #

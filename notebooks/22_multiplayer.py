@@ -69,7 +69,7 @@ budget.tables(["frames", "clips", "arr"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the curve of `frames` is flat. Four views from scratch do not collapse, as the
+# In the recorded run the first curve is flat. Four views from scratch do not collapse, as the
 # paper's do, and a warm start shows no lead. Every arm fades to the same blur, and twice the budget
 # does not change that. So scratch "catches up" only in that it was never seen to be behind.
 #

@@ -71,8 +71,8 @@ data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
 # %% [markdown]
 # ## A larger model
 #
-# The models grow in width and depth together, and have equal updates. `ball_error` is that of the
-# state probe of chapter 10, which reads the ball's position from the transformer's features.
+# The models grow in width and depth together, and have equal updates. The ball's error is that of
+# the state probe of chapter 10, which reads the ball's position from the transformer's features.
 
 # %%
 def work(score):
@@ -118,10 +118,10 @@ control.tables(["frames", "arr", "arr_common", "arr_rare"])
 #
 # On data we disagree. In the recorded run, ten seconds of play draw frames as real as half an hour
 # does, and have a higher ARR. Yet that arm has learnt no game. Half a second ahead it is further
-# from the truth than a frozen frame, and `psnr` rises with every step up in data. Watch its clock:
+# from the truth than a frozen frame, and PSNR rises with every step up in data. Watch its clock:
 # it goes back to the ten seconds that it knows.
 #
-# `frames` asks whether pictures look real, and ARR whether the keys show in them. Neither asks
+# The distance asks whether pictures look real, and ARR whether the keys show in them. Neither asks
 # whether a rollout goes on from its prompt. We suspect that a model with few scenes to learn has
 # updates to spare for the keys: in the clip, the small arms light the flame at the end, and the
 # largest does not. The paper's run is long enough to learn both. All seeds of an arm see the same

@@ -8,7 +8,7 @@
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu" or "gpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-rerun = False  # run every experiment here, which takes days at "cpu" scale
+rerun = False  # run all the arena's experiments, which takes days at "cpu" scale
 seed = 0
 
 # %%
@@ -18,68 +18,86 @@ from scipy import stats
 import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
+from miralib.book.forest import forest
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say, source
 from miralib.experiments import recorded, run, scoreboard, why_stale
 from miralib.experiments.evidence import Estimate
-from miralib.experiments.paper import NAMES, define
+from miralib.experiments.paper import EXPERIMENTS, NAMES, define
 
 chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.2, "cpu": 0.2})
-book = {name: found for name in NAMES if (found := recorded(name, scale) or recorded(name))}
-boards = {"Recorded": book}
-model = miralib.load(device=chapter.device)
+models = {game: miralib.load(device=chapter.device, game=game) for game in EXPERIMENTS}
+boards = {}  # by whose they are and by game: each experiment's result
+for game, names in EXPERIMENTS.items():
+    found = {name: recorded(name, scale, game) or recorded(name, "cpu", game) for name in names}
+    boards["Recorded", game] = {name: result for name, result in found.items() if result}
 if rerun:
-    own = {name: run(define(name, scale), model, seed) for name in NAMES}
+    own = {name: run(define(name, scale), models["arena"], seed) for name in NAMES}
     if scale == "smoke":
         say(WITHHELD)
     else:
-        boards["Yours"] = own
+        boards["Yours", "arena"] = own
 
 # %% [markdown]
 # ## How a verdict is reached
 #
-# A claim is a sum of scores that should lie on one side of a bound. Its verdict depends only on
-# where the sum's 95% interval lies. An experiment agrees if all its claims do, and disagrees if one
-# does.
+# A claim says that a sum of scores lies above a bound, or below one. Its **room to spare** is by
+# how much the sum clears that bound, so it is positive when the claim holds, whichever way the
+# claim points. The verdict depends only on where its 95% interval lies. An experiment agrees if all
+# its claims do, and disagrees if one does.
 
 # %%
 examples = Estimate(2, 1, 48), Estimate(1, 2, 48), Estimate(-2, 1, 48)
 rows = {e.judge(above=0): (e.mean, e.mean - e.margin, e.mean + e.margin) for e in examples}
-ranges({"a sum that is claimed to be above 0": rows}, "Three made-up sums, and their verdicts.")
+ranges({"room to spare": rows}, "Three made-up claims, and their verdicts.")
 source(Estimate.judge)
 
+
+# %% [markdown]
+# ## Every claim
+#
+# Scores have different units, so the figure gives each claim's room as a share of the scores that
+# it compares. A diamond is the same share from the paper's own numbers, where its text has them.
+# They are in other measures, so compare the side and the rough size.
+
+# %%
+def defined(name, game, results):
+    return define(name, results[name].scale if name in results else "cpu", game)
+
+
+for (whose, game), results in boards.items():
+    effects = {n: scoreboard.effects(defined(n, game, results), x) for n, x in results.items()}
+    if effects:
+        forest(effects, f"{whose}, on the {game}. A claim holds if its whole bar is right of 0.")
 
 # %% [markdown]
 # ## The experiments
 #
 # A cost is that of all an experiment's training and scoring. Experiments share arms, so running
 # them all costs less than the sum. A **stale** result was made by code that behaves otherwise
-# today, so a rerun would give other numbers, and perhaps another verdict.
+# today, so a rerun would give other numbers, and perhaps another verdict. One that is **not run**
+# has arms and claims, and no result: `miralib experiment NAME --game table` runs one on the table.
 
 # %%
-def defined(name, results):
-    return define(name, results[name].scale if name in results else "cpu")
-
-
-today = {}  # how today's code behaves, in the tiny runs that each result keeps a record of
-for whose, results in boards.items():
-    changed = {n: why_stale(x, defined(n, results), model, today) for n, x in results.items()}
-    stale = sum(map(bool, changed.values()))
-    say(f"**{whose}.** {scoreboard.tally(results.get(name) for name in NAMES)} Stale: {stale}.")
-    say(scoreboard.overview((defined(name, results) for name in NAMES), results, changed))
+for (whose, game), results in boards.items():
+    experiments = {name: defined(name, game, results) for name in EXPERIMENTS[game]}
+    today = {}  # how today's code behaves, in the tiny runs that each result keeps a record of
+    changed = {n: why_stale(x, experiments[n], models[game], today) for n, x in results.items()}
+    tally = scoreboard.tally(results.get(n) for n, each in experiments.items() if each.paper)
+    say(f"**{whose}, on the {game}.** {tally} Stale: {sum(map(bool, changed.values()))}.")
+    say(scoreboard.overview(experiments.values(), results, changed))
 
 # %% [markdown]
-# ## The claims
+# ## The claims in full
 #
-# The paper's values are in its own measures, so compare their order and their ratio with ours.
-# Where the verdict is "can't tell", the interval of our sum still rules out every effect beyond its
-# ends.
+# Here is what each row of the figure tests, with all its weights. A name links to its chapter.
+# Where the verdict is "can't tell", the interval still rules out every effect beyond its ends.
 
 # %%
-for name in NAMES:
-    for whose, results in boards.items():
-        title = f"`{name}`" + (f", {whose.lower()}" if len(boards) > 1 else "")
-        say(f"**{title}**\n\n{scoreboard.claims(defined(name, results), results.get(name))}")
+for (whose, game), results in boards.items():
+    for name, result in results.items():
+        table = scoreboard.claims(defined(name, game, results), result)
+        say(f"**{scoreboard.link(name)}**: {whose.lower()}, on the {game}\n\n{table}")
 
 # %% [markdown]
 # ## What this means, and what it does not show

@@ -134,7 +134,7 @@ revisits.rollouts("All of it is a revisit.", columns=3)
 shown = revisits.only(*revisits.experiment.arms, "frozen")
 shown.figure(
     ["psnr", "perceptual", "frames"],
-    "Higher is better for `psnr`, and lower for the rest, which flatter a sharp frozen frame.",
+    "The two distances flatter a sharp frozen frame.",
 )
 shown.tables(["psnr", "perceptual", "frames", "pose_error"])
 

@@ -115,8 +115,8 @@ for kind, about in SETS.items():
 # pictures, a blur raises PSNR, and against the base model that could hide the loss.
 #
 # PSNR also depends on the test set: a slow car is easier to predict. Compare each column with its
-# own frozen frame, and not with the next column. `itself` compares drawn frames that must be alike,
-# and a model that stands still is perfect at it.
+# own frozen frame, and not with the next column. The last one compares drawn frames that must be
+# alike, and a model that stands still is perfect at it.
 #
 # Our shift is milder than the paper's. The base model was trained with some random keys, and the
 # walker drives in the same three arenas.

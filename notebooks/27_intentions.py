@@ -128,7 +128,7 @@ arms = [name for name in flying.experiment.arms if name not in names]
 flying.rollouts("Six flights, one after another.", arms, columns=3)
 pilots = flying.only(*arms, "real", "frozen")
 pilots.figure(
-    ["aligned", "frames", "clips"], "Higher is better for `aligned`, and lower for the rest."
+    ["aligned", "frames", "clips"], "Compare each with the frozen frame's line."
 )
 pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 
@@ -137,7 +137,7 @@ pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 #
 # In the recorded run the drone does as it is told in about seven flights of ten, which is short of
 # our target of eight. New wordings cost most in rotations. Its frames are soft, so a frozen real
-# frame beats them on `frames`, and only `clips` rewards their motion. Self-play changes nothing
+# frame is nearer to the true frames, and they win only in motion. Self-play changes nothing
 # that we can measure.
 #
 # Our drone has twelve simple motions and their pairs, and our sentences come from templates. The

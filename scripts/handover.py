@@ -22,8 +22,10 @@ from miralib.experiments.cache import DONE, FILM, ExperimentCache
 from miralib.experiments.definition import Experiment
 from miralib.experiments.paper import define, unrecorded
 from miralib.experiments.plan import Job, jobs
+from miralib.experiments.results import recorded_path
 from miralib.experiments.scores import SAMPLE
-from miralib.files import atomic, bundled
+from miralib.files import atomic
+from miralib.game import ARENA, GameName
 from miralib.loading import load
 from miralib.store import read_json, write_json, write_tensors
 
@@ -93,12 +95,13 @@ def main(
     scale: Literal["cpu", "gpu"] = "cpu",
     device: str = "auto",
     precision: Literal["auto", "bf16", "fp32"] = "auto",
+    game: GameName = ARENA,
 ) -> None:
     """Move the finished seeds of all that is not recorded yet. The options are the recording's."""
-    folder = bundled("notebooks") / "results" / scale / "unfinished"
-    experiments = [define(name, scale) for name in unrecorded(scale)]
+    folder = recorded_path("unfinished", scale, game).with_suffix("")
+    experiments = [define(name, scale, game) for name in unrecorded(scale, game)]
     move = pack if action == "pack" else unpack
-    count = move(experiments, ExperimentCache(load(None, device, precision)), folder)
+    count = move(experiments, ExperimentCache(load(None, device, precision, game=game)), folder)
     print(f"{count} jobs are {action}ed. Their folder is {folder}")
 
 

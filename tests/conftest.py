@@ -44,7 +44,7 @@ def unrehearsed(monkeypatch):
     """Results without the rehearsal, which takes seconds. test_staleness.py has it."""
     from miralib.experiments import rehearsal
 
-    monkeypatch.setattr(rehearsal, "scenes", lambda jobs, model: {})
+    monkeypatch.setattr(rehearsal, "scenes", lambda jobs, model, game: {})
 
 
 @pytest.fixture

@@ -67,6 +67,13 @@ def inject(monkeypatch, line):
     monkeypatch.setattr(chapter, "get_ipython", lambda: SimpleNamespace(user_ns={"In": cells}))
 
 
+def test_a_rerun_that_is_no_bool_is_refused_outside_papermill_too(monkeypatch):
+    shell = SimpleNamespace(user_ns={"In": ['rerun = "False"'], "rerun": "False"})
+    monkeypatch.setattr(chapter, "get_ipython", lambda: shell)
+    with pytest.raises(MiraError, match="True or False, not 'False'"):
+        begin("01_toy", "cpu", "cpu", minutes={})
+
+
 @pytest.mark.parametrize(
     ("scale", "time"),
     [("smoke", "about 15 s"), ("cpu", "about 4 min"), ("paper", "not measured at this scale")],

@@ -114,7 +114,7 @@ def test_arms_that_sample_or_prompt_are_paired_judged_and_kept(model):
     ]
     assert results.latest("toy") == result and results.latest("toy", "gpu") is None
     stored = json.loads(results.own_path(result).read_text())
-    assert stored["format_version"] == 1 and stored["verdict"] == "agrees"
+    assert stored["format_version"] == 2 and stored["verdict"] == "agrees"
     assert stored["machine"]["precision"] == "fp32" and stored["arms"]["lit"]["seeds"] == [0]
     assert "| **agrees** |" in markdown(result) and "| real | frozen |" in markdown(result)
 

@@ -73,7 +73,7 @@ def test_it_runs_at_smoke_scale(name, model, capsys):
 
 def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(results, "bundled", lambda name: tmp_path / name)
-    monkeypatch.setattr("miralib.experiments.paper.load", lambda device: load(tmp_path / "model"))
+    monkeypatch.setattr("miralib.experiments.paper.load", lambda **_: load(tmp_path / "model"))
     model.save(tmp_path / "model")
 
     def listed():

@@ -15,18 +15,20 @@ import tiny
 import torch
 from test_experiments import CALLS, Brightness, brighter, toy, trained
 
-from miralib.book.panel import panel
+from miralib.book.panel import estimate, panel
 from miralib.config import config
 from miralib.errors import MiraError
-from miralib.experiments import Arm, Claim, results, rules, run
+from miralib.experiments import Arm, Claim, recorded, results, rules, run, runner
+from miralib.experiments.background import Background
 from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
-from miralib.experiments.progress import Progress
+from miralib.experiments.progress import News, Progress
 from miralib.experiments.training import Busy, locked
 from miralib.experiments.workers import run_in_workers
 from miralib.loading import load
 from miralib.store import write_json
+from miralib.training.loop import Monitor, OutOfTime
 from scripts import handover
 
 pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
@@ -212,6 +214,26 @@ def test_slurm_is_asked_for_a_gpu_in_the_partition(weights, tmp_path, monkeypatc
     assert "--partition=learn" in asked and "--gpus-per-node=1" in asked
 
 
+def test_the_panel_says_beforehand_how_long_the_books_run_took():
+    minutes = recorded("forcing").arms["teacher"].seconds / 60 / 4
+    assert f"roughly {minutes:.0f} min of 1 CPU" in estimate(define("forcing"), ["teacher"], 0.25)
+
+
+def test_a_cancelled_stage_goes_on_from_its_last_update(weights):
+    pixels = {"codec": {"features": "pixels", "channels": tiny.CODEC.token_values}}
+    endless = replace(trained(pixels=Arm(recipe=pixels)).only(["pixels"]), budget=10**5)
+    background = Background(endless, weights, 0, "cpu")
+    for news in background.news():
+        if isinstance(news, News) and news.steps:
+            background.cancel()
+    saved = int(re.fullmatch(r"update (\d+) of single, in pixels, seed 0", background.saved)[1])
+    model, resumed = load(weights, "cpu"), []
+    cache = ExperimentCache(model, monitor=Monitor(stop=lambda: True))
+    with pytest.raises(OutOfTime):
+        runner.finish(endless, runner.prepare(endless, model, 0), cache, resumed.append)
+    assert resumed[-1].step == saved + 1
+
+
 def test_the_panel_cancels_and_then_trains_what_is_ticked(weights, dino):
     board = panel(trained(dino, other=Arm(recipe={}, sampling={"steps": 1})), "cpu", weights)
     for box in board.arms:
@@ -220,6 +242,9 @@ def test_the_panel_cancels_and_then_trains_what_is_ticked(weights, dino):
     assert "Tick one" in board.status.value and not board.follower
 
     board.arms[0].value, board.seed.value, board.budget.label = True, 7, "twice"
+    assert "the cache has them: 3. The book has not timed" in board.detail.value
+    details = []
+    board.detail.observe(lambda change: details.append(change.new), "value")
     before = {*psutil.Process().children()}
     board.start.click()
     assert board.start.disabled and {*psutil.Process().children()} - before
@@ -230,6 +255,7 @@ def test_the_panel_cancels_and_then_trains_what_is_ticked(weights, dino):
     board.start.click()
     board.follower.join()
     assert board.status.value == "Finished.", board.report.outputs
+    assert any(line.startswith("Training on") for line in details)
     assert list(board.result.arms) == ["base", "real", "frozen"]
     row = board.result.arms["base"]
     assert row.seeds == (7, 8, 9) and row.budget["world_steps"] == 12

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import tiny
 
-from miralib.book import Chapter, ablations, comparisons, text
+from miralib.book import Chapter, ablations, comparisons, forest, text
 from miralib.experiments import recorded, results, runner, scoreboard
 from miralib.experiments.cache import Scored
-from miralib.experiments.paper import define, published
+from miralib.experiments.evidence import Estimate
+from miralib.experiments.paper import NAMES, define, published
 from miralib.experiments.paper.generation import DRIFT, Generation
+from miralib.files import bundled
 
 pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
 
@@ -49,13 +51,35 @@ def made_up(monkeypatch, tmp_path):
 def test_the_scoreboard_has_each_claim_beside_the_papers(made_up):
     experiment = define("forcing")
     board = scoreboard.claims(experiment, made_up)
-    assert "| 10.7 / 32.5 | 124 / 154 | 30.0 ± 0.0 | **agrees** |" in board
+    assert (
+        "| Distance from real frames: `teacher` − `diffusion` is above 0 | `diffusion` 10.7; "
+        "`teacher` 32.5 | `diffusion` 124; `teacher` 154 | 30.0 ± 0.0 | **agrees** |"
+    ) in board
     assert scoreboard.claims(experiment, None).count("not run") == len(experiment.claims)
     assert "| 8 min of " in scoreboard.overview([experiment], {"forcing": made_up})
     assert scoreboard.tally([made_up, None, replace(made_up, findings=made_up.findings[:1])]) == (
         "Experiments run: 2 of 3. On their claims we agree with the paper in 4, disagree in 0, and "
         "can't tell in 1."
     )
+
+
+def test_right_of_zero_agrees_whichever_way_a_claim_points(monkeypatch):
+    groups = {name: scoreboard.effects(define(name), recorded(name)) for name in NAMES}
+    for effect in (effect for effects in groups.values() for effect in effects):
+        assert effect.verdict == Estimate(effect.ours, effect.margin, 2).judge(above=0)
+        assert effect.paper is None or effect.paper > 0
+    assert groups["forcing"][0].paper == pytest.approx((32.5 - 10.7) / 21.6)
+    shown = []
+    monkeypatch.setattr(forest, "show", lambda figure, caption: shown.extend(figure.axes))
+    forest.forest({"forcing": groups["forcing"], "empty": []}, "")
+    drawn = [bars[0].get_xdata()[0] for bars in shown[0].containers]
+    assert drawn == pytest.approx([100 * effect.ours for effect in groups["forcing"]])
+
+
+def test_each_link_leads_to_a_chapter_that_shows_the_experiment():
+    assert {*NAMES} < scoreboard.CHAPTERS.keys()
+    for name, chapter in scoreboard.CHAPTERS.items():
+        assert f'"{name}"' in (bundled("notebooks") / f"{chapter}.py").read_text(encoding="utf-8")
 
 
 def test_more_lines_than_colours_all_look_different(made_up, monkeypatch):

@@ -11,22 +11,28 @@ from miralib.book.chapter import Chapter
 from miralib.book.comparisons import Point
 from miralib.book.media import video
 from miralib.book.pictures import labelled_grid
-from miralib.book.recorded import open_results
+from miralib.book.recorded import nearest_scale, open_results
 from miralib.book.text import say, table
 from miralib.experiments import Result, report
 from miralib.experiments.paper import define, published
 from miralib.experiments.paper.generation import Generation
+from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.results import own_path, read_samples, recorded_path
+from miralib.game import TABLE, game_of
 from miralib.model import Model
 
 Place = Callable[[str], tuple[str, float] | None]  # from an arm's name to its line and its x
 
 
 class Ablation:
-    """Opens on the recorded result. With `rerun` it trains the arms here, on `model`'s device."""
+    """Opens on the recorded result. With `rerun` it trains the arms here, on `model`'s device.
+
+    It is that of `model`'s game.
+    """
 
     def __init__(self, chapter: Chapter, name: str, rerun: bool, seed: int, model: Model) -> None:
-        self.experiment = define(name, "gpu" if chapter.scale == "paper" else chapter.scale)
+        game = game_of(model, "An experiment").name
+        self.experiment = define(name, nearest_scale(chapter, game), game)
         self.results = open_results(chapter, name, rerun, seed, model)
         self._paper = published.TABLES.get(name, {})
 
@@ -52,10 +58,11 @@ class Ablation:
             path = _path(source, result)
             if not path.with_suffix(".mp4").exists():
                 continue
-            videos, chosen = read_samples(path), ["real", *(arms or _arms(result))]
+            videos, chosen = read_samples(path), ["real", *(arms or result.contenders)]
             frames = list(range(len(videos["real"])))
             if isinstance(self.experiment.measure, Generation):  # it skips most of a long rollout
-                frames = [(t - 1) * FPS + n for t in _measure(result).sampled for n in range(FPS)]
+                seconds = Generation(**result.config["measure"]).sampled
+                frames = [(t - 1) * FPS + n for t in seconds for n in range(FPS)]
             times = [f"{(frame + 1) / FPS:.1f} s" for frame in frames]
             video(
                 labelled_grid({arm: videos[arm] for arm in chosen}, times, columns),
@@ -73,20 +80,23 @@ class Ablation:
         """`score` along `x`, with each arm where `place` puts it."""
 
         def points(result: Result) -> list[Point]:
-            return [Point(*at, arm, score) for arm in _arms(result) if (at := place(arm))]
+            return [Point(*at, arm, score) for arm in result.contenders if (at := place(arm))]
 
         if not any(map(place, self.experiment.arms)):
             raise ValueError("No arm has a place.")
         self.lines(points, score, x, caption, log)
 
     def drift(self, caption: str) -> None:
-        """The distance from real play along the long rollouts."""
+        """The score along the long rollouts."""
 
         def points(result: Result) -> list[Point]:
             marks = _measure(result).marks.items()
-            return [Point(arm, time, arm, score) for arm in _arms(result) for score, time in marks]
+            return [
+                Point(arm, time, arm, score) for arm in result.contenders for score, time in marks
+            ]
 
-        self.lines(points, "late", "seconds into the rollout", caption, True)
+        last = "playing_late" if self.experiment.game == TABLE else "late"
+        self.lines(points, last, "seconds into the rollout", caption, True)
 
     def lines(
         self, points: Callable[[Result], list[Point]], like: str, x: str, caption: str, log: bool
@@ -103,7 +113,9 @@ class Ablation:
         theirs = [s for s in scores if any(s in row.scores for row in self._paper.values())]
         for source, result in self.results.items() or [("", None)]:
             ours = scores if result else []
-            header = [*(f"{s}, {source}" for s in ours), *(["The paper's arm"] if theirs else [])]
+            whose = f"{source.title()}: " if len(self.results) > 1 else ""
+            header = [whose + result.label(s) for s in scores] if result else []
+            header += ["The paper's arm"] if theirs else []
             header += [f"its {published.MEASURES[s]}" for s in theirs]
             rows = []
             for arm in result.arms if result else self._paper:
@@ -122,13 +134,10 @@ class Ablation:
             raise ValueError(f"There is no score {min(unknown)!r}.")
 
 
-def _arms(result: Result) -> list[str]:
-    return [name for name, row in result.arms.items() if "control" not in row.config]
-
-
-def _measure(result: Result) -> Generation:
-    return Generation(**result.config["measure"])
+def _measure(result: Result) -> Generation | AgainstSimulator:
+    return (AgainstSimulator if result.game == TABLE else Generation)(**result.config["measure"])
 
 
 def _path(source: str, result: Result) -> Path:
-    return recorded_path(result.name, result.scale) if source == "recorded" else own_path(result)
+    book = recorded_path(result.name, result.scale, result.game)
+    return book if source == "recorded" else own_path(result)

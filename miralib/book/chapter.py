@@ -57,10 +57,13 @@ def begin(name: str, scale: str, device: str, *, minutes: Mapping[str, float]) -
 
     `minutes` is the expected run time by scale. Leave out a scale that nobody has timed.
     A `MiraError` stops the run if papermill was given a parameter that the chapter lacks, or a
-    value of another type than the default's.
+    value of another type than the default's. In any notebook, `rerun` must be True or False.
     """
     if shell := get_ipython():
         _check_injected(shell.user_ns["In"])
+        # The other parameters are checked where they are used. Here "False" would count as true.
+        if not isinstance(rerun := shell.user_ns.get("rerun", False), bool):
+            raise MiraError(f"Parameter 'rerun' must be True or False, not {rerun!r}.")
     for asked in (scale, *minutes):
         if asked not in SCALES:
             raise MiraError(f"Unknown scale {asked!r}. Choose one of: {', '.join(SCALES)}.")

@@ -1,5 +1,6 @@
 """Figures that put results side by side: the recorded one, the reader's and the paper's."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from miralib.experiments import Result, report
 from miralib.experiments.paper.published import MEASURES, Published
 
 BARS = "Bars are 95% intervals over seeds and clips."
-CONTROL_LINES = {"real": "-", "frozen": ":"}
+CONTROL_LINES = {"real": "-", "nudged": "--", "frozen": ":"}
+DASHES = {"-": "solid", "--": "dash", ":": "dot"}  # as plotly names them
 
 
 class Point(NamedTuple):
@@ -30,16 +32,15 @@ def arms(
     caption: str,
 ) -> None:
     """A column for each score: our arms with their intervals, and below them the paper's."""
-    names = [a for result in results.values() for a in result.arms if a not in CONTROL_LINES]
-    names = list(dict.fromkeys(names))
+    names = list(dict.fromkeys(a for result in results.values() for a in result.contenders))
     theirs = {a: row for a, row in paper.items() if row.scores.keys() & {*scores}}
-    heights = [0.9 + 0.3 * len(rows) for rows in (names, theirs) if rows]
+    heights = [room + 0.3 * len(rows) for room, rows in ((1.3, names), (0.9, theirs)) if rows]
     figure, axes = panels(len(heights), len(scores), sum(heights) + 0.3)
     if len(heights) > 1:
         axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     for column, score in enumerate(scores):
         if names:
-            _ours(axes[column], results, names, score)
+            _ours(axes[column], results, names, score, len(scores))
             _rows(axes[column], names, not column)
         if theirs:
             ax = axes[column - len(scores)]
@@ -59,18 +60,30 @@ def arms(
     show(figure, f"{caption} {BARS}" if names else alone)
 
 
-def _ours(ax: Axes, results: Mapping[str, Result], names: list[str], score: str) -> None:
+def _ours(
+    ax: Axes, results: Mapping[str, Result], names: list[str], score: str, columns: int
+) -> None:
     for number, (source, result) in enumerate(results.items()):
         shift = 0.3 * (number - (len(results) - 1) / 2)
         for arm, row in result.arms.items():
             if not (found := row.scores.get(score)):
                 continue
-            if arm not in CONTROL_LINES:
+            if arm in names:
                 style = {"fmt": "o", "color": PALETTE[number], "capsize": 3, "label": source}
                 ax.errorbar(found.mean, names.index(arm) + shift, xerr=found.margin, **style)  # type: ignore[arg-type]
             elif not number:
-                ax.axvline(found.mean, color=GREY, linestyle=CONTROL_LINES[arm], label=arm)
-        ax.set_xlabel(f"our {score}\n({result.scores[score][1]})")
+                ax.axvline(
+                    found.mean,
+                    color=GREY,
+                    linestyle=CONTROL_LINES[row.config["control"]],
+                    label=arm,
+                )
+        ax.set_xlabel(wrapped(result.label(score), columns))
+
+
+def wrapped(label: str, columns: int) -> str:
+    """To fit under one of so many panels in a row."""
+    return textwrap.fill(label, 90 // columns)
 
 
 def _rows(ax: Axes, names: Sequence[str], labelled: bool) -> None:
@@ -96,7 +109,7 @@ def lines(
                 x=[p.x for p, _ in found],
                 y=[e.mean for _, e in found],
                 error_y={"array": [e.margin for _, e in found], "thickness": 1},
-                hovertext=[f"{p.score} ({p.arm}): {report.figure(e)}" for p, e in found],
+                hovertext=[f"{p.arm}: {report.figure(e)}" for p, e in found],
                 hoverinfo="text",
                 mode="lines+markers",
                 name=f"{line}, {source}" if len(placed) > 1 else line,
@@ -107,10 +120,14 @@ def lines(
             unit = result.scores[like][1]
             reach = "normal" if unit == "dB" else "tozero"
             mixed = len({point.score for point in points}) > 1
-            figure.update_yaxes(title=unit if mixed else f"{like} ({unit})", rangemode=reach)
-            if "real" in result.arms and (floor := result.arms["real"].scores.get(like)):
-                grey = {"color": GREY, "width": 1}
-                figure.add_hline(floor.mean, line=grey, opacity=1, annotation_text="real")
+            title = result.label(like, bare=mixed)
+            figure.update_yaxes(title="<br>".join(textwrap.wrap(title, 40)), rangemode=reach)
+            for arm, row in result.arms.items():
+                drawn = any(point.arm == arm for point in points)
+                if arm not in result.contenders and not drawn and (level := row.scores.get(like)):
+                    dash = DASHES[CONTROL_LINES[row.config["control"]]]
+                    grey = {"color": GREY, "width": 1, "dash": dash}
+                    figure.add_hline(level.mean, line=grey, opacity=1, annotation_text=arm)
     kind = "log" if log else "linear"
     figure.update_xaxes(title=x, type=kind, tickvals=sorted(ticks), tickformat=".3~r")
     margin = {"l": 60, "r": 20, "t": 20, "b": 50}

@@ -4,8 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from miralib.book.text import say
 from miralib.codec import to_uint8
 from miralib.data import Clip
+from miralib.game import TABLE
+from miralib.loading import load
 from miralib.metrics.activations import encode, last_noised, velocity
 from miralib.metrics.attention import cover as ball_cover
 from miralib.metrics.attention import read_attention
@@ -16,9 +19,18 @@ __all__ = [
     "decode",
     "encode",
     "last_error",
+    "on_table",
     "space_attention",
     "velocity",
 ]
+
+
+def on_table(model: Model) -> Model:
+    """`model`, or if it learned another game, the one that ships for the table."""
+    if model.game == TABLE:
+        return model
+    say("*This part needs the table's instruments, so it takes the table's shipped model.*")
+    return load(device=model.codec.latent_std.device, game=TABLE)
 
 
 @torch.no_grad()

@@ -1,18 +1,26 @@
 """Open a chapter on an experiment's recorded result, with the reader's rerun beside it."""
 
-import textwrap
 from collections.abc import Mapping
 
 from miralib.arena import FPS
 from miralib.book.chapter import Chapter
+from miralib.book.comparisons import wrapped
 from miralib.book.media import video
 from miralib.book.pictures import labelled_grid
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say
 from miralib.experiments import Result, recorded, report, run, why_stale
-from miralib.experiments.paper import define
+from miralib.experiments.paper import define, table
 from miralib.experiments.results import own_path, read_samples
+from miralib.game import TABLE, game_of
 from miralib.model import Model
+
+
+def nearest_scale(chapter: Chapter, game: str) -> str:
+    """The chapter's, or the largest at which that game has experiments."""
+    if game == TABLE:
+        return chapter.scale if chapter.scale in table.CLIPS else "cpu"
+    return "gpu" if chapter.scale == "paper" else chapter.scale
 
 
 def open_results(
@@ -20,22 +28,25 @@ def open_results(
 ) -> dict[str, Result]:
     """What there is of the "recorded" result and of "yours", which `rerun` makes on `model`.
 
-    A scale with no recorded result of its own opens on that of `cpu` scale.
+    Both are of `model`'s game. A scale with no recorded result opens on that of `cpu` scale.
     """
-    found = {}
-    if book := recorded(name, chapter.scale) or recorded(name, "cpu"):
+    found, game = {}, game_of(model, "An experiment").name
+    if book := recorded(name, chapter.scale, game) or recorded(name, "cpu", game):
         found["recorded"] = book
         _introduce("Recorded", book)
-        if reasons := why_stale(book, define(name, book.scale)):
+        if reasons := why_stale(book, define(name, book.scale, game)):
             say(
                 f"**That result is {report.staleness(reasons)}.** Today's code would give other "
                 "numbers, and perhaps another verdict, so read what follows as a record of the "
                 "earlier code. Set `rerun = True` for today's."
             )
     else:
-        say(f"**`{name}` has no recorded result yet.** Set `rerun = True` to run it here.")
+        say(
+            f"**`{name}` has no recorded result yet on the {game}**, so the book makes no claim "
+            "about it. Set `rerun = True` to run it here."
+        )
     if rerun:
-        own = run(define(name, chapter.scale), model, seed)
+        own = run(define(name, nearest_scale(chapter, game), game), model, seed)
         if own.scale == "smoke":
             say(WITHHELD)
         else:
@@ -69,8 +80,7 @@ def show_part(results: Mapping[str, Result], scores: list[str], caption: str) ->
         for source, result in results.items():
             for arm, row in result.arms.items():
                 if found := row.scores.get(score):
-                    about, unit = result.scores[score]
-                    label = f"{score} ({unit})" if unit else textwrap.fill(f"{score}: {about}", 40)
+                    label = wrapped(result.label(score), len(scores))
                     ends = found.mean, found.mean - found.margin, found.mean + found.margin
                     name = f"{arm}, {source}" if len(results) > 1 else arm
                     charts.setdefault(label, {})[name] = ends

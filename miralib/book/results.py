@@ -57,8 +57,8 @@ def ranges(
 
     `marks` puts a cross in the rows that it names. This draws at any scale.
     """
-    tallest = max(map(len, charts.values()))
-    figure, axes = panels(1, len(charts), 0.9 + 0.34 * tallest)
+    tallest, lines = max(map(len, charts.values())), max(label.count("\n") for label in charts)
+    figure, axes = panels(1, len(charts), 0.9 + 0.34 * tallest + 0.17 * lines)
     for ax, (measure, rows) in zip(axes, charts.items(), strict=True):
         for row, (name, (value, low, high)) in enumerate(rows.items()):
             ax.plot([low, high], [row, row], color=PALETTE[0], marker="|")

@@ -1,6 +1,7 @@
 """Commands that list and run experiments."""
 
 import json as json_module
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -8,20 +9,54 @@ from typing import Literal
 from tyro.conf import Positional
 
 from miralib.errors import MiraError
+from miralib.game import ARENA, GAMES, GameName
 
 
-def experiments(json: bool = False, scale: Literal["smoke", "cpu", "gpu"] = "cpu") -> None:
+def experiments(
+    json: bool = False,
+    scale: Literal["smoke", "cpu", "gpu"] = "cpu",
+    game: GameName | None = None,
+    scores: Path | None = None,
+    yours: bool = False,
+) -> None:
     """List the paper's experiments, each with its verdict, and whether that is stale.
 
     Args:
         json: Print JSON, not a table.
         scale: Whose results to list.
+        game: Likewise. The list is the arena's by default, and --scores has both games.
+        scores: List nothing, but write each recorded score of each seed and clip to this CSV file.
+        yours: With --scores, take your last run of each experiment, and not the recorded one.
     """
     from miralib.experiments.paper import statuses
     from miralib.experiments.report import listing
 
-    found = statuses(scale)
-    print(json_module.dumps(found, indent=1) if json else listing(found))
+    if scores:
+        if json:
+            raise MiraError("--scores writes CSV, so leave out --json.")
+        _write_scores(scores.expanduser(), scale, [game] if game else GAMES, yours)
+    elif yours:
+        raise MiraError("--yours goes with --scores FILE.csv.")
+    else:
+        found = statuses(scale, game or ARENA)
+        print(json_module.dumps(found, indent=1) if json else listing(found))
+
+
+def _write_scores(path: Path, scale: str, games: Sequence[str], yours: bool) -> None:
+    from miralib.experiments import results, tidy
+
+    if path.suffix.lower() != ".csv":
+        raise MiraError(f"--scores writes CSV, so its name must end in .csv, and {path} does not.")
+    names = results.own_names if yours else results.recorded_names
+    read = results.latest if yours else results.recorded
+    found = [x for game in games for name in names(scale, game) if (x := read(name, scale, game))]
+    if older := [f"{x.name} ({x.game})" for x in found if not tidy.has_values(x)]:
+        print(f"Left out, since they kept only means and intervals: {', '.join(older)}.")
+    if not (kept := [result for result in found if tidy.has_values(result)]):
+        hint = "Run an experiment first." if yours else "For your own runs, add --yours."
+        raise MiraError(f"No result at {scale} scale has its seeds' and clips' scores. {hint}")
+    tidy.write_csv(table := tidy.score_table(kept), path)
+    print(f"{len(table):,} scores of {len(kept)} result{'s' * (len(kept) > 1)} are in {path}")
 
 
 def experiment(
@@ -35,6 +70,7 @@ def experiment(
     workers: int | None = None,
     slurm: str | None = None,
     rerun: bool = False,
+    game: GameName = ARENA,
 ) -> None:
     """Run experiments. Finished arms are kept, so run it again to resume.
 
@@ -50,27 +86,27 @@ def experiment(
         workers: Spread the arms over this many processes, which take the GPUs in turn.
         slurm: A Slurm partition, in which each worker is a job.
         rerun: Train and score every arm again, whatever the cache holds.
+        game: In which the arms are trained and scored.
     """
     from miralib.experiments import report, results, runner
     from miralib.experiments.cache import ExperimentCache
-    from miralib.experiments.paper import NAMES, define, unrecorded
+    from miralib.experiments.paper import EXPERIMENTS, define, unrecorded
     from miralib.experiments.plan import every
     from miralib.experiments.workers import run_in_workers
-    from miralib.loading import load
 
     if record and (model or seed):
         raise MiraError("A recorded result is of the shipped model, with seed 0.")
     names = [part.strip() for part in name.split(",")]
     if name == "all":
-        names = unrecorded(scale) if record else list(NAMES)
-    defined = [define(each, scale) for each in names]
+        names = unrecorded(scale, game) if record else list(EXPERIMENTS[game])
+    defined = [define(each, scale, game) for each in names]
     if record:
         runner.check_recordable(defined)
     if not defined:
         print("Every recorded result is up to date.")
         return
     if workers is None and not slurm:
-        given = load(model, device, precision)
+        given = runner.given_model(model, game, device, precision)
         for each in defined if rerun else ():  # all at first, since experiments share arms
             ExperimentCache(given).forget(every(runner.prepare(each, given, seed)))
         made = (runner.run(each, given, seed) for each in defined)
@@ -81,5 +117,5 @@ def experiment(
         for result in made:
             path = results.own_path(result)
             if record:
-                path = results.recorded_path(runner.publish(result).name, scale)
+                path = results.recorded_path(runner.publish(result).name, scale, game)
             print(f"{report.markdown(result)}\n\nThe result is in {path}\n", flush=True)

@@ -6,6 +6,7 @@ from miralib.experiments.results import Result, recorded
 from miralib.experiments.runner import arm_model, run
 from miralib.experiments.scores import Score
 from miralib.experiments.staleness import stale, why_stale
+from miralib.experiments.tidy import loss_table, score_table
 
 __all__ = [
     "Arm",
@@ -15,8 +16,10 @@ __all__ = [
     "Score",
     "arm_model",
     "compare",
+    "loss_table",
     "recorded",
     "run",
+    "score_table",
     "stale",
     "why_stale",
 ]

@@ -7,7 +7,7 @@ code, so changed code has another folder, and meets neither an old entry nor an 
 
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from miralib.device import describe
 from miralib.errors import MiraError
 from miralib.experiments.definition import Further
 from miralib.experiments.plan import Job, parts, sampled
+from miralib.experiments.results import Curve
 from miralib.experiments.scores import SAMPLE
 from miralib.experiments.training import CODEC, locked, train_link
 from miralib.files import home
@@ -31,6 +32,7 @@ from miralib.training.loop import UNWATCHED, Monitor
 from miralib.training.stages import CHECKPOINTS
 
 DONE, FILM = "done.json", "sample.safetensors"
+CURVE_POINTS = 32  # of a stage's loss, in a result
 
 
 Machine = dict[str, str | int]  # as `describe` gives it
@@ -42,6 +44,7 @@ class Scored(NamedTuple):
     scores: dict[str, np.ndarray]  # each [clips]
     seconds: dict[str, float]  # that went into each entry behind them, by its hash
     machines: dict[str, Machine]  # that made each of those entries
+    losses: Mapping[str, Curve] = {}  # of each stage that trained its model
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,12 @@ class ExperimentCache:
                 "scores": {name: _plain(name, values) for name, values in found.items()},
                 "seconds": {key: entry["seconds"] for key, entry in entries.items()},
                 "machines": {key: entry["machine"] for key, entry in entries.items()},
+                "losses": _losses(self.root / "models" / link for link in job.links),
             }
 
         entry = self._once("scores", job.hash, measure)
         scores = {name: np.array(values, float) for name, values in entry["scores"].items()}
-        return Scored(scores, entry["seconds"], entry["machines"])
+        return Scored(scores, entry["seconds"], entry["machines"], entry.get("losses", {}))
 
     def forget(self, jobs: Iterable[Job]) -> None:
         """Delete their scores, models and checkpoints, so that all are made again."""
@@ -160,6 +164,19 @@ def _train_further(stage: Further, before: Any, monitor: Monitor, out: Path) -> 
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     rows = [row for path in out.glob("history/*.json") for row in read_json(path)["steps"]]
     return max(time.monotonic() - began, sum(row["seconds"] for row in rows))
+
+
+def _losses(folders: Iterable[Path]) -> dict[str, Curve]:
+    """Each stage's loss, as means over runs of updates. A name that comes again gets a prime."""
+    curves: dict[str, Curve] = {}
+    for path in (path for folder in folders for path in sorted(folder.glob("history/*.json"))):
+        if rows := [(r["step"], r["loss"]) for r in read_json(path)["steps"] if "loss" in r]:
+            name, runs = path.stem, np.array_split(np.array(rows), min(len(rows), CURVE_POINTS))
+            while name in curves:
+                name += "'"
+            means = (float(f"{run[:, 1].mean():.4g}") for run in runs)
+            curves[name] = tuple(int(run[-1, 0]) for run in runs), tuple(means)
+    return curves
 
 
 def _plain(name: str, values: Any) -> list[float | None]:

@@ -5,22 +5,30 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from torch import nn
 
 from miralib.config import parse
+from miralib.data.checks import whole
+from miralib.data.generate import MAX_MATCHES
 from miralib.errors import MiraError
 from miralib.experiments.scores import Control, Measure, Score
 from miralib.experiments.videos import VideoScore, VideoScores
+from miralib.game import ARENA, TABLE, get_game
 from miralib.layers.stack import Block
+from miralib.metrics.clips import TEST_SEED
 from miralib.training import Recipe
 from miralib.training.loop import Monitor
 from miralib.world.flow import Sampler
 from miralib.world.objective import LossTerm
 
+Budget = Literal["steps", "flops", "varied"]
 SCALES = ("smoke", "cpu", "gpu", "paper")
-SEEDS = 3  # of each arm that is trained. Smoke scale has one.
+CONTROLS: dict[str, tuple[Control, ...]] = {  # the rows that every experiment in a game has
+    ARENA: ("real", "frozen"),
+    TABLE: ("real", "nudged", "frozen"),
+}
 
 
 class Further(Protocol):
@@ -76,8 +84,8 @@ class Arm:
             raise MiraError(f"An arm's codec is shared, own or given, not {self.codec!r}.")
         if self.recipe is None and self.codec != "shared":
             raise MiraError("Only an arm with a recipe has a choice of codec.")
-        if self.control not in (None, "real", "frozen"):
-            raise MiraError(f"A control is real or frozen, not {self.control!r}.")
+        if self.control not in (None, *get_args(Control)):
+            raise MiraError(f"A control is real, frozen or nudged, not {self.control!r}.")
         if self.control and (self.trained or self.sampling or self.sampler or self.guide):
             raise MiraError("A control has no model, and so no recipe, sampling or guide.")
         if self.recipe is None and (self.block or self.loss):
@@ -87,9 +95,6 @@ class Arm:
         for kind, code in {"loss": self.loss, "sampler": self.sampler}.items():
             if code is not None and not callable(code):
                 raise MiraError(f"A {kind} is a function, not {code!r}.")
-
-
-CONTROLS = {"real": Arm(control="real"), "frozen": Arm(control="frozen")}
 
 
 @dataclass(frozen=True)
@@ -107,20 +112,20 @@ class Claim:
     terms: Mapping[tuple[str, str], float]  # the weight of each (arm, score)
     above: float = 0.0
     below: float = math.inf
-    budget: Literal["steps", "flops", "varied"] = "steps"
+    budget: Budget = "steps"
     aside: bool = False
 
     def __post_init__(self) -> None:
         bounded = math.isfinite(self.above) or math.isfinite(self.below)
         if not (self.terms and bounded and self.above < self.below):
             raise MiraError(f"The claim {self.says!r} needs terms, and bounds with above < below.")
-        if self.budget not in ("steps", "flops", "varied"):
+        if self.budget not in get_args(Budget):
             raise MiraError(f"A claim's budget is steps, flops or varied, not {self.budget!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """At one scale. Every arm is scored on the same `clips` unseen matches."""
+    """At one scale, in one game. Every arm is scored on the same `clips` unseen matches."""
 
     name: str  # in lower case with hyphens, which names its results' folder
     paper: str  # where the paper has it, or "" for an idea of one's own
@@ -133,6 +138,9 @@ class Experiment:
     scores: tuple[VideoScore, ...] = ()  # plain functions of your own, beside the measure's scores
     notes: tuple[str, ...] = ()  # what a reader of the result must know
     budget: float = 1.0  # every stage of every arm gets this many times its updates
+    game: str = ARENA  # of its baseline, its given model and its matches
+    seeds: int = 3  # of each arm that is trained. Smoke scale has one.
+    first_clip: int = TEST_SEED  # the seed of the first unseen match
 
     def __post_init__(self) -> None:
         if not re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", self.name):
@@ -140,10 +148,16 @@ class Experiment:
         check_scale(self.scale)
         if not isinstance(self.clips, int) or not 2 <= self.clips <= 1000:
             raise MiraError(f"An experiment takes 2 to 1000 clips, not {self.clips!r}.")
-        if taken := CONTROLS.keys() & self.arms.keys():
+        whole("seeds", self.seeds, 3, 100)
+        # A generated dataset's matches have the seeds from `MAX_MATCHES` on.
+        whole("first_clip", self.first_clip, 0, MAX_MATCHES - self.clips)
+        controls = CONTROLS[get_game(self.game).name]
+        if taken := self.arms.keys() & controls:
             raise MiraError(
                 f"Every experiment has its own arm {min(taken)!r}. Choose another name."
             )
+        if lacking := {arm.control for arm in self.arms.values() if arm.control} - {*controls}:
+            raise MiraError(f"The {self.game} has no control {min(lacking)!r}.")
         if not (isinstance(self.budget, int | float) and 0 < self.budget < math.inf):
             raise MiraError(f"A budget is a positive number, not {self.budget!r}.")
         if self.own_measure and (twice := self.own_measure.scores.keys() & self.measure.scores):
@@ -157,13 +171,18 @@ class Experiment:
 
     @property
     def rows(self) -> dict[str, Arm]:
-        """The arms, and the two controls that every table has."""
-        return {**self.arms, **CONTROLS}
+        """The arms, and the game's controls."""
+        return {**self.arms, **{name: Arm(control=name) for name in CONTROLS[self.game]}}
+
+    @property
+    def matches(self) -> range:
+        """The seeds of the unseen matches."""
+        return range(self.first_clip, self.first_clip + self.clips)
 
     @property
     def own_measure(self) -> VideoScores | None:
         seconds = 0.2 if self.scale == "smoke" else VideoScores.seconds
-        options = {"functions": self.scores, "seconds": seconds}
+        options = {"functions": self.scores, "seconds": seconds, "game": self.game}
         return parse(VideoScores, options, f"the scores of {self.name}") if self.scores else None
 
     @property
@@ -176,7 +195,8 @@ class Experiment:
         if not arms or isinstance(arms, str) or not {*arms} <= self.arms.keys():
             raise MiraError(f"Choose a list of one or more of {list(self.arms)}, not {arms!r}.")
         chosen = {name: arm for name, arm in self.arms.items() if name in arms}
-        claims = (c for c in self.claims if all(a in chosen or a in CONTROLS for a, _ in c.terms))
+        kept = {*chosen, *CONTROLS[self.game]}
+        claims = (claim for claim in self.claims if all(arm in kept for arm, _ in claim.terms))
         return replace(self, arms=chosen, claims=tuple(claims))
 
 

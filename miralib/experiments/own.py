@@ -6,8 +6,9 @@ from typing import Any
 
 from miralib.errors import MiraError
 from miralib.experiments.definition import Arm, Claim, Experiment, check_scale
-from miralib.experiments.paper.ablation import ablation
+from miralib.experiments.paper.ablation import Setting, ablation
 from miralib.experiments.videos import VideoScore
+from miralib.game import ARENA, check_game
 
 
 def compare(
@@ -18,6 +19,7 @@ def compare(
     scores: Iterable[VideoScore] = (),
     standard_scores: bool = True,
     scale: str = "cpu",
+    game: str = ARENA,
     budget: float = 1.0,
     clips: int | None = None,
     base: Mapping[str, Any] | None = None,
@@ -26,12 +28,13 @@ def compare(
 
     `scores` are functions of your own. The `standard_scores` are those of the ablations, which take
     most of a short run's time. Every stage gets `budget` times its updates. It is scored on
-    `clips` unseen matches, by default as many as the ablations are.
+    `clips` unseen matches, by default as many as the ablations are in that `game`.
     """
     check_scale(scale)
     if scale == "paper":
-        raise MiraError("This needs the arena's simulator. Choose smoke, cpu or gpu scale.")
-    made = replace(ablation(name, "", scale, arms, (), base=base), scores=(*scores,), budget=budget)
+        raise MiraError("This needs a simulator. Choose smoke, cpu or gpu scale.")
+    made = ablation(name, "", Setting(scale, check_game(game)), arms, (), base=base)
+    made = replace(made, scores=(*scores,), budget=budget)
     if not standard_scores:
         if not made.own_measure:
             raise MiraError("Without the standard scores, an experiment needs `scores` of yours.")

@@ -8,13 +8,12 @@ import torch
 
 from miralib.config import changed
 from miralib.errors import MiraError
-from miralib.experiments.definition import SEEDS, Arm, Experiment, Further
+from miralib.experiments.definition import Arm, Experiment, Further
 from miralib.experiments.hashing import digest
 from miralib.experiments.scores import Measure
 from miralib.experiments.training import draws, not_run, train_link
 from miralib.fingerprint import fingerprint
 from miralib.loading import load
-from miralib.metrics.clips import TEST_SEED
 from miralib.model import Model
 from miralib.recipes.recipe import changed_recipe
 from miralib.stream import Sampling
@@ -43,9 +42,9 @@ class Job:
 
 def outline(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
     """The `jobs` without their hashes."""
-    clips = range(TEST_SEED, TEST_SEED + experiment.clips)
+    clips = experiment.matches
     found: dict[str, list[Job]] = {}
-    seeds = 1 if experiment.scale == "smoke" else SEEDS
+    seeds = 1 if experiment.scale == "smoke" else experiment.seeds
     for name, arm in experiment.rows.items():
         source = f"the arm {name!r}"
         measure = experiment.measure
@@ -63,7 +62,7 @@ def outline(experiment: Experiment, model: Model, seed: int) -> dict[str, list[J
 
 
 def jobs(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
-    """For each arm, its three seeds if it is trained, and otherwise one.
+    """For each arm, its seeds if it is trained, and otherwise one.
 
     Their hashes cover their settings, and their code as it is now in this process.
     """

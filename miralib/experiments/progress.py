@@ -9,7 +9,7 @@ import numpy as np
 
 from miralib.experiments.cache import ExperimentCache, Scored
 from miralib.experiments.plan import Job, parts
-from miralib.training.loop import History, Monitor
+from miralib.training.loop import History
 
 CODEC, WORLD, SCORING = "codec", "world model", "scoring"
 
@@ -84,7 +84,8 @@ class Progress:
         if self._cache.spent(job.hash) is None:
             ready = all(self._cache.spent(link) is not None for link in job.links)
             tell(SCORING if ready else "preparing", 0, 0, None, self.left())
-        return replace(self._cache, monitor=Monitor(watch=training, bar=False)).scores(job)
+        monitor = replace(self._cache.monitor, watch=training, bar=False)
+        return replace(self._cache, monitor=monitor).scores(job)
 
     def left(self, running: Mapping[str, float] | None = None, gone: float = 0.0) -> str:
         """`running` has the seconds that a task in hand will take in all, of which some are `gone`.

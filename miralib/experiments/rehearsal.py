@@ -27,12 +27,14 @@ from miralib.experiments.evidence import over_seeds_and_clips, pseudo_values
 from miralib.experiments.plan import Job
 from miralib.files import home
 from miralib.fingerprint import fingerprint
+from miralib.game import ARENA, TABLE
 from miralib.kernels import ops
 from miralib.loading import load
 from miralib.metrics import action_probe, frechet, pixels, spotter
 from miralib.model import Model
 from miralib.store import read_json, read_tensors, write_json
 from miralib.stream import Runtime
+from miralib.table import moments, scores
 from miralib.training import Recipe, train
 from miralib.training.loop import Monitor
 
@@ -76,6 +78,10 @@ CODECS: dict[str, Variant] = {
         lambda r: r.codec.bottleneck == "random",
         {"codec": {"bottleneck": "random"}},
     ),
+    "a least-squares bottleneck": (
+        lambda r: r.codec.bottleneck == "least_squares",
+        {"codec": {"bottleneck": "least_squares"}},
+    ),
     "a pooled bottleneck": (
         lambda r: r.codec.bottleneck == "pool",
         {"codec": {"bottleneck": "pool", "channels": 16}},
@@ -91,6 +97,25 @@ WORLDS: dict[str, Variant] = {
     "training on four views": (
         lambda r: r.world.players > 1,
         {"world": {"players": 4}, "stages": [STAGE, STAGE | {"name": "multi", "players": 4}]},
+    ),
+    "spoiling views": (
+        lambda r: any(stage.objective.spoiled_views for stage in r.stages),
+        {
+            "world": {"players": 4, "previous": 3},
+            "stages": [STAGE | {"players": 4, "objective": {"spoiled_views": 0.5}}],
+        },
+    ),
+    "each view's order of keys": (
+        lambda r: r.world.key_order,
+        {"world": {"key_order": [[view ^ n for n in range(4)] for view in range(4)]}},
+    ),
+    "training on its own past": (
+        lambda r: any(stage.own_past for stage in r.stages),
+        {"world": {"previous": 3}, "stages": [STAGE | {"own_past": 0.5}]},
+    ),
+    "a loss on the clean latent": (
+        lambda r: any(stage.objective.loss_on == "clean" for stage in r.stages),
+        _objective(loss_on="clean"),
     ),
     "teacher forcing": (
         lambda r: any(stage.objective.teacher_forcing for stage in r.stages),
@@ -113,9 +138,13 @@ WORLDS: dict[str, Variant] = {
 _alone = threading.Lock()  # a scene seeds torch, and silences the process
 
 
-def scenes(jobs: Iterable[Job], model: Model) -> dict[str, Scene]:
+def scenes(jobs: Iterable[Job], model: Model, game: str) -> dict[str, Scene]:
     """By name, those of the code that these jobs run."""
-    found: dict[str, Scene] = {"the arena": _arena, "scoring": _scoring}
+    games: dict[str, dict[str, Scene]] = {
+        ARENA: {"the arena": _arena, "scoring": _scoring},
+        TABLE: {"the table": _table, "scoring on the table": _table_scoring},
+    }
+    found = games[game]
     for job in jobs:
         arm, recipe = job.arm, job.recipe
         if not arm.control and (recipe is None or arm.codec == "given"):
@@ -189,6 +218,20 @@ def _scoring() -> list[float]:
         *_glance(action_probe.shipped_probe().read(video)),
         *_glance(spotter.load_spotter().labels(video[0, :2]) > 0, 10),
     ]
+
+
+def _table() -> list[float]:
+    moment = moments.moment_at(3, 41, 8)
+    return _video(moment.video[:, -1]) + _glance(moment.keys) + _glance(moment.truth, 10)
+
+
+def _table_scoring() -> list[float]:
+    """The nudged match, whose errors are small but not none."""
+    trials = scores.prediction(moments.nudged, [moments.moment_at(3, 41)], [1])
+    found = over_seeds_and_clips(np.random.RandomState(0).normal(size=(3, 6)))
+    assert found is not None
+    figures = ("players_placed_1s", "players_error_1s", "puck_error_1s", "wrong_keys_cost")
+    return [*(scores.by_match(trials[name])[0] for name in figures), found.mean, found.margin]
 
 
 def _given(model: Model) -> list[float]:

@@ -8,6 +8,7 @@ from miralib.experiments.results import Finding, Result
 from miralib.markdown import markdown_table
 
 SMOKE = "Smoke scale only proves that the code runs, so its numbers are not shown."
+NOT_IN_PAPER = "not in it"
 
 
 def figure(found: Estimate | None) -> str:
@@ -17,15 +18,18 @@ def figure(found: Estimate | None) -> str:
     return f"{found:.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
 
 
-def condition(finding: Finding) -> str:
-    """Such as "arr (latent) − arr (pixels) is above 0"."""
+def condition(result: Result, finding: Finding) -> str:
+    """With every weight and bound, such as "Players placed, at 1 s: large − tiny is above 0"."""
+    names = {score: result.scores[score][0] for _, score, _ in finding.terms}
     text = ""
     for arm, score, weight in sorted(finding.terms, key=lambda term: term[2] < 0):
         times = "" if abs(weight) == 1 else f"{abs(weight):g} × "
-        text += f" {'−' if weight < 0 else '+'} {times}{score} ({arm})"
+        which = f" [{names[score]}]" if len(names) > 1 else ""
+        text += f" {'−' if weight < 0 else '+'} {times}`{arm}`{which}"
     bounds = {"above": finding.above, "below": finding.below}
     limits = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if x is not None)
-    return f"{text.removeprefix(' +').strip()} is {limits}"
+    about = "" if len(names) > 1 else f"{min(names.values())}: "
+    return f"{about}{text.removeprefix(' +').strip()} is {limits}"
 
 
 def claims(result: Result, findings: Iterable[Finding]) -> str:
@@ -33,7 +37,7 @@ def claims(result: Result, findings: Iterable[Finding]) -> str:
     for each in findings:
         verdict = f"({result.judge(each)})" if each.aside else f"**{result.judge(each)}**"
         clips = each.found.n if each.found else 0
-        rows.append((each.says, condition(each), figure(each.found), clips, verdict))
+        rows.append((each.says, condition(result, each), figure(each.found), clips, verdict))
     whose = "The paper's claim" if result.paper else "Claim"
     return markdown_table([whose, "It holds here if", "We find", "n", "Verdict"], rows)
 
@@ -43,12 +47,13 @@ def scores(result: Result, names: Iterable[str]) -> str:
     names = list(names)
     arms = {arm: row.scores for arm, row in result.arms.items() if row.scores.keys() & {*names}}
     rows = [
-        [f"{name}: {result.scores[name][0]} ({result.scores[name][1]})".removesuffix(" ()")]
+        [result.label(name)]
         + [figure(found[name]) if name in found else "–" for found in arms.values()]
+        + [f"`{name}`"]
         for name in names
         if any(name in found for found in arms.values())
     ]
-    return markdown_table(["Score", *arms], rows)
+    return markdown_table(["Score", *arms, "In code"], rows)
 
 
 def machine(described: Mapping[str, str | int]) -> str:
@@ -58,8 +63,9 @@ def machine(described: Mapping[str, str | int]) -> str:
 def origin(result: Result) -> str:
     commit = f", commit {result.commit[:10]}{'+' * ('+' in result.commit)}" if result.commit else ""
     return (
-        f"Scale {result.scale}, seed {result.seed}, {result.config['clips']} unseen matches, "
-        f"{result.seconds / 60:.1f} minutes{commit}. Measured with: {machine(result.machine)}."
+        f"The {result.game} at {result.scale} scale, seed {result.seed}, "
+        f"{result.config['clips']} unseen matches, {result.seconds / 60:.1f} minutes{commit}. "
+        f"Measured with: {machine(result.machine)}."
     )
 
 
@@ -86,7 +92,7 @@ def markdown(result: Result) -> str:
 
 def listing(statuses: Iterable[Mapping[str, Any]]) -> str:
     rows = [
-        (s["name"], s["paper"], s["scale"], s["verdict"] or "not run")
+        (s["name"], s["paper"] or NOT_IN_PAPER, s["scale"], s["verdict"] or "not run")
         + (", ".join(filter(None, [s["source"], staleness(s["changed"])])),)
         for s in statuses
     ]

@@ -16,8 +16,13 @@ from miralib.config import config, parse
 from miralib.data.video import encode_h264, read_video
 from miralib.experiments.definition import check_scale
 from miralib.experiments.evidence import UNSURE, Estimate, overall
+from miralib.experiments.scores import Direction
 from miralib.files import atomic, bundled, home
+from miralib.formats import RESULT
+from miralib.game import ARENA, get_game
 from miralib.store import read_json, write_json
+
+Curve = tuple[tuple[int, ...], tuple[float, ...]]  # updates made, and the mean loss up to each
 
 
 @config
@@ -38,11 +43,14 @@ class Row:
     """One arm."""
 
     hashes: tuple[str, ...]  # of its jobs
-    seeds: tuple[int, ...]  # one, or three if it is trained
+    seeds: tuple[int, ...]  # one, or several if it is trained
     config: dict[str, Any]  # what the arm changes
     budget: dict[str, int] | None  # of one seed's training
     seconds: float  # of training and scoring all its seeds, whoever else shares in that
     scores: dict[str, Estimate | None]  # by name, and None with too few clips
+    # Each score's [seeds][clips], with None for nothing to measure. Version 1 kept none.
+    values: dict[str, tuple[tuple[float | None, ...], ...]] = field(default_factory=dict)
+    losses: tuple[dict[str, Curve], ...] = ()  # of each seed, by stage. Version 1 kept none.
 
 
 @config
@@ -51,6 +59,7 @@ class Result:
 
     name: str  # the experiment's
     paper: str  # where the paper has it, or ""
+    game: str  # in which it ran
     scale: str  # at which it ran
     seed: int  # the first
     hash: str  # of its jobs and claims, which names a reader's file
@@ -64,6 +73,7 @@ class Result:
     notes: tuple[str, ...]  # what a reader of it must know
     settings: str | None = None  # their hash, which 0.1.0 did not store
     rehearsal: dict[str, tuple[float, ...]] = field(default_factory=dict)  # each scene's numbers
+    better: dict[str, Direction] = field(default_factory=dict)  # of the scores that have a way
 
     def judge(self, finding: Finding) -> str:
         """Smoke scale proves the path, and can tell nothing."""
@@ -73,16 +83,29 @@ class Result:
         return finding.found.judge(above, math.inf if finding.below is None else finding.below)
 
     @property
+    def contenders(self) -> list[str]:
+        """The arms that are not controls."""
+        return [name for name, row in self.arms.items() if "control" not in row.config]
+
+    def label(self, score: str, bare: bool = False) -> str:
+        """Such as "Players placed, at 1 s (share, higher is better)". `bare` is the brackets'."""
+        about, unit = self.scores[score]
+        way = f"{self.better[score]} is better" if score in self.better else ""
+        reading = ", ".join(filter(None, [unit, way]))
+        return reading if bare else f"{about} ({reading})" if reading else about
+
+    @property
     def verdict(self) -> str:
         return overall(self.judge(finding) for finding in self.findings if not finding.aside)
 
     def save(self, path: Path) -> None:
         """The verdict is there for other programs. It is computed again when the file is read."""
-        write_json(path, {"verdict": self.verdict, **asdict(self)})
+        write_json(path, {"verdict": self.verdict, **asdict(self)}, RESULT)
 
 
 def read(path: Path) -> Result:
-    return parse(Result, {k: v for k, v in read_json(path).items() if k != "verdict"}, path)
+    stored = read_json(path, format=RESULT)
+    return parse(Result, {k: v for k, v in stored.items() if k != "verdict"}, path)
 
 
 def save_samples(path: Path, videos: Sequence[np.ndarray]) -> None:
@@ -101,29 +124,44 @@ def read_samples(path: Path) -> dict[str, np.ndarray]:
     )
 
 
-def recorded_path(name: str, scale: str) -> Path:
+def _shelf(root: Path, scale: str, game: str) -> Path:
+    """The arena's results lie in `results/SCALE`, and another game's in `results/GAME/SCALE`."""
     check_scale(scale)
-    return bundled("notebooks") / "results" / scale / f"{name}.json"
+    return root / "results" / ("" if game == ARENA else get_game(game).name) / scale
 
 
-def own_folder(name: str, scale: str) -> Path:
-    return home() / "experiments" / "results" / scale / name
+def recorded_path(name: str, scale: str, game: str = ARENA) -> Path:
+    return _shelf(bundled("notebooks"), scale, game) / f"{name}.json"
+
+
+def own_folder(name: str, scale: str, game: str = ARENA) -> Path:
+    return _shelf(home() / "experiments", scale, game) / name
 
 
 def own_path(result: Result) -> Path:
     """A run with other arms, another seed or on another kind of device has a file of its own."""
     device = "".join(filter(str.isalnum, str(result.machine["device"])))
     run = f"seed{result.seed}-{device}-{result.machine['precision']}-{result.hash}"
-    return own_folder(result.name, result.scale) / f"{run}.json"
+    return own_folder(result.name, result.scale, result.game) / f"{run}.json"
 
 
-def recorded(name: str, scale: str = "cpu") -> Result | None:
-    """The book's own result, if it has one at that scale."""
-    path = recorded_path(name, scale)
+def recorded(name: str, scale: str = "cpu", game: str = ARENA) -> Result | None:
+    """The book's own result, if it has one at that scale and in that game."""
+    path = recorded_path(name, scale, game)
     return read(path) if path.exists() else None
 
 
-def latest(name: str, scale: str = "cpu") -> Result | None:
+def own_names(scale: str, game: str) -> list[str]:
+    """The experiments that the reader has run, their own among them."""
+    paths = _shelf(home() / "experiments", scale, game).glob("*/seed*.json")
+    return sorted({path.parent.name for path in paths})
+
+
+def recorded_names(scale: str, game: str) -> list[str]:
+    return sorted(path.stem for path in _shelf(bundled("notebooks"), scale, game).glob("*.json"))
+
+
+def latest(name: str, scale: str = "cpu", game: str = ARENA) -> Result | None:
     """That of the reader's last run."""
-    paths = list(own_folder(name, scale).glob("seed*.json"))
+    paths = list(own_folder(name, scale, game).glob("seed*.json"))
     return read(max(paths, key=lambda path: path.stat().st_mtime_ns)) if paths else None

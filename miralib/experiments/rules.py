@@ -12,7 +12,7 @@ from miralib.errors import MiraError
 from miralib.experiments.definition import Experiment
 from miralib.experiments.plan import Job, outline
 from miralib.experiments.training import check_storable
-from miralib.game import check_arena
+from miralib.game import ARENA, check_arena, game_of
 from miralib.layers import Stack
 from miralib.model import Model
 from miralib.training import Recipe
@@ -54,7 +54,7 @@ def _budget(job: Job, recipe: Recipe) -> dict[str, int]:
 
 
 def check(experiment: Experiment, planned: Mapping[str, list[Job]], model: Model) -> None:
-    check_arena(model, "An experiment")
+    _check_game(experiment, planned, model)
     if experiment.budget != 1:  # rounding each stage may part equal budgets by a step
         planned = outline(replace(experiment, budget=1), model, 0)
     firsts = {name: seeds[0] for name, seeds in planned.items() if not seeds[0].arm.control}
@@ -72,6 +72,20 @@ def check(experiment: Experiment, planned: Mapping[str, list[Job]], model: Model
         spent = {arm: budgets[arm] for arm, _ in claim.terms if arm in budgets}
         if claim.budget != "varied" and not _equal(list(spent.values()), claim.budget):
             raise MiraError(f"The arms of {claim.says!r} need equal {claim.budget}: {spent}.")
+
+
+def _check_game(experiment: Experiment, planned: Mapping[str, list[Job]], model: Model) -> None:
+    name, game = experiment.name, experiment.game
+    if game == ARENA and model.game is None:
+        check_arena(model, "An experiment")
+    if (learned := game_of(model, "An experiment").name) != game:
+        raise MiraError(
+            f"{name} was set up for the {game}, and the given model learned the {learned}. "
+            f'Give `--game {learned}`, or in Python `game="{learned}"`.'
+        )
+    for arm, (job, *_) in planned.items():
+        if job.recipe and job.recipe.data and (other := job.recipe.data.game) != game:
+            raise MiraError(f"{name} is scored on the {game}, but {arm!r} trains on the {other}.")
 
 
 def _equal(budgets: list[dict[str, int] | None], kind: str) -> bool:

@@ -13,7 +13,6 @@ import numpy as np
 from torch import nn
 from tqdm.auto import tqdm
 
-from miralib import arena
 from miralib.data.checks import whole
 from miralib.device import choose
 from miralib.errors import MiraError
@@ -26,6 +25,7 @@ from miralib.experiments.plan import Job, claimed, every, jobs
 from miralib.experiments.progress import Progress, Watch
 from miralib.experiments.results import Finding, Result, Row, own_path, recorded_path, save_samples
 from miralib.files import PACKAGE, atomic
+from miralib.game import get_game
 from miralib.loading import load
 from miralib.model import Model
 from miralib.patches import settle
@@ -43,12 +43,12 @@ def run(
 ) -> Result:
     """Train and score what the cache lacks, and keep the result among the reader's own.
 
-    `model` is the given model, by default the shipped one. Everything runs on its device and with
-    its runtime. Trained arms get the seeds `seed`, `seed + 1` and `seed + 2`. `watch` is called
-    with the `News` that a line of progress would otherwise show. With `rerun`, every arm is trained
-    and scored again, whatever the cache holds.
+    `model` is the given model, by default the one that ships for the experiment's game. Everything
+    runs on its device and with its runtime. Trained arms get the seeds from `seed` on. `watch` is
+    called with the `News` that a line of progress would otherwise show. With `rerun`, every arm is
+    trained and scored again, whatever the cache holds.
     """
-    cache = ExperimentCache(model or load())
+    cache = ExperimentCache(model or load(game=experiment.game))
     planned = prepare(experiment, cache.model, seed)
     if rerun:
         cache.forget(every(planned))
@@ -62,7 +62,7 @@ def arm_model(experiment: Experiment, arm: str, model: Model | None = None, seed
     """
     if arm not in experiment.arms or experiment.arms[arm].control:
         raise MiraError(f"Choose one of the arms {list(experiment.arms)}, not {arm!r}.")
-    cache = ExperimentCache(model or load())
+    cache = ExperimentCache(model or load(game=experiment.game))
     return cache.subject(prepare(experiment.only([arm]), cache.model, seed)[arm][0])
 
 
@@ -74,8 +74,12 @@ def prepare(experiment: Experiment, model: Model, seed: int) -> dict[str, list[J
     return planned
 
 
-def given_model(weights: Model | str | Path | None, device: str, precision: str = "auto") -> Model:
-    """In another process: the model at that path, or the one that was sent, on `device`."""
+def given_model(
+    weights: Model | str | Path | None, game: str, device: str, precision: str = "auto"
+) -> Model:
+    """The model at that path, the one that was sent, or that `game`'s own, on `device`."""
+    if weights is None:
+        return load(None, device, precision, game=game)
     if not isinstance(weights, Model):
         return load(weights, device, precision)
     for part in vars(weights).values():
@@ -113,12 +117,17 @@ def finish(
             scores={
                 s: over_seeds_and_clips(x, units[s] == "share") for s, x in scores[name].items()
             },
+            values={s: _stored(x) for s, x in scores[name].items()},
+            losses=tuple(
+                {j.seed: {**x.losses} for j, x in zip(seeds, made[name], strict=True)}.values()
+            ),
         )
     machine, elsewhere = _machines(planned, made)
     recipes = any(arm.recipe is not None for arm in experiment.arms.values())
     result = Result(
         name=experiment.name,
         paper=experiment.paper,
+        game=experiment.game,
         scale=experiment.scale,
         seed=planned["real"][0].seed,
         hash=digest({name: row.hashes for name, row in rows.items()}, claimed(experiment)),
@@ -126,8 +135,9 @@ def finish(
         machine=machine,
         seconds=round(sum(seconds.values()), 1),
         config={
-            "world_version": arena.WORLD_VERSION,
+            "world_version": get_game(experiment.game).version,
             "clips": experiment.clips,
+            "first_clip": experiment.first_clip,
             "measure": essentials(experiment.measure),
             "baseline": essentials(experiment.baseline) if recipes else None,
             "model": {"hash": model_hash(model), "sampling": asdict(model.sampling)},
@@ -138,12 +148,18 @@ def finish(
         notes=(*_notes(experiment, model), *elsewhere),
         settings=settings,
         rehearsal=staleness.rehearsed(experiment, planned, model),
+        better={name: s.better for name, s in experiment.columns.items() if s.better},
     )
     samples = [cache.sample(seeds[0]) for seeds in planned.values()]
     if len(videos := [video for video in samples if video is not None]) == len(samples):
         save_samples(own_path(result), videos)
     result.save(own_path(result))
     return result
+
+
+def _stored(values: np.ndarray) -> tuple[tuple[float | None, ...], ...]:
+    """[seeds, clips] to six digits, which is one more than an estimate has."""
+    return tuple(tuple(None if np.isnan(x) else float(f"{x:.6g}") for x in row) for row in values)
 
 
 def _notes(experiment: Experiment, model: Model) -> list[str]:
@@ -199,7 +215,7 @@ def check_recordable(experiments: Iterable[Experiment]) -> None:
 
 def publish(result: Result) -> Result:
     """Make one of the reader's own results the book's."""
-    path = recorded_path(result.name, result.scale)
+    path = recorded_path(result.name, result.scale, result.game)
     if (samples := own_path(result).with_suffix(".mp4")).exists():
         with atomic(path.with_suffix(".mp4")) as partial:
             shutil.copyfile(samples, partial)

@@ -8,14 +8,27 @@ import numpy as np
 from miralib.model import Model
 
 SAMPLE = "sample"  # a measure may give a video under this name, beside its scores
-Control = Literal["real", "frozen"]  # the simulator's own video, and its last frame held still
+# The simulator's own video, its last frame held still, and on the table its video from places
+# that are half a pixel out.
+Control = Literal["real", "frozen", "nudged"]
+Direction = Literal["higher", "lower"]
 Subject = Model | Control
 
 
 class Score(NamedTuple):
-    about: str  # what it is, in words
+    about: str  # its name in figures and tables, which says what it is
     unit: str  # "share" is from 0 to 1
     judge: str | None = None  # the pretrained network that it is read from, as its source names it
+    better: Direction | None = None  # None where neither way is
+
+
+def higher(about: str, unit: str, judge: str | None = None) -> Score:
+    """A score of which more is better."""
+    return Score(about, unit, judge, "higher")
+
+
+def lower(about: str, unit: str, judge: str | None = None) -> Score:
+    return Score(about, unit, judge, "lower")
 
 
 class Measure(Protocol):

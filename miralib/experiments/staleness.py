@@ -6,13 +6,13 @@ from dataclasses import fields
 
 import torch
 
-from miralib import arena
 from miralib.experiments import rehearsal
 from miralib.experiments.definition import Experiment
 from miralib.experiments.hashing import digest, essentials
 from miralib.experiments.plan import CODEC_FIELDS, Job, claimed, outline
 from miralib.experiments.results import Result
 from miralib.fingerprint import fingerprint
+from miralib.game import get_game
 from miralib.loading import load
 from miralib.model import Model
 from miralib.training.identity import weights_identity
@@ -35,7 +35,7 @@ def why_stale(
     """
     if result.settings is None:
         return ["miralib, which could not yet rehearse"]
-    model = model or load()
+    model = model or load(game=experiment.game)
     planned = outline(experiment, model, result.seed)
     reasons = [] if result.settings == settings(experiment, planned, model) else ["its settings"]
     return reasons + [
@@ -55,7 +55,7 @@ def rehearsed(
     if experiment.scale == "smoke":
         return {}
     today = {} if today is None else today
-    scenes = rehearsal.scenes((jobs[0] for jobs in planned.values()), model)
+    scenes = rehearsal.scenes((jobs[0] for jobs in planned.values()), model, experiment.game)
     for name in (name for name in scenes if name not in today):
         try:
             today[name] = rehearsal.rehearse(scenes[name])
@@ -72,7 +72,7 @@ def settings(experiment: Experiment, planned: Mapping[str, list[Job]], model: Mo
     parts = [getattr(model, field.name) for field in fields(model)]
     weights = [weights_identity(part) for part in parts if isinstance(part, torch.nn.Module)]
     arms = {name: [_settings(job, weights) for job in jobs] for name, jobs in planned.items()}
-    return digest(arena.WORLD_VERSION, arms, claimed(experiment))
+    return digest(get_game(experiment.game).version, arms, claimed(experiment))
 
 
 def _settings(job: Job, weights: list[str]) -> str:

@@ -29,7 +29,6 @@ from miralib.experiments.progress import News, Progress
 from miralib.experiments.results import Result, own_path, read
 from miralib.experiments.training import Busy, locked
 from miralib.files import atomic, home
-from miralib.loading import load
 from miralib.model import Model
 from miralib.patches import Parcel
 
@@ -75,7 +74,7 @@ class Worker:
 
     def _work(self, news_file: Path) -> None:
         experiments, weights = self.order.open()
-        model = runner.given_model(weights, self.device, self.precision)
+        model = runner.given_model(weights, experiments[0].game, self.device, self.precision)
         cache = ExperimentCache(model, wait=False)
         plans = {n: runner.prepare(each, model, self.seed) for n, each in enumerate(experiments)}
 
@@ -130,7 +129,8 @@ def run_in_workers(
 
     They run on this machine, where they take its GPUs in turn or share its cores. With a Slurm
     `partition`, each is a job with one GPU, or with none if `device` is "cpu". `weights` is the
-    given model or its folder. What a cell has defined or patched travels to them.
+    given model or its folder, so the experiments are of one game. What a cell has defined or
+    patched travels to them.
     """
     if os.name == "nt":
         raise MiraError("submitit does not run on Windows. Start a run in each of two terminals.")
@@ -139,7 +139,11 @@ def run_in_workers(
 
     workers, seed = whole("workers", workers, 1, MAX_PROCESSES), whole("seed", seed, 0)
     given = Path(weights).expanduser().absolute() if isinstance(weights, str | Path) else weights
-    model = given if isinstance(given, Model) else load(given, "cpu")
+    if not experiments:
+        return
+    model = (
+        given if isinstance(given, Model) else runner.given_model(given, experiments[0].game, "cpu")
+    )
     for experiment in experiments:
         runner.prepare(experiment, model, seed)
     order = Parcel((experiments, given), runner.run)

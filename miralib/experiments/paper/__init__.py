@@ -1,10 +1,20 @@
-"""The papers' experiments. Each is a function from a scale to its arms and claims."""
+"""The papers' experiments and the book's own. In a game, each is a function of the scale."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from miralib.errors import MiraError
 from miralib.experiments.definition import Experiment, check_scale
-from miralib.experiments.paper import decoder, latent, objectives, scaling
+from miralib.experiments.paper import (
+    additions,
+    decoder,
+    latent,
+    objectives,
+    scaling,
+    table_emergent,
+)
+from miralib.experiments.paper.ablation import Setting
 from miralib.experiments.paper.attention import cross_view_attention
 from miralib.experiments.paper.emergent import emergent
 from miralib.experiments.paper.failures import failures
@@ -15,13 +25,10 @@ from miralib.experiments.paper.others.reward import rewards
 from miralib.experiments.rehearsal import Numbers
 from miralib.experiments.results import latest, recorded
 from miralib.experiments.staleness import why_stale
+from miralib.game import ARENA, TABLE, check_game
 from miralib.loading import load
 
-# In the order in which they are recorded: the eight ablations that matter most come first.
-EXPERIMENTS = {
-    "cross-view-attention": cross_view_attention,
-    "emergent": emergent,
-    "failures": failures,
+ABLATIONS: dict[str, Callable[[Setting], Experiment]] = {  # the eight that matter most come first
     "latent-vs-pixels": latent.latent_vs_pixels,
     "extractor-pretraining": latent.extractor_pretraining,
     "perceptual-losses": decoder.perceptual_losses,
@@ -40,37 +47,79 @@ EXPERIMENTS = {
     "upsample-placement": decoder.upsample_placement,
     "context-noise": objectives.context_noise,
     "controllability": objectives.controllability,
-    "memory": memory,
-    "generalisation": generalisation,
-    "intentions": intentions,
-    "reward": rewards,
 }
-NAMES = tuple(EXPERIMENTS)
 
 
-def define(name: str, scale: str = "cpu") -> Experiment:
+def _ablations(game: str) -> dict[str, Callable[[str], Experiment]]:
+    def at(make: Callable[[Setting], Experiment], scale: str) -> Experiment:
+        return make(Setting(scale, game))
+
+    return {name: partial(at, make) for name, make in ABLATIONS.items()}
+
+
+# Each game's experiments, in the order in which they are recorded.
+EXPERIMENTS: dict[str, dict[str, Callable[[str], Experiment]]] = {
+    ARENA: {
+        "cross-view-attention": cross_view_attention,
+        "emergent": emergent,
+        "failures": failures,
+        **_ablations(ARENA),
+        "memory": memory,
+        "generalisation": generalisation,
+        "intentions": intentions,
+        "reward": rewards,
+    },
+    TABLE: {
+        "spoiled-views": additions.spoiled_views,
+        "departures": additions.departures,
+        "cross-view-attention": partial(cross_view_attention, game=TABLE),
+        "emergent": table_emergent.emergent,
+        **_ablations(TABLE),
+    },
+}
+NAMES = tuple(EXPERIMENTS[ARENA])
+ONE_GAME = {  # why each of these has only one
+    "spoiled-views": "its arms are the table's recipe, and it finds the puck by its colour",
+    "departures": "its arms are changes to the table's recipe",
+    "failures": "it tests boost, the drawn clock and score, replays, and cars that leave a view",
+    "memory": "it tests a camera that looks away and back, and a view of the table hides nothing",
+    "generalisation": "its kinds of play are the arena's walker and its repeated moves",
+    "intentions": "its words describe the flight of a camera through the arena",
+    "reward": "its scenes break the physics of the arena's ball and cars",
+}
+
+
+def define(name: str, scale: str = "cpu", game: str = ARENA) -> Experiment:
     """The experiment of that name. `dataclasses.replace` gives it other arms or claims."""
     check_scale(scale)
+    known = EXPERIMENTS[check_game(game)]
     if name == "preference":
         raise MiraError("The preference study needs people. Chapter 14 shows how to run one.")
-    if name not in EXPERIMENTS:
-        raise MiraError(f"Unknown experiment {name!r}. Choose one of: {', '.join(NAMES)}.")
+    if name not in known and name in ONE_GAME:
+        (other,) = (each for each, names in EXPERIMENTS.items() if name in names)
+        raise MiraError(
+            f"{name} runs only on the {other}: {ONE_GAME[name]}. "
+            f'Give `--game {other}`, or in Python `game="{other}"`.'
+        )
+    if name not in known:
+        raise MiraError(f"Unknown experiment {name!r}. Choose one of: {', '.join(known)}.")
     if scale == "paper":
-        raise MiraError(f"{name} needs the arena's simulator. Choose smoke, cpu or gpu scale.")
-    return EXPERIMENTS[name](scale)
+        raise MiraError(f"{name} needs the {game}'s simulator. Choose a smaller scale than paper.")
+    return known[name](scale)
 
 
-def statuses(scale: str = "cpu") -> list[dict[str, Any]]:
+def statuses(scale: str = "cpu", game: str = ARENA) -> list[dict[str, Any]]:
     """Of each recorded result, or where there is none, of the reader's last run."""
-    shipped, found = load(device="cpu"), []
+    shipped, found = load(device="cpu", game=game), []
     today: dict[str, Numbers] = {}
-    for name in NAMES:
-        experiment, book = define(name, scale), recorded(name, scale)
-        result = book or latest(name, scale)
+    for name in EXPERIMENTS[game]:
+        experiment, book = define(name, scale, game), recorded(name, scale, game)
+        result = book or latest(name, scale, game)
         changed = why_stale(result, experiment, shipped, today) if result else []
         found.append(
             {
                 "name": name,
+                "game": game,
                 "paper": experiment.paper,
                 "verdict": result and result.verdict,
                 "scale": scale,
@@ -82,7 +131,7 @@ def statuses(scale: str = "cpu") -> list[dict[str, Any]]:
     return found
 
 
-def unrecorded(scale: str = "cpu") -> list[str]:
+def unrecorded(scale: str = "cpu", game: str = ARENA) -> list[str]:
     """The experiments whose recorded result is missing or stale."""
-    found = statuses(scale)
+    found = statuses(scale, game)
     return [each["name"] for each in found if each["source"] != "recorded" or each["stale"]]

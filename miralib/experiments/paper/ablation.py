@@ -2,37 +2,70 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 from miralib.config import changed
-from miralib.experiments.definition import Arm, Claim, Experiment
+from miralib.experiments.definition import Arm, Budget, Claim, Experiment
+from miralib.experiments.paper import table
 from miralib.experiments.paper.generation import Generation
+from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.plan import scaled
+from miralib.game import ARENA, TABLE
 from miralib.layers import StackConfig
+from miralib.recipes.recipe import changed_recipe
 from miralib.training import Recipe, load_recipe
 
-Budget = Literal["steps", "flops", "varied"]
+T = TypeVar("T")
+Changes = dict[str, Any]  # to a recipe
 BASELINE = Arm(recipe={})
 CLIPS = {"smoke": 2, "cpu": 32, "gpu": 256}
 STEPS = {"smoke": 16, "cpu": 1120, "gpu": 4800}  # multiples of 16, so that budgets split evenly
 BRIEF: dict[str, Any] = {"seconds": 1, "every": 20}  # the measure at smoke scale
 FIVE_MINUTES = {"smoke": 2, "cpu": 300, "gpu": 300}  # in seconds
 SLACK = 0.25  # a distance is "about as good" if it is at most this much further above the floor
-PREVIOUS = {"world": {"previous": 1}}  # the clean previous latent, as the authors' code reads it
-DEEPER = {"codec": {"blocks": (3,)}}  # its rollouts keep more, so `frames` can tell codecs apart
+PREVIOUS: Changes = {"world": {"previous": 1}}  # the previous latent, as the authors' code has it
+DEEPER: Changes = {"codec": {"blocks": (3,)}}  # in the arena, its rollouts keep more
+LEARNED: Changes = {"codec": {"bottleneck": "learned"}}  # the paper's. The table has another.
+NO_PREVIOUS: Changes = {  # all of the past then comes through attention, so it gets little noise
+    "world": {"previous": 0},
+    "stages": {"*": {"own_past": 0}},
+    "sampling": {"context_noise": 0.2},
+}
 GIVEN = "Every arm has the given model's codec, and trains a world model alone."
-LOWER_IS_BETTER = ("codec_frames", "codec_clips", "frames", "clips", "early", "late", "ball_error")
+PAPER_LOSSES = {"perceptual_weight": 1, "dino_weight": 1, "perceptual_frames": 0.25}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where an experiment runs."""
+
+    scale: str
+    game: str = ARENA
+
+    @cached_property
+    def baseline(self) -> Recipe:
+        """The ablations' model, which has one view and one stage."""
+        return self.pick(baseline, table.baseline)(self.scale)
+
+    @property
+    def steps(self) -> int:
+        """Of the baseline's world model."""
+        return self.baseline.stages[0].fit.steps
+
+    def pick(self, arena: T, table: T) -> T:
+        return {ARENA: arena, TABLE: table}[self.game]
 
 
 def baseline(scale: str) -> Recipe:
-    """The paper's model of one view, with the departures that keep the ball at a small scale."""
+    """In the arena: the paper's model, with the departures that keep the ball at a small scale."""
     recipe = load_recipe(scale)
     fit = asdict(recipe.stages[0].fit) | {"steps": STEPS[scale], "decay": 0.7, "final_rate": 0.05}
     if scale == "cpu":  # for the same time as AdamW's, it obeys the keys better
         fit |= {"muon": True, "batch": 16, "learning_rate": 0.004}
     stage = {"name": "single", "players": 1, "latents": recipe.world.stack.window, "fit": fit}
-    loss = {"perceptual_weight": 1, "dino_weight": 1, "perceptual_frames": 0.25, "latent_noise": 0}
+    loss = PAPER_LOSSES | {"latent_noise": 0}
     steps = 2 if scale == "smoke" else 4
     changes = {
         "codec_stage": {"loss": loss, "fit": {"batch": recipe.codec_stage.fit.batch // 2}},
@@ -50,19 +83,23 @@ def baseline(scale: str) -> Recipe:
 def ablation(
     name: str,
     paper: str,
-    scale: str,
+    on: Setting,
     arms: Mapping[str, Arm],
     claims: Iterable[Claim],
     *notes: str,
     base: Mapping[str, Any] | None = None,
     **measure: Any,
 ) -> Experiment:
-    """`base` changes the baseline of every arm, and `measure` the options of `Generation`."""
+    """`base` changes the baseline of every arm, and `measure` the options of the game's measure."""
+    recipe, scale = changed_recipe(on.baseline, base or {}), on.scale
+    if on.game == TABLE:
+        scoring = AgainstSimulator(**measure)
+        return table.experiment(name, paper, scale, recipe, arms, scoring, claims, *notes)
     return Experiment(
         name=name,
         paper=paper,
         scale=scale,
-        baseline=changed(baseline(scale), base or {}),
+        baseline=recipe,
         arms=arms,
         measure=Generation(**(BRIEF if scale == "smoke" else {}) | measure),
         clips=CLIPS[scale],
@@ -72,8 +109,8 @@ def ablation(
 
 
 def shortened(experiment: Experiment) -> Experiment:
-    """For the codec's details. At `cpu` scale it trains half as long, on half the matches."""
-    if experiment.scale != "cpu":
+    """For the codec's details. In the arena at `cpu` scale, it halves the updates and matches."""
+    if (experiment.game, experiment.scale) != (ARENA, "cpu"):
         return experiment
     recipe = scaled(experiment.baseline, 0.5)
     recipe = changed(recipe, {"data": {"matches": recipe.data.matches // 2}})
@@ -94,7 +131,8 @@ def resized(stack: StackConfig, factor: float) -> dict[str, int]:
 
 
 def better(says: str, winner: str, loser: str, score: str, budget: Budget = "steps") -> Claim:
-    sign = -1 if score in LOWER_IS_BETTER else 1
+    way = {**Generation.scores, **AgainstSimulator(late=1).scores}[score].better
+    sign = {"higher": 1, "lower": -1}[str(way)]
     return Claim(says, {(winner, score): sign, (loser, score): -sign}, budget=budget)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from miralib.config import Share, config
 from miralib.experiments.definition import Arm, Claim, Experiment
+from miralib.experiments.paper import table
 from miralib.experiments.scores import Score, Subject
+from miralib.game import ARENA, TABLE, game_of
 from miralib.metrics.attention import cross_view
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.training import load_recipe
@@ -20,11 +22,11 @@ class CrossView:
     tau: Share = 0.5  # the flow time of the latent whose attention is read
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "ball": Score("attention from the ball to the ball in other views", TIMES),
-        "ball_control": Score("the same tokens' attention in another match", TIMES),
-        "cars": Score("attention from a car to that car in other views", TIMES),
-        "cars_control": Score("the same tokens' attention in another match", TIMES),
-        "elsewhere": Score("attention that leaves its own view", "of all attention"),
+        "ball": Score("Attention from the ball to the ball in other views", TIMES),
+        "ball_control": Score("The ball's attention, taken from another match", TIMES),
+        "cars": Score("Attention from a player to that player in other views", TIMES),
+        "cars_control": Score("A player's attention, taken from another match", TIMES),
+        "elsewhere": Score("Attention that leaves its own view", "of all attention"),
     }
 
     def identity(self) -> Any:
@@ -33,34 +35,42 @@ class CrossView:
     def __call__(self, subject: Subject, clips: range, seed: int) -> Mapping[str, np.ndarray]:
         if isinstance(subject, str):  # a video has no attention
             return {}
-        played = [unseen_clip(each, CONTEXT, subject.size, subject.players) for each in clips]
+        game = game_of(subject, "Attention to the ball").name
+        played = [unseen_clip(n, CONTEXT, subject.size, subject.players, game) for n in clips]
         found = cross_view(subject, played, self.tau)
         return {name: found[name] for name in self.scores}
 
 
-def cross_view_attention(scale: str) -> Experiment:
+def cross_view_attention(scale: str, game: str = ARENA) -> Experiment:
+    name, paper, arms = "cross-view-attention", "Figure 17", {"plain": Arm()}
+    player = "A player" if game == TABLE else "A car"
+    claims = (
+        Claim("The ball draws more attention than chance.", {("plain", "ball"): 1}, above=1),
+        Claim(
+            "It is the ball that draws it, and not its usual place.",
+            {("plain", "ball"): 1, ("plain", "ball_control"): -1},
+        ),
+        Claim(
+            f"{player} is picked out in the other views that see it.",
+            {("plain", "cars"): 1, ("plain", "cars_control"): -1},
+        ),
+    )
+    method = (
+        "Attention is the mean of all layers and heads, on real clips. The paper reads four "
+        "layers, on a rollout. Its third query, the clock, never moves and so has no control."
+    )
+    if game == TABLE:
+        notes = method, "The ball is the puck. The given model was trained with spoiled views."
+        recipe = table.recipe(scale)
+        return table.experiment(name, paper, scale, recipe, arms, CrossView(), claims, *notes)
     return Experiment(
-        name="cross-view-attention",
-        paper="Figure 17",
+        name=name,
+        paper=paper,
         scale=scale,
         baseline=load_recipe(scale),
-        arms={"plain": Arm()},
+        arms=arms,
         measure=CrossView(),
         clips={"smoke": 2, "cpu": 128, "gpu": 512}[scale],
-        claims=(
-            Claim("The ball draws more attention than chance.", {("plain", "ball"): 1}, above=1),
-            Claim(
-                "It is the ball that draws it, and not its usual place.",
-                {("plain", "ball"): 1, ("plain", "ball_control"): -1},
-            ),
-            Claim(
-                "A car is picked out in the other views that see it.",
-                {("plain", "cars"): 1, ("plain", "cars_control"): -1},
-            ),
-        ),
-        notes=(
-            "There is no guided arm: attention is read from the transformer alone.",
-            "Attention is the mean of all layers and heads, on real clips. The paper reads four "
-            "layers, on a rollout. Its third query, the clock, never moves and so has no control.",
-        ),
+        claims=claims,
+        notes=("There is no guided arm: attention is read from the transformer alone.", method),
     )

@@ -6,49 +6,62 @@ from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
     DEEPER,
+    PAPER_LOSSES,
+    Setting,
     ablation,
-    baseline,
     better,
     generates_better,
     resized,
     shortened,
 )
+from miralib.experiments.paper.table import PLACED
 
 STAND_IN = "The perceptual loss is that of ResNet-18, where the paper has LPIPS."
+BOTH_LOSSES = {  # the paper's, which the arena's baseline has already
+    "codec_stage": {"loss": PAPER_LOSSES | {"perceptual": "resnet18", "adaptive": True}}
+}
 
 
 def loss(**fields: Any) -> Arm:
     return Arm(recipe={"codec_stage": {"loss": fields}})
 
 
-def perceptual_losses(scale: str) -> Experiment:
+def perceptual_losses(on: Setting) -> Experiment:
     arms = {
         "both": BASELINE,
         "perceptual": loss(dino_weight=0),
         "p-dino": loss(perceptual="none"),
         "none": loss(perceptual="none", dino_weight=0),
     }
-    claims = [
+    arena = [
         better("Without P-DINO, generation is worse.", "both", "perceptual", "frames"),
         better("So it is without the perceptual loss.", "both", "p-dino", "frames"),
         *generates_better("And with neither.", "both", "none"),
         better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
     ]
+    table = [
+        better("Generation is worse with neither loss.", "both", "none", PLACED),
+    ]
     notes = STAND_IN, "The codec and P-DINO read DINO's third block."
-    return ablation("perceptual-losses", "Table 6", scale, arms, claims, *notes, base=DEEPER)
+    claims, base = on.pick(arena, table), DEEPER | on.pick({}, BOTH_LOSSES)
+    return ablation("perceptual-losses", "Table 6", on, arms, claims, *notes, base=base)
 
 
-def loss_balancing(scale: str) -> Experiment:
+def loss_balancing(on: Setting) -> Experiment:
     arms = {"adaptive": BASELINE, "fixed": loss(adaptive=False)}
-    claims = [
+    arena = [
         better("Adaptive weights reconstruct better.", "adaptive", "fixed", "codec_frames"),
         better("They generate better.", "adaptive", "fixed", "frames"),
     ]
-    return shortened(ablation("loss-balancing", "Table 24", scale, arms, claims, STAND_IN))
+    table = [
+        better("Adaptive weights generate better.", "adaptive", "fixed", PLACED),
+    ]
+    claims, base = on.pick(arena, table), on.pick({}, BOTH_LOSSES)
+    return shortened(ablation("loss-balancing", "Table 24", on, arms, claims, STAND_IN, base=base))
 
 
-def decoder_size(scale: str) -> Experiment:
-    stack = baseline(scale).codec.decoder
+def decoder_size(on: Setting) -> Experiment:
+    stack = on.baseline.codec.decoder
     small, large = (Arm(recipe={"codec": {"decoder": resized(stack, x)}}) for x in (0.5, 1.25))
     less = {("medium", "codec_psnr"): 2, ("small", "codec_psnr"): -1, ("large", "codec_psnr"): -1}
     claims = [
@@ -57,14 +70,19 @@ def decoder_size(scale: str) -> Experiment:
     ]
     arms = {"small": small, "medium": BASELINE, "large": large}
     note = "As in the paper, the first step up is the larger one."
-    return shortened(ablation("decoder-size", "Table 7", scale, arms, claims, note))
+    return shortened(ablation("decoder-size", "Table 7", on, arms, claims, note))
 
 
-def upsample_placement(scale: str) -> Experiment:
+def upsample_placement(on: Setting) -> Experiment:
     arms = {"before": BASELINE, "after": Arm(recipe={"codec": {"upsample_last": True}})}
-    claims = [
+    arena = [
         better("Upsampling first reconstructs better.", "before", "after", "codec_psnr"),
         *generates_better("It generates better.", "before", "after"),
     ]
+    table = [
+        better("Upsampling first generates better.", "before", "after", PLACED),
+    ]
     note = "With equal updates, as in the paper. 'after' attends to a quarter of the tokens."
-    return shortened(ablation("upsample-placement", "Table 25", scale, arms, claims, note))
+    return shortened(
+        ablation("upsample-placement", "Table 25", on, arms, on.pick(arena, table), note)
+    )

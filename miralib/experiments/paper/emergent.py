@@ -17,7 +17,7 @@ from miralib.experiments.paper.common import (
     with_guided,
 )
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, Situation, go_on, length, truth
-from miralib.experiments.scores import Score, Subject
+from miralib.experiments.scores import Score, Subject, higher, lower
 from miralib.files import file_hash
 from miralib.metrics import spotter
 from miralib.metrics.objects import driving_trials, object_trials
@@ -37,15 +37,15 @@ class Emergent:
     tests: tuple[Test, ...] = get_args(Test)  # those to run
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "speed": Score("of cars whose keys are withheld", "units a second"),
-        "ball_in_view": Score("time for which those cars see the ball", "share"),
-        "agree": Score("pairs of views that put the ball in one place", "share"),
-        "agree_by_chance": Score("the same for views of different matches", "share"),
-        "idle_move": Score("how far a standing car goes with no key", "units"),
-        "driven_move": Score("how far it goes with the forward key", "units"),
-        "heading": Score("a view's error with the bots' keys", "degrees"),
-        "slow_heading": Score("with slow, uneven keys", "degrees"),
-        "spoilt_heading": Score("of a view whose whole context was noise", "degrees"),
+        "speed": higher("Speed of cars whose keys are withheld", "units a second"),
+        "ball_in_view": higher("Time for which such cars see the ball", "share"),
+        "agree": higher("Pairs of views that put the ball in one place", "share"),
+        "agree_by_chance": Score("Such pairs from different matches", "share"),
+        "idle_move": lower("How far a standing car goes with no key", "units"),
+        "driven_move": higher("How far it goes with the forward key", "units"),
+        "heading": lower("Error in heading, with the bots' keys", "degrees"),
+        "slow_heading": lower("Error in heading, with slow, uneven keys", "degrees"),
+        "spoilt_heading": lower("Error in heading, after a context of noise", "degrees"),
     }
 
     def identity(self) -> Any:

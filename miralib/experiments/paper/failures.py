@@ -18,7 +18,7 @@ from miralib.experiments.paper.common import (
 )
 from miralib.experiments.paper.hud import read_clock, read_goals, read_replay
 from miralib.experiments.paper.situations import GLANCE, PLAYERS, go_on, length, truth, view_size
-from miralib.experiments.scores import Score, Subject
+from miralib.experiments.scores import Score, Subject, higher, lower
 from miralib.files import file_hash
 from miralib.keys import BOOST, JUMP
 from miralib.metrics import action_probe, spotter
@@ -40,19 +40,17 @@ class Failures:
     tests: tuple[Test, ...] = get_args(Test)  # those to run
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "ball_move": Score("how far an untouched ball goes, if it is still seen", "units"),
-        "ball_kept": Score("rollouts in which it is still seen", "share"),
-        "boost": Score(
-            "time in which the action probe reads a boost that nobody asked for", "share"
-        ),
-        "jump": Score("the same for a jump", "share"),
-        "clock_first": Score("clocks more than a second off after 0.2 s", "share"),
-        "clock_last": Score("the same at the end", "share"),
-        "score_in_play": Score("wrong scores after 1 s of play", "share"),
-        "score_after_goal": Score("wrong scores 1 s after a goal", "share"),
-        "replay": Score("frames of a replay with its banner, and the ball as it was", "share"),
-        "cars_stay": Score("cars that are shown, of those that should never have left", "share"),
-        "cars_return": Score("the same, of those that should be back after 1 s away", "share"),
+        "ball_move": lower("How far an untouched ball goes, if it is still seen", "units"),
+        "ball_kept": higher("Rollouts that still show an untouched ball", "share"),
+        "boost": lower("Time with a boost that nobody asked for", "share"),
+        "jump": lower("Time with a jump that nobody asked for", "share"),
+        "clock_first": lower("Clocks over a second off, after 0.2 s", "share"),
+        "clock_last": lower("Clocks over a second off, at the end", "share"),
+        "score_in_play": lower("Wrong scores after 1 s of play", "share"),
+        "score_after_goal": lower("Wrong scores 1 s after a goal", "share"),
+        "replay": higher("Frames of a replay with its banner, and the ball as it was", "share"),
+        "cars_stay": higher("Cars shown, of those that should never have left", "share"),
+        "cars_return": higher("Cars shown, of those due back after 1 s away", "share"),
     }
 
     def identity(self) -> Any:

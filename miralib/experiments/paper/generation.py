@@ -15,21 +15,27 @@ from miralib.data import Clip
 from miralib.experiments.evidence import pseudo_values
 from miralib.experiments.paper.common import each_clip
 from miralib.experiments.paper.truth import NETWORKS, Scores, truth
-from miralib.experiments.scores import SAMPLE, Score, Subject
+from miralib.experiments.scores import SAMPLE, Score, Subject, higher, lower
 from miralib.experiments.videos import SHOWN, draw
 from miralib.files import file_hash
 from miralib.guide.played import play
 from miralib.keys import BOOST, JUMP, KEYS, A, D, E, Q, W
-from miralib.metrics import state_probe
+from miralib.metrics import action_probe, spotter, state_probe
 from miralib.metrics.arr import precisions
 from miralib.metrics.clips import CONTEXT, HORIZON
 from miralib.metrics.networks import RESNET
 from miralib.metrics.objects import object_trials
 from miralib.metrics.pixels import psnr
-from miralib.model import SHIPPED, Model
+from miralib.model import Model
 
 COMMON, RARE = [W, A, D, BOOST], [JUMP, Q, E]  # in the bots' play
-DRIFT = ("early", "drift_1", "drift_2", "drift_3", "late")  # `frames` along a long rollout
+DRIFT = {  # `frames` along a long rollout
+    "early": "at the start of",
+    "drift_1": "at the first mark of",
+    "drift_2": "at the second mark of",
+    "drift_3": "at the third mark of",
+    "late": "at the end of",
+}
 FRAMES, CLIPS = (f"Fréchet, {name}" for name in NETWORKS.values())
 
 
@@ -43,22 +49,23 @@ class Generation:
     each_key: bool = False  # give each key's ARR too
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "codec_psnr": Score("PSNR of reconstructions", "dB"),
-        "codec_ssim": Score("their SSIM", "up to 1"),
-        "codec_frames": Score("their distance from the true frames", FRAMES, RESNET),
-        "codec_clips": Score("and from the true clips", CLIPS, RESNET),
-        "psnr": Score("PSNR of a rollout at 0.5 s", "dB"),
-        "ball": Score("views in which the ball is there at 1 s", "share"),
-        "frames": Score("distance of a rollout's end from real play", FRAMES, RESNET),
-        "clips": Score("the same for its motion", CLIPS, RESNET),
-        "arr": Score("how well its keys can be read back", "ARR"),
-        "arr_common": Score("the four keys that are down most", "ARR"),
-        "arr_rare": Score("the three that are down least", "ARR"),
-        **{f"arr_{key}": Score("that key alone", "ARR") for key in KEYS},
-        "early": Score("`frames`, in the long rollouts' matches", FRAMES, RESNET),
-        **{name: Score("the same on the way", FRAMES, RESNET) for name in DRIFT[1:-1]},
-        "late": Score("the same at their end", FRAMES, RESNET),
-        "ball_error": Score("the state probe's error in the ball's position", "units"),
+        "codec_psnr": higher("PSNR of the codec's copies", "dB"),
+        "codec_ssim": higher("SSIM of the codec's copies", "up to 1"),
+        "codec_frames": lower("Copies' distance from the true frames", FRAMES, RESNET),
+        "codec_clips": lower("Copies' distance from the true motion", CLIPS, RESNET),
+        "psnr": higher("PSNR of a rollout at 0.5 s", "dB"),
+        "ball": higher("Views that have the ball at 1 s", "share"),
+        "frames": lower("Distance from real frames", FRAMES, RESNET),
+        "clips": lower("Distance from real motion", CLIPS, RESNET),
+        "arr": higher("Keys read back from the video", "ARR"),
+        "arr_common": higher("The four commonest keys read back", "ARR"),
+        "arr_rare": higher("The three rarest keys read back", "ARR"),
+        **{f"arr_{key}": higher(f"The key {key} read back", "ARR") for key in KEYS},
+        **{
+            name: lower(f"Distance from real frames {when} a long rollout", FRAMES, RESNET)
+            for name, when in DRIFT.items()
+        },
+        "ball_error": lower("The state probe's error in the ball's position", "units"),
     }
 
     def __post_init__(self) -> None:
@@ -81,9 +88,7 @@ class Generation:
         return sorted({*range(1, self.seconds + 1), *self.marks.values()})
 
     def identity(self) -> Any:
-        return 1, [
-            file_hash(path) for path in sorted((SHIPPED / "instruments").glob("*.safetensors"))
-        ]
+        return 1, [file_hash(action_probe.WEIGHTS), file_hash(spotter.WEIGHTS)]
 
     def __call__(self, subject: Subject, clips: range, seed: int) -> Scores:
         model = None if isinstance(subject, str) else subject

@@ -6,6 +6,7 @@ Their networks, games and sizes are not ours, so only their order and their rati
 from typing import NamedTuple
 
 from miralib.experiments.definition import CONTROLS, Claim
+from miralib.game import ARENA
 
 MEASURES = {
     "codec_psnr": "PSNR",
@@ -118,7 +119,7 @@ TABLES = {
 
 def compared(claim: Claim) -> list[tuple[str, str]]:
     """The (arm, score) pairs that a claim compares, without any floor that it takes off."""
-    terms = [term for term in claim.terms if term[0] not in CONTROLS]
+    terms = [term for term in claim.terms if term[0] not in CONTROLS[ARENA]]
     return terms if len(terms) > 1 else list(claim.terms)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from miralib.experiments.evidence import pseudo_values
-from miralib.experiments.scores import Score
+from miralib.experiments.scores import Score, lower
 from miralib.metrics.frechet import frechet
 from miralib.metrics.networks import RESNET
 from miralib.training import load_recipe
@@ -17,12 +17,8 @@ from miralib.world import WorldConfig
 CPU = torch.device("cpu")
 
 
-def decibels(about: str) -> Score:
-    return Score(about, "dB")
-
-
 def distance_score(about: str, network: str) -> Score:
-    return Score(about, f"Fréchet, {network}", RESNET)
+    return lower(about, f"Fréchet, {network}", RESNET)
 
 
 def one_view(scale: str, **changes: Any) -> WorldConfig:

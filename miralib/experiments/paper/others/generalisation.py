@@ -11,8 +11,8 @@ from miralib.config import Count, config
 from miralib.data import Clip, record
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.common import each_clip
-from miralib.experiments.paper.others.common import decibels, schedule
-from miralib.experiments.scores import SAMPLE, Score, Subject
+from miralib.experiments.paper.others.common import schedule
+from miralib.experiments.scores import SAMPLE, Score, Subject, higher
 from miralib.experiments.videos import draw
 from miralib.generalisation import Cycle, Reverse, Walk, partners, to_actions, to_keys
 from miralib.generalisation.tuning import FineTune
@@ -61,9 +61,13 @@ class Transfer:
     coarse: bool = False  # the keys go through the walker's format and back
 
     scores: ClassVar[Mapping[str, Score]] = {
-        **{kind: decibels(f"mean PSNR on {about}") for kind, about in SETS.items()},
-        "itself": decibels("PSNR between drawn frames that must be the same"),
-        **{f"{kind}_{n}": decibels("PSNR at that step") for kind in SETS for n in STEPS},
+        **{kind: higher(f"Mean PSNR on {about}", "dB") for kind, about in SETS.items()},
+        "itself": higher("PSNR between drawn frames that must be the same", "dB"),
+        **{
+            f"{kind}_{n}": higher(f"PSNR on {about}, at step {n}", "dB")
+            for kind, about in SETS.items()
+            for n in STEPS
+        },
     }
 
     def identity(self) -> Any:

@@ -18,7 +18,7 @@ from miralib.experiments.paper.others.common import (
     one_view,
     schedule,
 )
-from miralib.experiments.scores import SAMPLE, Score
+from miralib.experiments.scores import SAMPLE, Score, higher
 from miralib.extras import encode
 from miralib.files import file_hash
 from miralib.intentions import Pilot, critics
@@ -32,6 +32,7 @@ from miralib.training import load_recipe
 
 TARGET = 0.8
 NETWORKS = {"frames": "resnet50", "clips": "resnet50-motion"}
+SEES = {"frames": "frames", "clips": "motion"}
 
 
 @lru_cache(maxsize=1)
@@ -47,19 +48,19 @@ class Alignment:
     critic: str | None = None  # test this critic on real flights, and draw nothing
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "aligned": Score("flights that do as they were told", "share"),
-        **{family: Score("those of that family", "share") for family in FAMILIES},
+        "aligned": higher("Flights that do as they were told", "share"),
+        **{x: higher(f"Flights that do as they were told: {x}", "share") for x in FAMILIES},
         **{
-            name: distance_score("distance from the true flights", x)
-            for name, x in NETWORKS.items()
-        },
-        **{
-            f"{name}_{family}": distance_score("that of one family", network)
+            name: distance_score(f"Distance from the true flights' {SEES[name]}", network)
             for name, network in NETWORKS.items()
-            for family in FAMILIES
         },
         **{
-            f"critic_{name}": Score("pairs in which the critic prefers the sound one", "share")
+            f"{name}_{x}": distance_score(f"Distance from the true {SEES[name]}: {x}", network)
+            for name, network in NETWORKS.items()
+            for x in FAMILIES
+        },
+        **{
+            f"critic_{name}": higher(f"Pairs that the critic of {name} ranks rightly", "share")
             for name in critics.CRITERIA
         },
     }

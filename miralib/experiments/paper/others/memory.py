@@ -11,13 +11,12 @@ from miralib.config import Count, config
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.others.common import (
     CPU,
-    decibels,
     distance,
     distance_score,
     one_view,
     schedule,
 )
-from miralib.experiments.scores import SAMPLE, Score
+from miralib.experiments.scores import SAMPLE, Score, higher, lower
 from miralib.files import file_hash
 from miralib.memory import Memory, poses
 from miralib.memory.attention import MemoryConfig
@@ -40,10 +39,10 @@ class Revisits:
     random: bool = False  # recall at random, and not by what is in view
 
     scores: ClassVar[Mapping[str, Score]] = {
-        "psnr": decibels("PSNR of the drawn laps, after their first second"),
-        "perceptual": Score("their distance from the true frames", LABELS[JUDGE], DINOS[JUDGE]),
-        "frames": distance_score("and from the true laps as a whole", "resnet50"),
-        "pose_error": Score("how far the pose that was used is from the true one", "units"),
+        "psnr": higher("PSNR of the drawn laps, after their first second", "dB"),
+        "perceptual": lower("Distance from each true frame", LABELS[JUDGE], DINOS[JUDGE]),
+        "frames": distance_score("Distance from the true laps as a whole", "resnet50"),
+        "pose_error": lower("Error in the pose that was used", "units"),
     }
 
     def identity(self) -> Any:

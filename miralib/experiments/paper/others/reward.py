@@ -13,8 +13,7 @@ from miralib.config import Count, config
 from miralib.data import Clip
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import baseline
-from miralib.experiments.paper.others.common import decibels
-from miralib.experiments.scores import SAMPLE, Score, Subject
+from miralib.experiments.scores import SAMPLE, Score, Subject, higher, lower
 from miralib.files import file_hash
 from miralib.fingerprint import fingerprint
 from miralib.labels import BALL_LABEL
@@ -49,15 +48,15 @@ class Selection:
 
     scores: ClassVar[Mapping[str, Score]] = {
         **{
-            name: Score("scenes in which that fault costs more than none", "share")
-            for name in FAULTS
+            x: higher(f"Scenes in which the fault '{x}' costs more than none", "share")
+            for x in FAULTS
         },
-        "faults": Score("the three together", "share"),
-        "frozen": Score("scenes in which a frozen picture costs less than the real one", "share"),
-        "psnr": decibels("PSNR against the simulator of a future that nothing chose"),
-        **{f"best_of_{n}": decibels("that of the best of so many") for n in COUNTS[1:]},
-        "surprise": Score("the reward of a guided future", "1 - cosine"),
-        "seconds": Score("the time to rate one future, or to draw a guided one", "s"),
+        "faults": higher("Scenes in which a fault costs more than none", "share"),
+        "frozen": lower("Scenes in which a frozen picture costs less than the real one", "share"),
+        "psnr": higher("PSNR of a future that nothing chose", "dB"),
+        **{f"best_of_{n}": higher(f"PSNR of the best of {n} futures", "dB") for n in COUNTS[1:]},
+        "surprise": lower("Surprise at a guided future", "1 - cosine"),
+        "seconds": lower("Time to rate one future, or to draw a guided one", "s"),
     }
 
     def identity(self) -> Any:

@@ -1,0 +1,112 @@
+"""The table's measure: where a model draws the bodies, against where the simulator has them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from miralib.config import Count, Whole, config
+from miralib.data.video import tile
+from miralib.experiments.scores import SAMPLE, Score, Subject, higher, lower
+from miralib.experiments.videos import table_moments, table_predictor
+from miralib.metrics.clips import reconstruct
+from miralib.metrics.pixels import psnr
+from miralib.model import Model
+from miralib.table import FPS, find_bodies
+from miralib.table.instruments import errors
+from miralib.table.moments import AHEAD, Moment, Predictor, video_of
+from miralib.table.scores import FIGURES, HORIZONS, Trials, by_match, prediction
+from miralib.table.watching import watch
+
+PREDICTED = (  # of `FIGURES`
+    "players_placed_1s",
+    "players_placed_4s",
+    "players_error_1s",
+    "moved_puck_placed_1s",
+    "puck_error_1s",
+    "hit_error",
+    "wrong_keys_cost",
+    "five_there_4s",
+    "views_agree_4s",
+    "views_agree_moving_1s",
+    "views_agree_moving_2s",
+    "views_agree_moving_4s",
+)
+COPIED = 4  # frames of each moment that the codec copies
+STRETCH = 2  # seconds of a long rollout that each of its scores covers
+
+
+def described(names: Iterable[str]) -> dict[str, Score]:
+    """Those of the table's `FIGURES`, as scores."""
+    figures = {name: FIGURES[name] for name in names}
+    return {
+        name: (higher if x.higher_is_better else lower)(x.words, x.unit)
+        for name, x in figures.items()
+    }
+
+
+def sample(predict: Predictor, moment: Moment) -> np.ndarray:
+    """The four views of a rollout, tiled: [T, 2 H, 2 W, 3]."""
+    return tile(video_of(predict, [moment], range(AHEAD))[0])
+
+
+@config
+class AgainstSimulator:
+    """Rollouts of 4 s with the true keys. A model of one view draws each of the four on its own."""
+
+    late: Whole = 0  # seconds of the long rollouts, if any
+    late_matches: Count = 16  # how many of the clips get a long rollout
+
+    @property
+    def marks(self) -> dict[str, int]:
+        """The second with which each score of a long rollout ends, evenly on a log scale."""
+        if not self.late:
+            return {}
+        times = np.geomspace(min(HORIZONS[-1], self.late), self.late, 5).round().astype(int)
+        earlier = {f"playing_{t}s": t for t in times.tolist() if t < self.late}
+        return earlier | {"playing_late": self.late}
+
+    @property
+    def scores(self) -> Mapping[str, Score]:
+        playing = "All five bodies there and the puck moving, after"
+        return described(PREDICTED) | {
+            "codec_psnr": higher("PSNR of the codec's copies", "dB"),
+            "codec_error": lower("Bodies' error in the codec's copies", "pixels"),
+            **{
+                name: higher(f"{playing} {seconds} s", "share")
+                for name, seconds in self.marks.items()
+            },
+        }
+
+    def identity(self) -> Any:
+        return 1
+
+    def __call__(self, subject: Subject, clips: range, seed: int) -> dict[str, np.ndarray]:
+        predict, moments = table_predictor(subject, seed), table_moments(clips)
+        trials = prediction(predict, moments)
+        trials = {name: trials[name] for name in PREDICTED}
+        if not isinstance(subject, str):
+            trials |= _copies(subject, moments)
+        if self.late:
+            trials |= self._lasting(predict, clips[: self.late_matches])
+        found = {name: by_match(each) for name, each in trials.items()}
+        return found | {SAMPLE: sample(predict, moments[0])}
+
+    def _lasting(self, predict: Predictor, clips: range) -> Trials:
+        """On the keys that the bots press in the true match."""
+        seen, trials = watch(predict, table_moments(clips, self.late * FPS), self.late), {}
+        for name, end in self.marks.items():
+            state = seen.between(end - STRETCH, end).state()
+            moving = state["puck_moving"]  # it lacks the first looks
+            trials[name] = moving * state["five_there"][..., -moving.shape[-1] :]
+        return trials
+
+
+def _copies(model: Model, moments: Sequence[Moment]) -> Trials:
+    ratios, distances = [], []
+    for moment in moments:
+        real = moment.video[:, -COPIED:]
+        copy = reconstruct(model, real)
+        ratios.append(psnr(copy[:, -1], real[:, -1]))
+        distances.append(errors(find_bodies(copy[:, -1]), moment.match.places()))
+    return {"codec_psnr": np.array(ratios), "codec_error": np.array(distances)}

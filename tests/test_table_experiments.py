@@ -1,0 +1,149 @@
+"""Experiments on the table: their definitions, their measures, and where their results go."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import pandas as pd
+import pytest
+import tiny
+from test_table_card import table_model
+
+from miralib import cli
+from miralib.config import changed
+from miralib.errors import MiraError
+from miralib.experiments import (
+    Arm,
+    compare,
+    recorded,
+    rehearsal,
+    results,
+    rules,
+    run,
+    runner,
+    why_stale,
+)
+from miralib.experiments.paper import EXPERIMENTS, NAMES, ONE_GAME, define, table
+from miralib.experiments.paper.simulator import AgainstSimulator
+from miralib.experiments.paper.table_emergent import TableEmergent
+from miralib.experiments.plan import jobs, outline
+from miralib.experiments.report import markdown
+from miralib.table import instruments, scores
+
+pytestmark = pytest.mark.usefixtures("seeded", "home")
+ON_TABLE, CLIPS = list(EXPERIMENTS["table"]), range(1000, 1002)
+
+
+@pytest.fixture(scope="module")
+def model(dino):
+    return table_model(dino)
+
+
+def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(model):
+    deciding = {table.PLACED, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
+    for experiment in (define(name, "cpu", "table") for name in ON_TABLE):
+        assert define(experiment.name, "smoke", "table").scale == "smoke"
+        if isinstance(experiment.measure, AgainstSimulator):
+            assert {score for claim in experiment.claims for _, score in claim.terms} <= deciding
+        planned = outline(experiment, model, 0)
+        rules.check(experiment, planned, model)
+        assert experiment.game == "table" and any(not claim.aside for claim in experiment.claims)
+        arms = [planned[arm][0] for arm in experiment.arms]
+        assert len({repr((x.recipe, x.sampling)) for x in arms}) == len(arms), experiment.name
+        assert all(x.clips.start == table.FIRST_CLIP for x, *_ in planned.values())
+
+
+def test_an_experiment_that_a_game_lacks_is_refused_with_the_reason(model):
+    assert ONE_GAME.keys() == {*NAMES} ^ {*ON_TABLE}
+    for name, reason in ONE_GAME.items():
+        has, lacks = ("arena", "table") if name in NAMES else ("table", "arena")
+        with pytest.raises(SystemExit, match=f"{name} runs only on the {has}: {reason}"):
+            cli.main(["experiment", name, "--game", lacks])
+    in_arena = Arm(recipe={"data": {"game": "arena"}})
+    for refused, words in [
+        (lambda: define("forcing", "cpu", "chess"), "Unknown game"),
+        (lambda: define("forcing", "gpu", "table"), "smoke or cpu"),
+        (lambda: run(define("forcing", "smoke"), model), "--game table"),
+        (lambda: run(define("forcing", "smoke", "table"), tiny.model()), "learned the arena"),
+        (lambda: run(compare("x", {"a": in_arena}, game="table"), model), "trains on the arena"),
+        (lambda: compare("x", {"a": Arm(control="nudged")}), "arena has no control 'nudged'"),
+        (lambda: replace(define("forcing"), first_clip=999_999), "first_clip"),
+    ]:
+        with pytest.raises(MiraError, match=words):
+            refused()
+
+
+def test_the_spoiled_and_unspoiled_arms_part_only_after_their_warm_start(model):
+    planned = jobs(define("spoiled-views", "cpu", "table"), model, 0)
+    assert [job.seed for job in planned["spoiled"]] == [0, 1, 2]
+    for spoiled, plain in zip(planned["spoiled"], planned["unspoiled"], strict=True):
+        assert spoiled.links[:-1] == plain.links[:-1] and spoiled.links[-1] != plain.links[-1]
+        assert [stage.players for stage in spoiled.recipe.stages] == [1, 4]
+        one, other = (job.recipe.stages[-1] for job in (spoiled, plain))
+        assert one != other == changed(one, {"objective": {"spoiled_views": 0}})
+
+
+def test_a_frozen_frame_fails_every_score_that_decides_a_claim():
+    real, frozen = (AgainstSimulator(late=3)(x, CLIPS, 0) for x in ("real", "frozen"))
+    assert real[table.PLACED].tolist() == [1, 1] and frozen[table.PLACED].mean() < 0.7
+    for score in (table.OBEYS, table.LASTS, table.AGREE):
+        assert frozen[score].tolist() == [0, 0] and real[score].mean() > 0.4, score
+    real, frozen = (TableEmergent(seconds=4)(x, CLIPS, 0) for x in ("real", "frozen"))
+    for score in ("touches", "mended", "one_moves"):
+        assert frozen[score].tolist() == [0, 0] and real[score].mean() >= 1, score
+
+
+def test_spoiled_views_runs_from_nothing_to_a_table_of_scores(dino, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "bundled", lambda name: tmp_path / name)
+    experiment = define("spoiled-views", "smoke", "table")
+    small = {
+        "data": {"matches": 1, "seconds": 1},
+        "codec": tiny.recipe(dino)["codec"] | {"size": model.size, "extractor_size": (12, 20)},
+        "codec_stage": {"loss": {"perceptual": "none"}},
+    }
+    result = run(replace(experiment, baseline=changed(experiment.baseline, small)), model)
+    assert list(result.arms) == ["spoiled", "unspoiled", "real", "nudged", "frozen"]
+    assert result.arms["spoiled"].scores.keys() == experiment.measure.scores.keys()
+    assert {"single", "multi"} < result.arms["spoiled"].losses[0].keys()
+    shown = markdown(replace(result, scale="cpu"))
+    assert "Players placed, at 1 s (share, higher is better)" in shown and "The table at" in shown
+    assert results.read_samples(results.own_path(result))["real"].shape == (80, 96, 160, 3)
+
+    assert results.latest("spoiled-views", "smoke", "table") == result
+    assert results.latest("spoiled-views", "smoke") is None
+    assert recorded("spoiled-views", "smoke", "table") is None
+    runner.publish(result)
+    assert recorded("spoiled-views", "smoke", "table") == result
+    cli.main(["experiments", "--scale", "smoke", "--scores", str(tmp_path / "scores.csv")])
+    found = pd.read_csv(tmp_path / "scores.csv").query(f"arm == 'real' & score == '{table.PLACED}'")
+    assert found[["game", "clip", "value"]].values.tolist() == [["table", 0, 1], ["table", 1, 1]]
+
+
+def test_the_scenes_of_the_tables_recipe_can_be_rehearsed(model):
+    (job, *_) = outline(define("spoiled-views", "cpu", "table"), model, 0)["spoiled"]
+    (arena, *_) = outline(define("few-step"), model, 0)["plain, 1"]
+    scenes = rehearsal.scenes([job], model, "table")
+    own = scenes.keys() - rehearsal.scenes([arena], model, "arena").keys()
+    assert {"the table", "spoiling views", "training on its own past"} < own
+    numbers = [rehearsal.rehearse(scenes[name]) for name in own]
+    assert not any(rehearsal.alike(a, b) for a, b in combinations(numbers, 2))
+
+
+def difference(drawn, real):
+    return abs(drawn - real.astype(float)).mean()
+
+
+def test_a_score_of_ones_own_goes_stale_with_the_table_and_not_with_the_arena(model, monkeypatch):
+    options = {"scores": [difference], "standard_scores": False, "clips": 2}
+    mine = compare("mine", {"given": Arm()}, game="table", **options)
+    mine = replace(mine, measure=changed(mine.measure, {"seconds": 0.2}))
+    result = run(mine, model)
+    real, nudged, given = (
+        result.arms[x].scores["difference"].mean for x in ("real", "nudged", "given")
+    )
+    assert 0 == real < nudged < given
+    monkeypatch.setattr("miralib.arena.WORLD_VERSION", -1)
+    assert why_stale(result, mine, model) == []
+    monkeypatch.setattr(scores, "PLACED", instruments.PLACED / 100)
+    assert why_stale(result, mine, model) == ["scoring on the table"]
+    monkeypatch.setattr("miralib.table.WORLD_VERSION", "table-0")
+    assert "its settings" in why_stale(result, mine, model)
