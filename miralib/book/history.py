@@ -6,6 +6,7 @@ from pathlib import Path
 
 from miralib.book.plots import lines
 from miralib.book.text import say
+from miralib.formats import RECIPE
 from miralib.model import CONFIG, SHIPPED
 from miralib.store import read_json
 
@@ -20,8 +21,8 @@ def _folder(weights: str | Path | None) -> Path:
 def world_stages(weights: str | Path | None) -> dict[str, int]:
     """The world model's stages in order, each with its number of views, from recipe.json."""
     path = _folder(weights) / "recipe.json"
-    rows = read_json(path, versioned=False).get("stages", []) if path.exists() else []
-    return {row["name"]: row["players"] for row in rows}
+    recipe = read_json(path, versioned=False, format=RECIPE) if path.exists() else {}
+    return {row["name"]: row["players"] for row in recipe.get("stages", [])}
 
 
 def around_warm_start(weights: str | Path | None) -> list[str]:
