@@ -1,6 +1,7 @@
 """The benchmark's bookkeeping. No test here depends on how fast anything is."""
 
 import json
+from itertools import islice
 
 import pytest
 import tiny
@@ -9,8 +10,11 @@ import torch
 from miralib.bench import authors, machine, streaming
 from miralib.bench.report import tables
 from miralib.bench.run import TRAINING_BYTES, bench
+from miralib.bench.subjects import random_model
 from miralib.cli import main
 from miralib.errors import MiraError
+from miralib.recipes import load_recipe
+from miralib.stream import Runtime
 
 pytestmark = pytest.mark.usefixtures("seeded")
 CPU = torch.device("cpu")
@@ -46,6 +50,14 @@ def test_a_saved_model_is_also_timed_from_import(alone, tmp_path, monkeypatch):
     assert list(result["seconds"]) == ["warm_up", "first_frame_ever", "first_frame"]
     assert result["shape"]["grid"] == [2, 3] and result["weights"] == "trained"
     assert result["training"] is None and "Not timed. Training: it needs" in tables(result)
+
+
+@pytest.mark.filterwarnings("error:.*slower than a replay")
+def test_the_tables_model_is_replayed_and_can_be_given_other_shapes():
+    recipe = load_recipe("smoke", game="table")
+    model = random_model(recipe.codec, recipe.world, recipe.sampling, Runtime(kernels="torch"), CPU)
+    assert streaming.step_flops(model) > 0
+    assert [row["value"] for row in islice(streaming.growth(model, 1), 2)] == [1, 2]
 
 
 def test_a_scale_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):

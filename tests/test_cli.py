@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from inspect import signature
 from typing import get_args
 
@@ -99,6 +100,19 @@ def test_train_takes_a_part_a_recipe_data_and_a_start(model, dino, tmp_path):
     assert tiny.same_weights(old.codec, new.codec) and not tiny.same_weights(old.world, new.world)
 
 
+def test_train_follows_the_game_and_gives_each_a_folder(home, monkeypatch):
+    calls = []
+    monkeypatch.setattr("miralib.recipes.train", lambda *given, **_: calls.append(given[:2]))
+    run("generate data --game table --matches 1 --seconds 0.5 --workers 1")
+    replace(tiny.model(), game="table").save("start")
+    for options in ("", "--game table", "--data data", "--start start"):
+        run(f"train --scale smoke {options}")
+    table = load_recipe("smoke", game="table"), home / "runs" / "table-smoke"
+    assert calls == [(load_recipe("smoke"), home / "runs" / "smoke"), table, table, table]
+    with pytest.raises(SystemExit, match="data is not of the arena"):
+        run("train --game arena --data data")
+
+
 def test_rollout_writes_a_video_from_the_opening_or_from_another_video(model, capsys):
     run("rollout a.mp4 --model model --seconds 0.25 --zoom 2")
     run("rollout b.mp4 --model model --seconds 0.25 --zoom 2 --seed 1")
@@ -139,6 +153,8 @@ def test_evaluate_prints_a_table_or_json(model, capsys):
         ("evaluate model --game table", "not on the table"),
         ("evaluate nowhere", "no model at nowhere"),
         ("evaluate model --clips 1", "clips"),
+        ("train --game table --start model", "not on the table"),
+        ("bench model --game table", "not on the table"),
         ("bench nowhere", "no model at nowhere"),
         ("bench model --steps 0", "steps"),
     ],

@@ -16,9 +16,10 @@ from miralib.config import changed
 from miralib.data.checks import whole
 from miralib.device import choose, describe
 from miralib.errors import MiraError
+from miralib.game import ARENA
 from miralib.guide.sketch import with_sketch
-from miralib.loading import load
-from miralib.model import SHIPPED, Model, choose_runtime
+from miralib.loading import load, shipped
+from miralib.model import Model, choose_runtime
 from miralib.store import FORMAT_VERSION
 from miralib.training import load_recipe
 
@@ -35,20 +36,23 @@ def bench(
     compile: bool | None = None,
     device: str = "auto",
     precision: str = "auto",
+    game: str | None = None,
 ) -> dict[str, Any]:
     """Time the model in `path`, or else that of `scale`. `miralib bench` explains the rest."""
-    steps, recipe, where = whole("steps", steps, 1, MAX_STEPS), load_recipe(scale), choose(device)
+    steps, where = whole("steps", steps, 1, MAX_STEPS), choose(device)
     runtime = choose_runtime(where, precision)
     compile = (where.type == "cuda" or authors.installed()) if compile is None else compile
-    folder = SHIPPED if path is None and scale == "shipped" else path
+    folder = shipped(game or ARENA) if path is None and scale == "shipped" else path
     torch.manual_seed(0)
     if folder is None:
+        recipe = load_recipe(scale, game=game or ARENA)
         configs = recipe.codec, recipe.world, recipe.sampling, runtime
         if lack := _lack(random_model(*configs, torch.device("meta")), STREAM_BYTES, where):
             raise MiraError(f"The {scale} scale is too large for this device: {lack}.")
         model = random_model(*configs, where)
     else:
-        model = load(folder, where, runtime.precision)
+        model = load(folder, where, runtime.precision, game=game)
+        recipe = load_recipe(scale, game=model.game or ARENA)
 
     began = time.perf_counter()
     stream = streaming.Steps(model)

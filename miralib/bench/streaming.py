@@ -40,7 +40,7 @@ class Steps:
     def __init__(self, model: Model, batch: int = 1) -> None:
         z, keys = (x.expand(batch, *x.shape) for x in (model.opening.z, model.opening.keys))
         self.streams = model.streams(z, keys, range(batch))
-        self.keys, self.absent = keys[:, -1], torch.zeros(batch, model.players, dtype=torch.bool)
+        self.keys, self.absent = keys[:, -1], torch.zeros(keys[:, -1].shape[:2], dtype=torch.bool)
         self.device = model.codec.latent_std.device
 
     def world(self) -> None:
@@ -128,7 +128,9 @@ def growth(model: Model, count: int) -> Iterator[dict[str, Any]]:
         return {"what": what, "value": value, "world": world, "decode": decode, "step": step}
 
     for players in (1, 2, 4):
-        yield row("players", players, reshaped(model, {"players": players}))
+        order = [[(view + n) % players for n in range(players)] for view in range(players)]
+        changes = {"players": players, "key_order": model.world.cfg.key_order and order}
+        yield row("players", players, reshaped(model, changes))
     for size in (2 * window, 4 * window):
         yield row("window", size, reshaped(model, {"stack": {"window": size}}))
     sizes = {name: [2 * side for side in getattr(cfg, name)] for name in ("size", "extractor_size")}

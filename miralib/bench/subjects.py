@@ -20,9 +20,10 @@ def random_model(
     device: torch.device,
 ) -> Model:
     """Its opening fills the window, so that its first step costs what all later ones do."""
-    shape = (world.stack.window, world.players)
-    z = torch.randn(*shape, *codec.grid, codec.channels)
-    opening = Opening(z, torch.rand(*shape, codec.time_stride, len(world.key_names)) < 0.3, None, 0)
+    window = world.stack.window
+    z = torch.randn(window, world.players, *codec.grid, codec.channels)
+    keys = torch.rand(window, world.key_streams, codec.time_stride, len(world.key_names)) < 0.3
+    opening = Opening(z, keys, None, 0)
     with device:
         return Model(Codec(codec), WorldModel(world, codec), sampling, opening, runtime)
 

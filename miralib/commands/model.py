@@ -10,7 +10,7 @@ from tyro.conf import Positional
 
 from miralib.errors import MiraError
 from miralib.files import home
-from miralib.game import GameName
+from miralib.game import TABLE, GameName, check_learned
 
 
 def train(
@@ -29,6 +29,7 @@ def train(
     minutes: float | None = None,
     shards: int | None = None,
     tensorboard: bool = False,
+    game: GameName | None = None,
 ) -> None:
     """Train the codec, the world model or both. Run it again to resume.
 
@@ -37,7 +38,8 @@ def train(
         scale: Which recipe to follow.
         recipe: A JSON file of settings that replace the scale's.
         data: A dataset's folder or Hugging Face name. Without one, matches are generated.
-        out: The folder for checkpoints and the model. The default is runs/SCALE in MIRALIB_HOME.
+        out: The folder for checkpoints and the model. The default is runs/SCALE in MIRALIB_HOME,
+            or runs/table-SCALE.
         start: A model to go on from, in place of new weights.
         device: auto, cpu, cuda, cuda:N or mps.
         precision: auto is bf16 where the hardware has it.
@@ -48,21 +50,29 @@ def train(
         minutes: Save and stop after this long, with exit status 75 if there is more to do.
         shards: Learn from only so many of the dataset's first shards.
         tensorboard: Write the losses for TensorBoard too, into the folder tensorboard in OUT.
+        game: Whose recipes. The default is the game of --data or --start, or else the arena.
     """
     from miralib import ranks
     from miralib.config import changed
     from miralib.data import open_dataset
+    from miralib.loading import read_config
     from miralib.recipes import load_recipe, train
     from miralib.training.board import logged
     from miralib.training.loop import Monitor, OutOfTime
 
-    out = home() / "runs" / scale if out is None else out
     if shards is not None and data is None:
         raise MiraError("--shards needs --data.")
     if render and data:
         raise MiraError("--render needs a recipe that generates matches, and no --data.")
     dataset = None if data is None else open_dataset(data, shards)
-    settings = load_recipe(scale, recipe, dataset)
+    if start and not dataset:
+        learned = read_config(start)[1].game
+        check_learned(learned, game, f"The model in {start}")
+        game = learned
+    settings = load_recipe(scale, recipe, dataset, game=game)
+    if out is None:
+        source = dataset or settings.data
+        out = home() / "runs" / (f"{TABLE}-{scale}" if source and source.game == TABLE else scale)
     if render:
         if not settings.data:
             raise MiraError("--render needs a recipe that generates matches.")
@@ -193,6 +203,7 @@ def bench(
     device: str = "auto",
     precision: Literal["auto", "bf16", "fp32"] = "auto",
     json: bool = False,
+    game: GameName | None = None,
 ) -> None:
     """Time streaming and training, beside the authors' code if that is installed.
 
@@ -206,9 +217,10 @@ def bench(
         device: auto, cpu, cuda, cuda:N or mps.
         precision: auto is bf16 where the hardware has it.
         json: Print JSON, not tables.
+        game: Whose shipped model and scales. The default is MODEL's, or else the arena.
     """
     from miralib.bench.report import tables
     from miralib.bench.run import bench
 
-    result = bench(model, scale, steps, training, growth, compile, device, precision)
+    result = bench(model, scale, steps, training, growth, compile, device, precision, game)
     print(json_module.dumps(result, indent=1) if json else tables(result))

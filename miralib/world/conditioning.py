@@ -45,7 +45,10 @@ class KeyEmbedding(nn.Module):
         each = torch.where(absent[..., None], self.absent, each)
         if self.mix is None:
             return each
-        read = each.unsqueeze(-3) if self.order is None else each[..., self.order, :]
+        if self.order is None:
+            read = each.unsqueeze(-3)
+        else:  # plain indexing by a tensor could not be replayed
+            read = each.index_select(-2, self.order.flatten()).unflatten(-2, self.order.shape)
         return self.mix(read.flatten(-2))
 
 
