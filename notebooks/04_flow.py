@@ -7,7 +7,7 @@
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+weights = None  # a model's folder; None is the table's shipped model
 
 # %%
 import math
@@ -28,6 +28,7 @@ from miralib.book.plots import clouds
 from miralib.book.results import scores, trends, verdict
 from miralib.book.text import source
 from miralib.data.video import tile
+from miralib.loading import shipped
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import flow
 from miralib.world.objective import flow_times
@@ -260,11 +261,13 @@ verdict(
 #
 # In the real model a "point" is the latent of all four views, and the context is the latents before
 # it and the keys. Nothing else changes: it trains and samples with the functions that you have just
-# read. This is one clip as diffusion forcing presents it.
+# read. From here to chapter 7 we use the table's model, because it is the paper's: it learned air
+# hockey from pixels and keys alone. This is one clip as diffusion forcing presents it.
 
 # %%
+weights = weights or shipped("table")
 model = miralib.load(weights, chapter.device, guide=False)  # the transformer alone, as in the paper
-z, keys = encode(model, unseen_clip(TEST_SEED + 4, 10, model.size))
+z, keys = encode(model, unseen_clip(TEST_SEED + 4, 10, model.size, game=model.game))
 torch.manual_seed(0)
 z0 = torch.randn_like(z)
 times = torch.tensor([[0.9, 0.3, 1.0, 0.6, 0.1]]).to(z)
@@ -274,7 +277,7 @@ gallery(
         "as trained on": decode(model, flow.interpolate(z0, z, times))[0, 1::2],
     },
     [f"latent {k}, τ = {tau:.1f}" for k, tau in enumerate(times[0])],
-    "Blue's view of five latents in a row. Each is a target to clean, and context for the next.",
+    "One view of five latents in a row. Each is a target to clean, and context for the next.",
 )
 history(
     weights,
@@ -317,8 +320,9 @@ gallery(
 # thousands. Our distances also reward any point near the data, so they would not notice a network
 # that always picks the same cloud: check the figures for that. And the shipped model does not rest
 # on diffusion forcing alone. It also reads the previous latent directly, as
-# [the next chapter](05_transformer.ipynb) shows. And it ends its training against a **critic**: a
-# second network that learns to tell its rollouts from real play, and shows it what gave them away.
+# [the next chapter](05_transformer.ipynb) shows. And in part of its training that latent is its own
+# estimate, so that it meets its real mistakes and not only noise. The arena's model meets them
+# through a **critic**: a second network that learns to tell its rollouts from real play.
 #
 # ## Exercises
 #

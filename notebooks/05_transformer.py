@@ -7,7 +7,7 @@
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+weights = None  # a model's folder; None is the table's shipped model
 
 # %%
 import numpy as np
@@ -17,7 +17,7 @@ import torch.nn.functional as F
 import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
-from miralib.book.inside import encode, last_error, space_attention, velocity
+from miralib.book.inside import ball_cover, encode, last_error, space_attention, velocity
 from miralib.book.media import slider
 from miralib.book.pictures import gallery, overlay
 from miralib.book.plots import chain, grids
@@ -27,10 +27,12 @@ from miralib.kernels import plain
 from miralib.layers.attention import Attention
 from miralib.layers.rope import time_angles
 from miralib.layers.stack import AdaLN, Block, SwiGLU, window_mask
+from miralib.loading import shipped
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
 
 chapter = begin("05_transformer", scale, device, minutes={"smoke": 0.3, "cpu": 0.9})
+weights = weights or shipped("table")
 model = miralib.load(weights, chapter.device, guide=False)  # the transformer alone, as in the paper
 world, cfg = model.world.requires_grad_(False), model.world.cfg.stack
 
@@ -41,7 +43,7 @@ world, cfg = model.world.requires_grad_(False), model.world.cfg.stack
 # end, each token is read out as the velocity of its own cell.
 
 # %%
-clip = unseen_clip(TEST_SEED + 4, 2 * cfg.window, model.size)
+clip = unseen_clip(TEST_SEED + 4, 2 * max(cfg.window, 2), model.size, game=model.game)
 z, keys = encode(model, clip)
 _, latents, views, rows, columns, channels = z.shape
 chain(
@@ -58,7 +60,8 @@ say(
 # %% [markdown]
 # Two lines there are not in the paper. `places` is a learned vector for each cell. And `previous`
 # hands each token its own neighbourhood in the latent before. A large model can learn to fetch that
-# by attention. A small one would spend most of its training on it.
+# by attention. A small one would spend most of its training on it. The table's model has one more
+# such option: its last layer gives the clean latent, from which `velocity` works out the direction.
 #
 # ## Attention
 #
@@ -84,7 +87,7 @@ source(Attention.forward, plain.attention, plain.split_heads, plain.merge_heads)
 # The layer adds three things that keep training calm. **QK-norm** scales queries and keys to a
 # fixed length, so that no match can grow without bound. An **output gate** lets a head say nothing.
 # And **registers** are spare tokens and slots that belong to no cell, where a query can rest when
-# nothing else is of use.
+# nothing else is of use. The table's model does without them.
 #
 # The module holds the weights, and hands the arithmetic between its two matrix products to an
 # **operation** in `ops`. There are three: attention, AdaLN and SwiGLU. The functions in `plain`
@@ -123,16 +126,16 @@ change = (field(wrecked, tau, 0 * tau) - field(z, tau, 0 * tau)).abs().amax((0, 
 assert change[:-1].max() < 1e-5 < change[-1]
 
 # %% [markdown]
-# Here is where one token looks, in each layer of space attention.
+# Here is where the token on the puck looks, in each layer of space attention.
 
 # %%
 attention = space_attention(model, clip)
-query = (0, rows // 2, columns // 2)
+query = (0, *divmod(ball_cover(model, clip)[0].argmax(), columns))
 maps = [overlay(clip.frames[:, -1], layer[query], query) for layer in attention]
 slider("layer", {str(number): np.concatenate(m, axis=1) for number, m in enumerate(maps)})
 gallery(
     {f"layer {number}": m for number, m in enumerate(maps)},
-    ["Blue", "Cyan", "Orange", "Pink"],
+    [f"view {view}" for view in range(views)],
     "The attention of the token in the white frame, averaged over heads. Yellow is much. Compare "
     "its neighbours with the rest of its view, and with the other views.",
 )
@@ -195,8 +198,8 @@ def splice(past, last):
     return torch.cat([past[:, :-1], last[:, -1:]], dim=1)
 
 
-count = chapter.pick(smoke=2, cpu=24, gpu=64)
-clips = [encode(model, unseen_clip(TEST_SEED + n, 2 * latents, model.size)) for n in range(count)]
+seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=2, cpu=48, gpu=128))
+clips = [encode(model, unseen_clip(n, 2 * latents, model.size, game=model.game)) for n in seeds]
 rises = {"keys": [], "previous latent": [], "what time attention sees": []}
 for (z, keys), (other_z, other_keys) in zip(clips, clips[1:] + clips[:1], strict=True):
     previous, other_previous = world.shifted(z), world.shifted(other_z)
@@ -231,8 +234,8 @@ verdict(
 #
 # Our model has two ways to see the past, and the figure shows how it divides its trust between
 # them. A single latent holds two frames, so it already tells speeds. Time attention can add only
-# what is older, or hidden. The keys may look unimportant, since they change little in a tenth of a
-# second. But their effect adds up over a rollout, as chapter 1 showed.
+# what is older, or hidden, and the table hides nothing. The keys move a disc by three pixels at
+# most in the tenth of a second that a latent lasts, but their effect adds up over a rollout.
 #
 # A spoilt input is a lie, which is worse than no input. So these rises do not say how good a model
 # would be that was *trained* without one. That takes a training run for each.

@@ -3,12 +3,14 @@
 #
 # Four people look at one match from four places. What keeps the model from making up four
 # different matches? After this chapter you can grow a model of one view into a model of four, hand
-# any car to the model, and measure what the views tell each other.
+# any player to the model, and train its views to agree.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+weights = None  # a model's folder; None is the table's shipped model
+rerun = False  # train both arms of the experiment here, which takes an hour or more at "cpu" scale
+seed = 0
 
 # %%
 from dataclasses import replace
@@ -17,50 +19,57 @@ import numpy as np
 import torch
 
 import miralib
-from miralib.arena import CAR_NAMES
 from miralib.book import begin
+from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.history import around_warm_start, history
-from miralib.book.inside import ball_cover, encode, last_error, space_attention
+from miralib.book.inside import ball_cover, decode, encode, on_table, space_attention
 from miralib.book.media import slider, video
+from miralib.book.panel import panel
 from miralib.book.pictures import beside, gallery, overlay
-from miralib.book.plots import chain, grids
-from miralib.book.results import finding, scores, verdict
+from miralib.book.plots import chain
+from miralib.book.results import scores, trends, verdict
 from miralib.book.text import say, source
 from miralib.data.video import tile
-from miralib.experiments.evidence import estimate
-from miralib.keys import A, D, W
+from miralib.loading import shipped
 from miralib.metrics.attention import cross_view
 from miralib.metrics.clips import TEST_SEED, unseen_clip
-from miralib.world import WorldModel
+from miralib.metrics.table.predictors import rollouts
+from miralib.table.moments import frozen, moment_of, simulated, video_of
+from miralib.table.scores import HORIZONS, by_match, prediction
+from miralib.world import WorldModel, flow
 from miralib.world.conditioning import KeyEmbedding, keys_by_latent
+from miralib.world.objective import SPOILED_TIME, Batch, ObjectiveConfig, flow_times, spoil_views
 from miralib.world.transformer import warm_start
 
-chapter = begin("06_players", scale, device, minutes={"smoke": 0.7, "cpu": 2})
+minutes = {} if rerun else {"smoke": 0.4, "cpu": 2}
+chapter = begin("06_players", scale, device, minutes=minutes)
+weights = weights or shipped("table")
 model = miralib.load(weights, chapter.device, guide=False)  # the transformer alone, as in the paper
-world = model.world.requires_grad_(False)
+world, VIEWS = model.world.requires_grad_(False), [f"view {p}" for p in range(model.players)]
 
 # %% [markdown]
 # ## One tall picture
 #
-# The model has no map of the field and no list of cars. It has something simpler. The latents
+# The model has no map of the table and no list of bodies. It has something simpler. The latents
 # $z^p$ of the $P$ players are stacked into one tall grid, and drawn together:
 #
 # $$p_\theta\!\left(z^{1:P}_{k+1} \mid z^{1:P}_{\le k},\, a^{1:P}\right).$$
 #
-# Space attention spans that whole grid. So the token that draws the ball for Blue *can* look at the
-# token that draws it for Orange. Nothing forces it to. It will only if that lowers the loss.
+# Space attention spans that whole grid. So the token that draws the puck in one view *can* look at
+# the token that draws it in another. Nothing forces it to. It will only if that lowers the loss.
 
 # %%
 chain(
     ["four views", "the codec,\non each alone", "one tall grid", "world model", "four latents"],
     "The views meet only inside the world model.",
 )
-clip = unseen_clip(TEST_SEED + 4, 16, model.size)
+clip = unseen_clip(TEST_SEED + 4, 16, model.size, game=model.game)
 gallery(
     {"one moment": clip.frames[:, -1]},
-    CAR_NAMES,
-    "These must stay in agreement. Find the ball, and each car, in every view that has it.",
+    VIEWS,
+    "These must stay in agreement. On the table each view is mirrored, so that its player starts "
+    "at the top left, and one's own disc is always blue. Follow the white puck through all four.",
 )
 
 # %% [markdown]
@@ -68,33 +77,33 @@ gallery(
 #
 # A latent holds two frames, so it is given the two rows of keys that cause them. Each player's rows
 # become one vector. The paper mixes the four vectors into one condition for all views, and lets the
-# model work out whose keys move which view. The shipped model takes a short cut, `own_keys`: each
-# view is conditioned on its own player, and hears of the others through attention.
+# model work out whose keys move which view. A small model is slow to learn that, so ours are told.
+# With `key_order`, the table's model mixes the four anew for each view, with that view's own player
+# first. With `own_keys`, the arena's gives each view its own player's vector alone, and the view
+# hears of the others through attention.
 
 # %%
 source(keys_by_latent, KeyEmbedding.forward)
+W, S, D = (model.key_names.index(key) for key in "WSD")
 
 
 def drive(keys, absent, steps=10):
-    """[P, 2 * steps, H, W, 3] from the kickoff, with the keys [P, 9] held."""
+    """[P, 2 * steps, H, W, 3] from the kickoff, with the keys [P, K] held."""
     stream = model.start(seed=0)
     return np.concatenate([stream.step(keys, absent) for _ in range(steps)], axis=1)
 
 
-ahead = np.zeros((model.players, len(miralib.KEYS)), bool)
-ahead[:, W] = True
-straight, effects = drive(ahead, ()).astype(float), []
-for player in range(model.players):
-    turning = ahead.copy()
-    turning[player, A] = True
-    effects.append(np.abs(drive(turning, ()) - straight)[:, -1].mean((1, 2, 3)))
-grids(
-    {"change in the picture after 1 s": effects},
-    "view, in the same order",
-    "player who turns left",
-    "Yellow is a large change. A turn swings the player's own camera, so the diagonal should stand "
-    "out. In the other views, it should move one small car.",
-    rows=CAR_NAMES,
+nothing = np.zeros((model.players, len(model.key_names)), bool)
+ends = {"no keys": drive(nothing, ())[:, -1]}
+for player in (0, 2):
+    keys = nothing.copy()
+    keys[player, S] = True
+    ends[f"{player} holds S"] = drive(keys, ())[:, -1]
+gallery(
+    ends,
+    VIEWS,
+    "After one second. In the player's own view the blue disc should have gone down. Each other "
+    "view should show the same move, in its own mirror and colours.",
 )
 
 # %% [markdown]
@@ -107,11 +116,10 @@ grids(
 # Absent is not the same as pressing nothing.
 
 # %%
-nothing = np.zeros_like(ahead)
 idle, driven = drive(nothing, (), steps=30), drive(nothing, range(model.players), steps=30)
 video(
     beside(tile(idle), tile(driven)),
-    "Left: all four players press nothing, so the cars should roll to a stop. Right: all four are "
+    "Left: all four players press nothing, so they should come to a stop. Right: all four are "
     "absent, so the model plays them.",
 )
 
@@ -119,8 +127,8 @@ video(
 # ## From one view to four
 #
 # A training step on four views costs four times as much. And most of what there is to learn, such
-# as how the floor moves when you steer, shows in a single view. So the paper trains on one view
-# first, and then carries the weights over. This is the **warm start**. It works because attention
+# as how the puck leaves a disc, shows in a single view. So the paper trains on one view first,
+# and then carries the weights over. This is the **warm start**. It works because attention
 # and RoPE have no weights that depend on the number of tokens.
 
 # %%
@@ -135,98 +143,179 @@ history(
     around_warm_start(weights),
     "flow matching loss",
     "The warm start. Look for any loss of progress where the colour changes. A recipe that "
-    "changes the ball's weight there moves the loss by that alone.",
+    "changes the objective there, as the next section's does, moves the loss by that alone.",
 )
 
 # %% [markdown]
-# ## Experiment: do the views look at each other's ball?
+# ## Give a view a reason to look
 #
-# The paper shows that a token on the ball attends to the ball in the other views. We take the token
-# that shows most of the ball, and see where its attention lands.
+# Here is the catch. In every training clip, a view's own past is enough to predict its next latent.
+# So the loss gives it no reason to read the other views. That does no harm while the past is true.
+# But in a rollout each view draws from its own noise. One sends the puck off a little more steeply
+# than another, each then follows its own past, and soon there are four matches.
+#
+# This book adds a remedy that is not in the paper: **spoil single views**. In each clip a few views
+# are picked at random, and both of their ways to the past are ruined. Their flow times are shrunk,
+# so that time attention finds little but noise. And their previous latent, which chapter 5 handed
+# to each token, is blended with that of an unrelated clip:
+#
+# $$\tau^p \leftarrow s\, \tau^p, \qquad
+#   z^p_{k-1} \leftarrow (1 - b)\, z^p_{k-1} + b\, \tilde z^p_k, \qquad b = \sqrt u,$$
+#
+# where $s$ is small and $u$ is uniform from 0 to 1. The target stays the true clip. To hit it, a
+# spoiled view has to find the bodies in the other views, and mirror them into its own.
 
 # %%
-count = chapter.pick(smoke=12, cpu=48, gpu=128)
-clips = [unseen_clip(TEST_SEED + n, 2 * world.cfg.stack.window, model.size) for n in range(count)]
-covers = [ball_cover(model, clip) for clip in clips]
+source(spoil_views)
+table = on_table(model)
+pair = [encode(table, unseen_clip(TEST_SEED + n, 8, table.size, game="table")) for n in (4, 5)]
+z, keys = (torch.cat(parts) for parts in zip(*pair, strict=True))
+batch, previous = Batch(z, z[:, :1], keys, ball=None), table.world.shifted(z, z[:, :1])
+for draw in range(100):  # until the first clip has one spoiled view, with a blend that shows
+    torch.manual_seed(draw)
+    blended, tau = spoil_views(
+        batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=0.25)
+    )
+    spoiled = (blended != previous)[0].transpose(0, 1).flatten(1).any(1)
+    if spoiled.sum() == 1 and tau[0, -1, ~spoiled].min() > 0.6:
+        break
+noisy = flow.interpolate(torch.randn_like(z), z, tau)
+shown = {"the target": z, "noised": noisy, "previous latent": blended}
+gallery(
+    {name: decode(table, latents)[:, -1] for name, latents in shown.items()},
+    [f"view {p}{', spoiled' * bool(spoiled[p])}: τ = {t:.2f}" for p, t in enumerate(tau[0, -1])],
+    "The last latent of a spoiled clip, decoded. The model sees the two lower rows, and must draw "
+    "the top one. The spoiled view's own inputs mislead it, and the other three have the answer.",
+)
+say(f"Here $s$ is {SPOILED_TIME}, and each view is spoiled with a chance of one in four.")
 
+# %% [markdown]
+# A model that has learned this should be able to rebuild a view from the others. So we prime it on
+# an unseen match in which the first view shows *another* match, and press the true keys.
 
-def ball_token(cover):
-    return np.unravel_index(cover.argmax(), cover.shape)
+# %%
+count = chapter.pick(smoke=2, cpu=48, gpu=128)
+starts = [moment_of(TEST_SEED + n) for n in range(count)]
+misled = replace(starts[0], video=np.concatenate([starts[1].video[:1], starts[0].video[1:]]))
+frames = [1, 3, 5, 9, 19]
+drawn, true = (video_of(x, [misled], frames)[0, 0] for x in (rollouts(table), simulated))
+gallery(
+    {"drawn": [misled.video[0, -1], *drawn], "true": [starts[0].video[0, -1], *true]},
+    ["as primed", *(f"{(frame + 1) / table.fps:g} s" for frame in frames)],
+    "The first view, after a false start. If it reads the others, it leaves its own past behind "
+    "and joins the true match.",
+)
 
+# %% [markdown]
+# Now the count. The views **agree** if all four put the puck within a disc's radius of each other,
+# once their mirrors are undone. Four frozen frames would agree for ever, so the puck must also be
+# moving. That is why the simulator itself falls short of 100%: its puck rests at each kickoff.
 
-best = max(range(count), key=lambda n: np.sort(covers[n].sum((1, 2)))[-3])  # three good views
-query = ball_token(covers[best])
-looks = space_attention(model, clips[best])[:, *query]
-looks[:, query[0]] = 0  # its own view would outshine the rest
-maps = [overlay(clips[best].frames[:, -1], layer, query) for layer in looks]
+# %%
+agreement = {}
+predictors = {"the model": rollouts(table), "the simulator": simulated, "a frozen frame": frozen}
+for name, predictor in predictors.items():
+    found = prediction(predictor, starts)
+    shares = [by_match(found[f"views_agree_moving_{seconds:g}s"]) for seconds in HORIZONS]
+    agreement[name] = 100 * np.stack(shares, axis=1)
+trends(
+    chapter,
+    HORIZONS,
+    agreement,
+    "time into the rollout (s)",
+    "matches whose views agree on a moving puck (%)",
+    "Unseen matches, with the true keys.",
+)
+
+# %% [markdown]
+# ## Experiment: is it the spoiling that does it?
+#
+# One model cannot tell us that. So we train two from the same model of one view, for as many
+# updates, with spoiled views and without. Each of these two **arms** has three seeds. The claim is
+# that the views agree more with spoiling. It may have a price, since a spoiled view is one fewer to
+# learn the physics from, so we also count the players that are **placed**: drawn within a disc's
+# radius of where the simulator has them.
+#
+# Three **controls** stand beside the arms. `real` is the simulator, `frozen` holds the last true
+# frame, and `nudged` is the simulator started half a pixel off, which is the best that one can ask
+# of a model.
+
+# %%
+spoiling = Ablation(chapter, "spoiled-views", rerun, seed, table)
+spoiling.rollouts("Follow the puck through each arm's four views.", columns=3)
+judged = ["views_agree_moving_4s", "players_placed_1s", "moved_puck_placed_1s"]
+spoiling.figure(judged, "The first panel has the gain, and the other two any price.")
+spoiling.tables(judged)
+
+# %% [markdown]
+# You can train the arms yourself, here or with `miralib experiment spoiled-views --game table`.
+
+# %%
+panel(spoiling.experiment, chapter.device)
+
+# %% [markdown]
+# ## Experiment: do the views look at each other's puck?
+#
+# The paper shows that a token on the ball attends to the ball in the other views. We take the token
+# that shows most of the puck in the first view, and see where its attention lands.
+
+# %%
+clips = [unseen_clip(TEST_SEED + n, 8, table.size, game="table") for n in range(count)]
+cover = ball_cover(table, clips[0])[0]
+query = (0, *np.unravel_index(cover.argmax(), cover.shape))
+looks, views = space_attention(table, clips[0])[:, *query], clips[0].frames[:, -1]
+looks[:, 0] = 0  # its own view would outshine the rest
+maps = [overlay(views, layer, query) for layer in looks]
 slider("layer", {str(number): np.concatenate(m, axis=1) for number, m in enumerate(maps)})
 gallery(
-    {
-        "frames": clips[best].frames[:, -1],
-        "attention": overlay(clips[best].frames[:, -1], looks.mean(0), query),
-    },
-    CAR_NAMES,
+    {"frames": views, "attention": overlay(views, looks.mean(0), query)},
+    VIEWS,
     "Where the token in the white frame looks in the other three views, over all layers and heads. "
     "Yellow is much.",
 )
 
 # %% [markdown]
-# One picture proves little. The ball is usually near the middle of a view, so a token that always
+# One picture proves little. The puck is often near the middle of a view, so a token that always
 # looked at the middle would seem to find it. As a control, we take the same token's attention from
 # *another* match. [Chapter 12](12_attention.ipynb) has the method, and goes through the heads.
 
 # %%
-found = cross_view(model, clips)
+found = cross_view(table, clips)
 true, control = found["ball"], found["ball_control"]
 scores(
     chapter,
     {"in this match": true, "taken from another match": control},
-    "attention to the ball, as a multiple of the average token's",
-    "Attention from a ball token into the other views. A grey dot is one match.",
+    "attention to the puck, as a multiple of the average token's",
+    "Attention from a puck's token into the other views. A grey dot is one match.",
 )
 verdict(
     chapter,
     np.subtract(true, control),
     paper="A token on the ball in one view attends to the ball in the others (Figure 17).",
-    ours="Attention to the ball's tokens in the other views, minus that of the control",
+    ours="Attention to the puck's tokens in the other views, minus that of the control",
     unit="times the average",
-)
-
-# %% [markdown]
-# Looking is not yet using. So we also give Blue three strangers for company, by taking the other
-# three views and their keys from another match, and see whether Blue's next latent gets worse.
-
-# %%
-encoded, rises = [encode(model, clip) for clip in clips], []
-for ours, theirs in zip(encoded, encoded[1:] + encoded[:1], strict=True):
-    mixed = [torch.cat([a[:, :, :1], b[:, :, 1:]], 2) for a, b in zip(ours, theirs, strict=True)]
-    true, false = (last_error(model, z, world.shifted(z), keys)[0] for z, keys in (ours, mixed))
-    rises.append(100 * (false / true - 1))
-finding(
-    chapter,
-    f"Among strangers, the squared error of Blue's next latent changes by {estimate(rises):+.1f}% "
-    f"(95% interval over {count} matches). Above zero, the true company was of use.",
 )
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# Sharing a world is learnt, not built in, and it is learnt late. A view's own past explains nearly
-# all of its next frame. The other views matter only for what is hidden or about to come into sight,
-# and to use them the model must work out the geometry between two moving cameras. Set the last
-# figure beside those of chapter 5 to see how small a part they play here.
+# Sharing a world is learnt, not built in, and a model learns only what its loss asks for. The paper
+# finds that its views agree with no such help, at thousands of times our size and in a game where
+# one view often lacks what another shows. Spoiling makes that need on purpose. So our attention
+# result is weaker evidence than the paper's: we taught the views to look.
 #
-# Attention to the ball does not show that the views *agree* on where it is. In a long rollout of
-# the transformer alone, each view goes its own way. In play it is [the guide](15_guide.ipynb) that
-# holds them together. [The next chapter](07_streaming.ipynb) makes long rollouts.
+# Views that agree need not be right, since all four can share one mistake. And the table is the
+# easy case, because its views are mirror images. In the arena they are four moving cameras, and
+# there it is [the guide](15_guide.ipynb) that holds them together.
+# [The next chapter](07_streaming.ipynb) makes long rollouts.
 #
 # ## Exercises
 #
 # **1. Tile.** Stack latents `[P, rows, columns, channels]` into the one tall grid
-# `[P * rows, columns, channels]`, with Blue on top.
+# `[P * rows, columns, channels]`, with view 0 on top.
 
 # %%
-latent = encoded[0][0][0, -1]
+latent = z[0, -1]
 tiling = Exercise(latent, expect=torch.cat(list(latent)), hint="no number has to move.")
 
 
@@ -243,15 +332,60 @@ def solved_grid(z):
 
 
 # %% [markdown]
-# **2. One against one.** Return two steps from the kickoff in which Blue turns left, Orange turns
-# right, both drive forward, and the model plays their team mates. Use `drive`.
+# **2. Spoil a view.** Given flow times `tau` `[T, P]` and the bool `spoiled` `[P]`, return the
+# flow times that the model is trained on. `SPOILED_TIME` is $s$.
 
 # %%
-duel = ahead.copy()
-duel[[0, 2], [A, D]] = True
+torch.manual_seed(0)
+_, times = spoil_views(batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=0))
+torch.manual_seed(0)  # the same flow times, and then every view spoiled
+_, shrunk = spoil_views(batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=1))
+expected = torch.where(spoiled, shrunk[0], times[0])
+shrinking = Exercise(times[0], spoiled, expect=expected, hint="the other views keep theirs.")
+
+
+@shrinking.check
+def my_times(tau, spoiled):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@shrinking.solution
+def solved_times(tau, spoiled):
+    return torch.where(spoiled, SPOILED_TIME * tau, tau)
+
+
+# %% [markdown]
+# **3. Nobody to ask.** Each of `views` views is spoiled with the chance `share`. Return the chance
+# that a spoiled view has no sound view to read. Why not spoil three views in four?
+
+# %%
+asking = Exercise(0.25, 4, expect=1 / 64, hint="the view itself is known to be spoiled.")
+
+
+@asking.check
+def my_chance(share, views):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@asking.solution
+def solved_chance(share, views):
+    return share ** (views - 1)  # at three in four, 42% of spoiled views could only guess
+
+
+# %% [markdown]
+# **4. One against one.** Return two steps from the kickoff in which player 0 holds D, player 2
+# holds W, and the model plays their team-mates. Use `drive`.
+
+# %%
+duel = nothing.copy()
+duel[[0, 2], [D, W]] = True
 seats = Exercise(
     expect=lambda frames: np.array_equal(frames, drive(duel, (1, 3), steps=2)),
-    hint="Blue is player 0 and Orange is player 2. An absent player's keys are ignored.",
+    hint="players 0 and 1 are a team. An absent player's keys are ignored.",
 )
 
 
@@ -261,9 +395,9 @@ def my_duel():
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 4
 @seats.solution
 def solved_duel():
-    keys = np.zeros((4, 9), bool)
-    keys[0, [W, A]] = keys[2, [W, D]] = True
+    keys = np.zeros_like(nothing)
+    keys[0, D] = keys[2, W] = True
     return drive(keys, absent=(1, 3), steps=2)

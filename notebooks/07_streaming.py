@@ -8,11 +8,12 @@
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+weights = None  # a model's folder; None is the table's shipped model
 
 # %%
 import time
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -20,23 +21,26 @@ import torch
 import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
-from miralib.book.inside import encode, velocity
+from miralib.book.inside import encode, on_table, velocity
 from miralib.book.media import slider, video
 from miralib.book.pictures import gallery
 from miralib.book.plots import chain, grids, lines
-from miralib.book.results import scores, trends, verdict
+from miralib.book.results import trends, verdict
 from miralib.book.text import say, source
 from miralib.data.video import tile
 from miralib.kernels import plain
 from miralib.layers import Cache
-from miralib.metrics import psnr
-from miralib.metrics.clips import CONTEXT, HORIZON, TEST_SEED, predict, unseen_clip
-from miralib.metrics.pixels import detail, motion
+from miralib.loading import shipped
+from miralib.metrics.clips import TEST_SEED, unseen_clip
+from miralib.metrics.table.predictors import rollouts
 from miralib.stream import Runtime, engine
+from miralib.table import watching
+from miralib.table.moments import frozen, moment_of, simulated, video_of
+from miralib.table.scores import by_match, prediction
 from miralib.world import flow
 
 chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 4})
-model = miralib.load(weights, chapter.device)
+model = miralib.load(weights or shipped("table"), chapter.device)
 world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 
 # %% [markdown]
@@ -67,7 +71,7 @@ grids(
 # time through the ring. The velocities must be the same.
 
 # %%
-z, keys = encode(model, unseen_clip(TEST_SEED + 4, 6 * window, model.size))
+z, keys = encode(model, unseen_clip(TEST_SEED + 4, 6 * window, model.size, game=model.game))
 torch.manual_seed(0)
 tau = torch.rand(z.shape[:2]).to(z)
 whole = velocity(model, z, keys)(z, tau, 0 * tau)
@@ -81,7 +85,7 @@ for k in range(z.shape[1]):
     cache.advance()
 gap = (torch.cat(pieces, dim=1) - whole).abs().max().item()
 assert gap < 1e-3
-say(f"The largest difference is {gap:.0e}. The ring holds {cache.rings.nbytes / 1e6:.1f} MB.")
+say(f"The largest difference is {gap:.0e}. The ring holds {cache.rings.nbytes / 1e3:,.0f} kB.")
 
 # %% [markdown]
 # ## One step of play
@@ -117,8 +121,8 @@ lines(
 # %% [markdown]
 # ## What does a pass buy?
 #
-# We can change the sampling settings freely, though the model is best at those that its critic
-# judged. This cell times a step on your machine, and shows where each setting gets in two seconds.
+# We can change the sampling settings freely, with no new training. This cell times a step on your
+# machine, and shows where each setting gets in two seconds.
 
 # %%
 def sampling(**changes):
@@ -126,8 +130,8 @@ def sampling(**changes):
 
 
 def watch(stream, seconds):
-    """[P, T, H, W, 3], with the model driving all cars."""
-    keys, everybody = np.zeros((model.players, len(miralib.KEYS)), bool), range(model.players)
+    """[P, T, H, W, 3], with the model playing all four players."""
+    keys, everybody = np.zeros((model.players, len(model.key_names)), bool), range(model.players)
     steps = round(seconds * model.fps / 2)
     return np.concatenate([stream.step(keys, everybody) for _ in range(steps)], axis=1)
 
@@ -145,9 +149,10 @@ lines(
 )
 slider("sampling", {label: tile(views[:, None])[0] for label, views in ends.items()})
 gallery(
-    {name: [views[p] for views in ends.values()] for p, name in ((0, "Blue"), (2, "Orange"))},
+    {f"view {p}": [views[p] for views in ends.values()] for p in (0, 2)},
     list(ends),
-    "Two seconds after the kickoff. Compare the sharpness of the lines and of the ball.",
+    "Two seconds after the kickoff. Each setting plays another match, so compare how round and how "
+    "sharp the bodies are.",
 )
 
 # %% [markdown]
@@ -188,7 +193,7 @@ with world.stack.blocks[1].mlp.register_forward_hook(lambda layer, inputs, outpu
 assert np.array_equal(watch(stream, seconds=0.5), usual) and not np.array_equal(hooked, usual)
 gallery(
     {"as trained": usual[:, -1], "with the hook": hooked[:, -1]},
-    [f"view {n + 1}" for n in range(model.players)],
+    [f"view {n}" for n in range(model.players)],
     "Half a second after a fork. The hook silences the second block's feed-forward layer.",
 )
 
@@ -197,87 +202,89 @@ gallery(
 #
 # `remember` puts a latent into the cache with a little noise on it, and tells the model so. This is
 # chapter 4's context noise. The paper finds that with a pretrained codec it makes no difference. We
-# prime on unseen matches, press the true keys, and score the picture half a second later.
+# prime on unseen matches and press the true keys. On the table each body has a colour of its own,
+# so we can find it in a drawn frame. It is **placed** if it is within a disc's radius of where the
+# simulator has it.
 
 # %%
-count = chapter.pick(smoke=2, cpu=16, gpu=64)
-clips = [unseen_clip(TEST_SEED + n, CONTEXT + HORIZON, model.size) for n in range(count)]
+model = on_table(model)
+count = chapter.pick(smoke=2, cpu=48, gpu=128)
+starts = [moment_of(TEST_SEED + n) for n in range(count)]
+HORIZONS = (0.5, 1, 2)
 
 
-def ahead(variant):
-    """[matches, frames]: the PSNR of each predicted frame."""
-    pairs = [(predict(variant, c, c.keys, CONTEXT, seed=0), c.frames[:, CONTEXT:]) for c in clips]
-    return np.array([psnr(made, truth).mean(0) for made, truth in pairs])
+def placed(predictor):
+    """[matches, horizons]: the percentage of players that are placed."""
+    found = prediction(predictor, starts, HORIZONS)
+    return 100 * np.stack([by_match(found[f"players_placed_{t:g}s"]) for t in HORIZONS], axis=1)
 
 
-curves = {f"context noise {level}": ahead(sampling(context_noise=level)) for level in (0, 0.2, 0.5)}
-frozen = [psnr(c.frames[:, CONTEXT - 1, None], c.frames[:, CONTEXT:]).mean(0) for c in clips]
+levels = sorted({0, 0.2, model.sampling.context_noise})  # with the model's own
+curves = {f"context noise {x:g}": placed(rollouts(sampling(context_noise=x))) for x in levels}
 trends(
     chapter,
-    np.arange(1, HORIZON + 1) / model.fps,
-    curves | {"last frame, frozen": np.array(frozen)},
+    HORIZONS,
+    curves | {"the simulator": placed(simulated), "last frame, frozen": placed(frozen)},
     "time into the rollout (s)",
-    "PSNR against the true frame (dB)",
+    "players placed (%)",
     "Prediction gets harder with time. The frozen frame knows nothing of motion.",
 )
 verdict(
     chapter,
-    (curves["context noise 0.2"] - curves["context noise 0"])[:, -1],
+    (curves["context noise 0.2"] - curves["context noise 0"])[:, 1],
     paper="With a pretrained codec, quality is flat in the level of context noise (Figure 10, by "
     "gFID, up to 12 s).",
-    ours="PSNR at 0.5 s with context noise 0.2, minus that with none",
-    unit="dB",
-    above=-0.25,
-    below=0.25,
+    ours="Players placed at 1 s with context noise 0.2, minus those with none",
+    unit="points",
+    above=-5,
+    below=5,
 )
 
 # %% [markdown]
 # ## Does it last?
 #
 # After a few seconds no true frame is left to compare with. But a rollout has two typical ways to
-# die, and both can be measured. It may freeze, which **motion** shows: the mean change of a pixel
-# from frame to frame. Or it may melt into fog, which **detail** shows: the mean difference between
-# neighbouring pixels.
+# die, and both can be counted. It may lose a body, or grow a second one. Or it may freeze. So we
+# let the model play all four players, and ask ten times a second whether each of the five bodies
+# is there exactly once, and whether the puck is moving.
 
 # %%
-seconds = chapter.pick(smoke=2, cpu=20, gpu=60)
-seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=2, cpu=4, gpu=8))
-starts = [unseen_clip(seed, 2 * model.fps, model.size) for seed in seeds]
-runs = [watch(model.stream(clip.frames, clip.keys), seconds) for clip in starts]
-late = [run[:, -2 * model.fps :] for run in runs]
-moments = np.linspace(0, runs[0].shape[1] - 1, 5).astype(int)
-gallery(
-    {f"match {n + 1}": run[0, moments] for n, run in enumerate(runs)},
-    [f"{(t + 1) / model.fps:.0f} s" for t in moments],
-    "Blue's view in long rollouts, with all four cars driven by the model.",
-)
-video(tile(runs[0][:, -5 * model.fps :]), "The end of the first rollout.")
-scores(
+seconds = chapter.pick(smoke=2, cpu=60, gpu=300)
+absent = [start.given(None) for start in starts[: chapter.pick(smoke=2, cpu=6, gpu=16)]]
+ends = np.linspace(0, seconds, chapter.pick(smoke=2, cpu=5, gpu=10) + 1)
+shares = {}
+for name, predictor in {"the model": rollouts(model), "the bots": simulated}.items():
+    seen = watching.watch(predictor, absent, seconds)
+    states = [seen.between(*stretch).state() for stretch in pairwise(ends)]
+    for key, words in {"five_there": "five bodies", "puck_moving": "puck moving"}.items():
+        shares[f"{words}: {name}"] = 100 * np.stack([by_match(x[key]) for x in states], axis=1)
+trends(
     chapter,
-    {
-        f"{measure.__name__}, {name}": [measure(frames) for frames in videos]
-        for measure in (motion, detail)
-        for name, videos in {"real": [c.frames for c in starts], f"after {seconds} s": late}.items()
-    },
-    "levels of 255",
-    "A dead rollout would score near zero on one of the two.",
+    ends[1:],
+    shares,
+    "end of a stretch of the rollout (s)",
+    "share of the stretch (%)",
+    "A dead rollout would fall to zero on one of the two. The puck rests at each kickoff.",
 )
+last = range(max(seconds - 5, 0) * model.fps, seconds * model.fps)
+video(tile(video_of(rollouts(model), absent[:1], last)[0]), "The end of the first rollout.")
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
 # Streaming is exact: it computes what training computed, at a cost that does not grow. Its price is
 # memory of another kind. Whatever has been out of sight for longer than the model can reach back is
-# gone, and that includes the true score and the time on the clock.
+# gone. The table was designed so that nothing is: even its clock is a light on the rail. In the
+# arena the model loses the score, and the cars behind it.
 #
 # Context noise has less to do in our model than in the paper's, because the previous latent comes
 # in by a side door, which that noise does not touch. So a flat result here is weak support for the
-# paper's. And motion and detail only rule out two deaths. Flickering nonsense would pass both, so
-# watch the video.
+# paper's. And our counts only rule out two deaths. Five discs that drift through each other would
+# pass both, so watch the video.
 #
 # You have now seen every part of the paper's model. To train them yourself, run
-# `miralib train --out my-model`, and set `weights` to that folder in a chapter's first cell.
-# Chapter 8 looks inside the kernels.
+# `miralib train --game table --out my-model`, and set `weights` to that folder in a chapter's first
+# cell. Chapter 8 looks inside the kernels.
 #
 # ## Exercises
 #

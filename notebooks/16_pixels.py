@@ -82,7 +82,8 @@ gallery(
 # ## The experiment
 #
 # An experiment is data. Its **arms** are changes to one baseline, and its **claims** were written
-# down before any arm was trained. Each arm is trained with three seeds.
+# down before any arm was trained. Each arm is trained with three seeds. It has claims for each
+# game, and this chapter shows those for the arena.
 
 # %%
 source(latent_vs_pixels)

@@ -15,6 +15,8 @@ import torch
 from miralib.book import begin, chapter
 from miralib.book.history import around_warm_start, world_stages
 from miralib.errors import MiraError
+from miralib.formats import RECIPE
+from miralib.store import write_json
 
 ROOT = Path(__file__).parents[1]
 PARAMETERS = 'scale = "cpu"  # a comment\ndevice = "auto"\nsteps: int = 4\nrate = 0.5\nmodel = None'
@@ -191,3 +193,5 @@ def test_a_models_stages_are_read_from_its_recipe(tmp_path):
     (tmp_path / "recipe.json").write_text(json.dumps({"stages": stages}))
     assert world_stages(tmp_path / "model.json") == views
     assert around_warm_start(tmp_path) == ["second", "tiled"]
+    write_json(tmp_path / "recipe.json", {"stages": stages}, RECIPE)  # as training does
+    assert world_stages(tmp_path) == views
