@@ -253,7 +253,8 @@ def test_latents_that_do_not_fit_in_memory_give_the_same_batches(dino, monkeypat
         source.sample(1, CPU)
         opened.clear()
         torch.manual_seed(0)
-        return [*source.sample(100, CPU), *source.sample(5, CPU, length=1)], len(opened)
+        parts = [*source.sample(100, CPU), *source.sample(5, CPU, length=1)]
+        return [part for part in parts if part is not None], len(opened)
 
     held, quick = sample()
     monkeypatch.setattr(latents, "HELD_BYTES", 0)

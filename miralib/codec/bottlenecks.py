@@ -38,7 +38,7 @@ def least_squares(codec: Codec, features: Tensor, pixels: Tensor) -> Tensor:
     """The weights [channels, patches * width] from which a linear decoder would do best.
 
     This is reduced-rank regression: predict a token's pixels from its features, and keep the
-    principal components of that prediction. Such latents change smoothly as a body moves.
+    principal components of that prediction. Such latents change smoothly as things move.
     """
     rows, columns = (_blur(side, pixels.device) for side in codec.cfg.size)
     frames = torch.einsum("ih,jw,bthwc->btijc", rows, columns, pixels)

@@ -111,18 +111,25 @@ def changed_recipe(
 ) -> Recipe:
     """`changed`, where `stages` may also be the changes to some stages by their names.
 
-    Those under "*" come first, and are for every stage. None leaves a stage out.
+    Those under "*" come first, and are for every stage. None leaves a stage out. A new name
+    adds a stage at the end, if its changes say which stage it is `"like"`.
     """
     if not isinstance(edits := changes.get("stages"), Mapping):
         return changed(recipe, changes, source)
     names = [stage.name for stage in recipe.stages]
+    edits, plans = dict(edits), list(recipe.stages)
     for name, edit in edits.items():
-        if name not in ("*", *names):
-            raise MiraError(f"The recipe has no stage {name!r} for {source}. It has {names}.")
+        like = name
+        if name not in ("*", *names) and isinstance(edit, Mapping) and "like" in edit:
+            like, edits[name] = edit["like"], {k: v for k, v in edit.items() if k != "like"}
+        if like not in names and name != "*":
+            raise MiraError(f"The recipe has no stage {like!r} for {source}. It has {names}.")
+        if like != name:
+            plans.append(changed(plans[names.index(like)], {"name": name}, source))
         if not isinstance(edit, Mapping) and (edit is not None or name == "*"):
             raise MiraError(f"Bad settings in {source}. stages.{name}: Input should be an object")
     stages = []
-    for stage in recipe.stages:
+    for stage in plans:
         if (own := edits.get(stage.name, {})) is not None:
             where = f"{source}, stage {stage.name!r}"
             stages.append(asdict(changed(changed(stage, edits.get("*", {}), where), own, where)))

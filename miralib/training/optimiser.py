@@ -121,6 +121,9 @@ class Muon(torch.optim.Optimizer):
         if is_sharded(matrices[0]):  # each rank trades its rows of all for the whole of some
             some = ranks.all_gather(update, shape[0], 1)[ranks.share(len(matrices))]
             update = ranks.all_gather(orthogonalise(some), len(matrices))[:, ranks.share(shape[0])]
+        elif 1 < ranks.world_size() <= len(matrices):  # all have the same, so each does some
+            some = update[ranks.share(len(matrices))]
+            update = ranks.all_gather(orthogonalise(some), len(matrices))
         else:
             update = orthogonalise(update)
         updates = update.contiguous().to(weights[0].dtype).unbind()

@@ -1,6 +1,6 @@
 """Clips whose previous latents are the model's own estimates, and not the real ones.
 
-This is not in the paper. In play a model reads what it drew, with faded bodies and ghosts that no
+This is not in the paper. In play a model reads what it drew, with faded shapes and ghosts that no
 real clip has, and it never learns to mend them. Every update makes an estimate of each clean latent
 anyway. So some clips come back in a later update, one latent further on, with those estimates as
 their previous latents. The target is still the real video, and no pass is added.
