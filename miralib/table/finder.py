@@ -114,7 +114,8 @@ def _find(shades: np.ndarray, covers: np.ndarray) -> np.ndarray:
     for role in range(len(COLOURS)):
         rows, columns = np.nonzero(shades == role)
         weights, gathered = np.empty(len(rows)), np.zeros(VIEW_SIZE, np.float32)
-        for n, (row, column) in enumerate(zip(rows, columns)):  # noqa: B905, which Numba lacks
+        for n in range(len(rows)):
+            row, column = int(rows[n]), int(columns[n])
             # An edge is where a colour is at half strength, which blur and a lit floor barely move.
             weights[n] = min(max((covers[row, column] - 0.4) / 0.3, 0.0), 1.0)
             for y in range(max(row - SPREAD + 1, 0), min(row + SPREAD, HEIGHT)):

@@ -53,7 +53,7 @@ class Watched:
         goal's mouth. Bodies are read from the first view too.
         """
         places, minutes = self.found[:, 0], self.lit.shape[-1] / RATE / 60
-        puck, lit = places[:, :, :1], self.lit.all(1)
+        puck, lit = places[:, :, :1], self.lit.min(1)
         goals = lit & ~_recently(lit, RATE)
         x, y = abs(puck[:, :, 0]).transpose(2, 0, 1)
         at_mouth = (x > MOUTH) & (y < layout.GOAL_HALF_WIDTH / PIXEL + RESTARTED)
@@ -84,7 +84,7 @@ def watch(predict: Predictor, moments: Sequence[Moment], seconds: float) -> Watc
 def _recently(seen: np.ndarray, looks: int) -> np.ndarray:
     """Bool [M, T]: whether `seen` held in any of so many looks before."""
     padded = np.pad(seen, ((0, 0), (looks, 0)))[:, :-1]
-    return np.lib.stride_tricks.sliding_window_view(padded, looks, 1).any(-1)
+    return np.lib.stride_tricks.sliding_window_view(padded, looks, 1).max(-1)
 
 
 def _arrivals(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ def reconstructions(model: Model) -> Predictor:
         for moment in moments:
             true = [moment.video[:, before], video_of(simulated, [moment], after)[0]]
             videos.append(reconstruct(model, np.concatenate(true, 1))[:, chosen])
-        return np.moveaxis(videos, 2, 0)
+        return np.moveaxis(np.stack(videos), 2, 0)
 
     return predict
 
