@@ -23,7 +23,7 @@ class Event(NamedTuple):
 class Match(Protocol):
     """P players with K keys each. It is an exact function of its seed and of the keys given."""
 
-    game: str  # one of GAMES
+    game: GameName
     arena: str  # the dataset format's word for the map
     seed: int
     frame: int

@@ -150,6 +150,10 @@ def evaluate(
 ) -> None:
     """Print a model's report card, from matches that it has not learned from.
 
+    The defaults and sections below are the arena's. The table's card has 16 matches and 2 rollouts
+    of 30 s, or 48 and 4 of 300 s with --full. Its sections are prediction, keys, goals, idle and
+    self-play.
+
     Args:
         model: A model's folder. The default is the shipped model.
         clips: How many short clips, each from a match of its own: 16, or 64 with --full.
