@@ -122,7 +122,7 @@ def _find(shades: np.ndarray, covers: np.ndarray) -> np.ndarray:
                 for x in range(max(column - SPREAD + 1, 0), min(column + SPREAD, WIDTH)):
                     nearness = (SPREAD - abs(y - row)) * (SPREAD - abs(x - column))
                     gathered[y, x] += weights[n] * nearness
-        y, x = divmod(gathered.argmax(), WIDTH)
+        y, x = divmod(int(gathered.argmax()), WIDTH)
         near = weights * ((rows - y) ** 2 + (columns - x) ** 2 < (RADIUS[role] + 2) ** 2)
         mass = near.sum()
         if mass > WHOLE * AREA[role] and weights.sum() - mass < STRAY * AREA[role]:

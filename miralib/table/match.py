@@ -21,7 +21,8 @@ NUDGES = [(x, y) for x in range(-5, 6) for y in range(-5, 6) if x * x + y * y ==
 class Match:
     """A two-a-side match: an exact function of its seed and of the keys given to `step`."""
 
-    game, arena = TABLE, TABLE
+    game = TABLE
+    arena: str = TABLE
     phase: str  # "play", and then "goal" or "time"
     _age: int  # the frames for which the phase has shown
     _clock: int  # the frames left in the round
