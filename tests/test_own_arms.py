@@ -103,7 +103,7 @@ def test_each_idea_is_an_arm_whose_model_is_saved_and_loaded(cell, model, home, 
     assert len({*errors(result).values()}) == 6 and errors(result)["real"] == 0
     assert len(models(home)) == 3  # the sampler's arm has the baseline's weights
     assert result.arms["block"].config["block"] == "Mixing"
-    assert "| error: The mean error of a pixel |" in report.markdown(replace(result, scale="cpu"))
+    assert "| The mean error of a pixel |" in report.markdown(replace(result, scale="cpu"))
 
     trained = arm_model(mine, "block", model)
     assert trained.runtime == model.runtime and len(models(home)) == 3

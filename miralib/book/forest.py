@@ -16,7 +16,9 @@ LINEAR = 10  # per cent, within which the axis is linear. Beyond that it is loga
 
 def forest(groups: Mapping[str, Sequence[Effect]], caption: str) -> None:
     """A heading for each group, and under it a row for each of its effects."""
-    rows = [row for title, effects in groups.items() if effects for row in (title, *effects)]
+    rows: list[str | Effect] = []
+    for title, effects in groups.items():
+        rows += [title, *effects] if effects else []
     figure, (ax,) = panels(height=1.4 + 0.21 * len(rows))
     for y, row in enumerate(rows):
         if isinstance(row, str):

@@ -72,7 +72,9 @@ class Background:
                 if text.strip():
                     log.append(text.rstrip())
                     yield text.strip()
-                kind, content = json.loads(message) if mark else (None, None)
+                if not mark:
+                    continue
+                kind, content = json.loads(message)
                 if kind == "news":
                     news = News(*content)
                     self._training = news.steps > 0
@@ -81,7 +83,7 @@ class Background:
                     self.result = read(Path(content))
                 elif kind == "saved":
                     self.saved = content
-                elif kind == "error":
+                else:
                     raise MiraError(content)
             if process.wait() and not self._cancelled:
                 raise MiraError("\n".join([f"The run ended with code {process.returncode}:", *log]))

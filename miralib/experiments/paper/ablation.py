@@ -55,7 +55,7 @@ class Setting:
         return self.baseline.stages[0].fit.steps
 
     def pick(self, arena: T, table: T) -> T:
-        return {ARENA: arena, TABLE: table}[self.game]
+        return table if self.game == TABLE else arena
 
 
 def baseline(scale: str) -> Recipe:

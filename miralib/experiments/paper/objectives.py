@@ -122,5 +122,6 @@ def controllability(on: Setting) -> Experiment:
         "The arms are points along one run of twice the usual length, at a constant learning rate. "
         "Its optimiser begins anew after each."
     )
-    claims, options = on.pick(arena, table), on.pick({"each_key": True}, {})
+    claims = on.pick(arena, table)
+    options: dict[str, Any] = on.pick({"each_key": True}, {})
     return ablation("controllability", "Figure 13", on, arms, claims, note, **options)

@@ -111,7 +111,7 @@ def model_scaling(on: Setting) -> Experiment:
         "The models have four views, after a warm start, and see as many views in each update as "
         "the baseline."
     ) + on.pick(" The probe reads real clips.", "")
-    probe = on.pick({"probe": 2 if on.scale == "smoke" else 48}, {})
+    probe: dict[str, Any] = on.pick({"probe": 2 if on.scale == "smoke" else 48}, {})
     return ablation(
         "model-scaling", "Figure 16", on, arms, on.pick(arena, table), note, GIVEN, **probe
     )
