@@ -2,12 +2,14 @@
 # # 1. Play
 #
 # Can a neural network stand in for a whole game? Run the next two cells (Shift+Enter), click the
-# picture and drive. By the end you will also steer it from code, and test whether it obeys you.
+# picture and drive. Then play a second game, air hockey. By the end you will also steer a model
+# from code, and test whether it obeys you.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-weights = None  # a model's folder; None is the shipped model
+weights = None  # the folder of a model of the arena; None is the shipped one
+table_weights = None  # and of the table
 
 # %%
 import miralib
@@ -16,7 +18,7 @@ from miralib.play import Player
 
 chapter = begin("01_play", scale, device, minutes={"smoke": 1.2, "cpu": 2})
 model = miralib.load(weights, chapter.device)
-player = Player(model)  # W A S D drive, Space jumps, Shift boosts, Esc gives the keyboard back
+player = Player(model)  # W A S D drive, Space jumps, Shift boosts, Esc pauses and frees the keys
 player
 
 # %% [markdown]
@@ -29,7 +31,7 @@ player
 # | Shift | boost | boost |
 # | C | powerslide | |
 #
-# This is car soccer, two against two: Blue and Cyan against Orange and Pink. Each quarter of the
+# This is the **arena**: car soccer, with Blue and Cyan against Orange and Pink. Each quarter of the
 # picture is one player's view. You drive Blue. Press 1 to 4 to change cars, 0 to watch, P to pause.
 #
 # No game is running behind that picture. Neural networks look at a few frames and at your keys, and
@@ -42,15 +44,48 @@ player
 # and the cars are, and the transformer draws what the guide expects. To play the transformer alone,
 # pass `guide=False` to `load` above. [Chapter 15](15_guide.ipynb) compares the two.
 #
-# ## The same player, driven by a script
+# ## A second game, with no crutch
 #
-# The player needs a running kernel, so here is a drive that stays on the page. A script is a list
-# of keys, each with the seconds for which they are held. The cell restarts the match above: if you
-# want to keep your own drive, press **Save mp4** first.
+# The **table** is air hockey, two a side, and is simple enough for the paper's method at our size.
+# **The table's model is MIRA, learnt from pixels and keys alone; the arena's draws for a guide that
+# learnt from the simulator's true states.**
+
+# %%
+table_player = Player(miralib.load(table_weights, chapter.device, game="table"))
+table_player  # W A S D move, Shift sprints, Space blows the puck away
+
+# %% [markdown]
+# You have the view at the top left. Every view shows the whole table, mirrored so that its player
+# attacks to the right, and coloured so that its player is blue and the team-mate green. A round
+# ends with a goal, or when the light along the rail runs out. Nobody keeps the score.
+#
+# So the four pictures should show one puck, four ways round, though nothing but the model makes
+# them agree. Watch for a moment at which they do not, or at which a disc is lost. To train such a
+# model yourself, run `miralib train --game table` in a terminal, and set `table_weights` to the
+# folder that it names.
+#
+# ## The same players, driven by a script
+#
+# A player needs a running kernel, so here are two games that stay on the page. A script is a list
+# of keys, each with the seconds for which they are held. The cells restart the matches above: if
+# you want to keep your own, press **Save mp4** first.
 
 # %%
 from miralib.book.media import slider, video
 
+table_player.car, table_player.compare = 0, False
+table_player.drive([("S D", 0.6), ("D Sprint", 0.8), ("Blow", 0.4), ("W A", 1.0), ("", 1.2)])
+video(
+    table_player.save(chapter.folder / "table.mp4"),
+    "In the top left view, blue is told to move down and right, sprint, blow and turn back. "
+    "The model plays the other three.",
+)
+table_player.reset()
+
+# %% [markdown]
+# The rest of this chapter stays in the arena.
+
+# %%
 script = [("W", 1.0), ("W A", 0.8), ("W Boost", 1.0), ("W D", 1.2), ("W Jump", 0.3), ("W", 1.7)]
 player.car, player.compare = 0, False
 player.drive(script)

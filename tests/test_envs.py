@@ -45,6 +45,14 @@ def test_a_step_is_the_streams_and_an_agent_with_no_action_is_absent():
         env.step({})
 
 
+def test_a_game_chooses_the_shipped_model_and_must_be_that_of_a_given_one():
+    env = gymnasium.make("MIRA-v0", game="table")
+    assert env.action_space.n == 6 and env.reset(seed=0)[0].shape == (48, 80, 3)
+    assert env.step(env.action_space.sample())[0] in env.observation_space
+    with pytest.raises(MiraError, match="on the arena, and not on the table"):
+        ParallelWorldEnv(tiny.model(), game="table")
+
+
 def test_async_workers_step_after_the_parent_has_started_its_threads():
     code = """
 import gymnasium, numpy, tiny, torch, miralib.envs
