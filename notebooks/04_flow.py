@@ -305,8 +305,8 @@ slider("flow time", {label: tile(views[:, None])[0] for label, views in states.i
 gallery(
     {"the latent": [x[0] for x in states.values()], "best guess": [x[0] for x in guesses.values()]},
     list(states),
-    "Drawing one latent. The first guess is the average of all futures, so look for blur in "
-    "whatever the past and the keys leave open.",
+    "Drawing one latent. The first guess is the average of all futures, and would blur whatever "
+    "the past and the keys leave open. On the table they leave little.",
 )
 
 # %% [markdown]

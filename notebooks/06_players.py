@@ -9,7 +9,7 @@
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 weights = None  # a model's folder; None is the table's shipped model
-rerun = False  # train both arms of the experiment here, which takes an hour or more at "cpu" scale
+rerun = False  # train both arms of the experiment here, which takes hours at "cpu" scale
 seed = 0
 
 # %%
@@ -171,7 +171,7 @@ table = on_table(model)
 pair = [encode(table, unseen_clip(TEST_SEED + n, 8, table.size, game="table")) for n in (4, 5)]
 z, keys = (torch.cat(parts) for parts in zip(*pair, strict=True))
 batch, previous = Batch(z, z[:, :1], keys, ball=None), table.world.shifted(z, z[:, :1])
-for draw in range(100):  # until the first clip has one spoiled view, with a blend that shows
+for draw in range(100):  # until the first clip has one spoiled view, and three that are easy to see
     torch.manual_seed(draw)
     blended, tau = spoil_views(
         batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=0.25)
@@ -223,8 +223,8 @@ trends(
     HORIZONS,
     agreement,
     "time into the rollout (s)",
-    "matches whose views agree on a moving puck (%)",
-    "Unseen matches, with the true keys.",
+    "views agree on a moving puck (%)",
+    "The share of unseen matches, played with the true keys.",
 )
 
 # %% [markdown]
@@ -275,9 +275,10 @@ gallery(
 )
 
 # %% [markdown]
-# One picture proves little. The puck is often near the middle of a view, so a token that always
-# looked at the middle would seem to find it. As a control, we take the same token's attention from
-# *another* match. [Chapter 12](12_attention.ipynb) has the method, and goes through the heads.
+# One picture proves little. The views are mirror images, so a token that always looked at its own
+# mirrored cell would find the puck without knowing one. As a control, we take the same token's
+# attention from *another* match. The control has all that place explains, and the gap between the
+# two is the puck's doing. [Chapter 12](12_attention.ipynb) goes through the heads.
 
 # %%
 found = cross_view(table, clips)

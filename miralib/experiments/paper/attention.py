@@ -60,7 +60,11 @@ def cross_view_attention(scale: str, game: str = ARENA) -> Experiment:
         "layers, on a rollout. Its third query, the clock, never moves and so has no control."
     )
     if game == TABLE:
-        notes = method, "The ball is the puck. The given model was trained with spoiled views."
+        mirrors = (
+            "The ball is the puck. Views are mirror images, so a token can find it by place alone, "
+            "and the control is high. The shipped model was trained with spoiled views."
+        )
+        notes = method, mirrors
         recipe = table.recipe(scale)
         return table.experiment(name, paper, scale, recipe, arms, CrossView(), claims, *notes)
     return Experiment(
