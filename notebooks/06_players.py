@@ -225,6 +225,7 @@ trends(
     "time into the rollout (s)",
     "views agree on a moving puck (%)",
     "The share of unseen matches, played with the true keys.",
+    within=(0, 100),
 )
 
 # %% [markdown]

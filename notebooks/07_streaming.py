@@ -228,6 +228,7 @@ trends(
     "time into the rollout (s)",
     "players placed (%)",
     "Prediction gets harder with time. The frozen frame knows nothing of motion.",
+    within=(0, 100),
 )
 verdict(
     chapter,
@@ -265,6 +266,7 @@ trends(
     "end of a stretch of the rollout (s)",
     "share of the stretch (%)",
     "A dead rollout would fall to zero on one of the two. The puck rests at each kickoff.",
+    within=(0, 100),
 )
 last = range(max(seconds - 5, 0) * model.fps, seconds * model.fps)
 video(tile(video_of(rollouts(model), absent[:1], last)[0]), "The end of the first rollout.")

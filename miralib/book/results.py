@@ -34,15 +34,25 @@ def scores(chapter: Chapter, arms: Mapping[str, Any], measure: str, caption: str
 
 
 def trends(
-    chapter: Chapter, xs: Any, arms: Mapping[str, Any], x: str, y: str, caption: str
+    chapter: Chapter,
+    xs: Any,
+    arms: Mapping[str, Any],
+    x: str,
+    y: str,
+    caption: str,
+    within: tuple[float, float] = (-math.inf, math.inf),
 ) -> None:
-    """A line for each arm, from its trials [N, len(xs)], in the band of its 95% interval."""
+    """A line for each arm, from its trials [N, len(xs)], in the band of its 95% interval.
+
+    A band is cut off at `within`, the least and the most that a trial can be.
+    """
     figure, (ax,) = panels()
     for name, trials in arms.items():
         found = [estimate(column) for column in array(trials).T]
         mean, margin = np.array([(each.mean, each.margin) for each in found]).T
         (line,) = ax.plot(xs, mean, label=name)
-        ax.fill_between(xs, mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0)
+        low, high = np.clip([mean - margin, mean + margin], *within)
+        ax.fill_between(xs, low, high, color=line.get_color(), alpha=0.15, lw=0)
     ax.set(xlabel=x, ylabel=y)
     figure.legend(loc="outside right upper", frameon=False)
     _show(chapter, figure, f"{caption} Bands are 95% intervals of the mean.")
