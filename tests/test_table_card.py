@@ -12,11 +12,12 @@ from miralib.metrics import report
 from miralib.metrics.arr import accuracy
 from miralib.metrics.card import report_card
 from miralib.metrics.clips import reconstruct
+from miralib.metrics.intervals import summary
 from miralib.metrics.table import sections
 from miralib.metrics.table.card import figures, table_card
 from miralib.metrics.table.predictors import reconstructions, rollouts
 from miralib.metrics.table.probe import UNSEEN, colour_probe, load_colour_probe
-from miralib.table import moments
+from miralib.table import moments, scores
 from miralib.table.moments import video_of
 from scripts import train_colour_probe
 
@@ -77,6 +78,12 @@ def test_a_colour_probe_can_be_trained(tmp_path):
     probe, moment = load_colour_probe(tmp_path / "probe.safetensors"), moments.moment_of(0)
     videos = [video_of(moments.simulated, [moment], range(80))[0]] * 2
     assert accuracy(videos, [moment.causes()] * 2, probe)["keys"]["D"]["ap"]["mean"] > 0.8
+
+
+def test_two_rollouts_that_happen_to_be_alike_do_not_settle_a_share():
+    trials = np.arange(1000) < np.array([[490], [510]])
+    found = sections._row("", scores.BY_HORIZON["five_there"], {"model": trials}).score
+    assert found["margin"] == pytest.approx(summary(trials.mean(1))["margin"], rel=0.05)
 
 
 def verdicts(result, kind="targets"):

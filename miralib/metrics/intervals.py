@@ -62,11 +62,12 @@ def jackknife(
     return found
 
 
-def share(trials: np.ndarray) -> dict[str, float] | None:
+def share(trials: np.ndarray, few: bool = False) -> dict[str, float] | None:
     """How many of `trials` [matches, ...] are 1 and not 0. NaN is no trial, and none gives None.
 
     `low` and `high` are Wilson's 95% interval, and `margin` is its longer side. Trials of one match
-    are alike, so they count for as many as the variance between matches allows.
+    are alike, so they count for as many as the variance between matches allows. With `few`,
+    it allows for that variance being only an estimate, which matters below about ten matches.
     """
     rows = np.asarray(trials, float).reshape(len(trials), -1)
     tried, passed = (~np.isnan(rows)).sum(1), np.nansum(rows, 1)
@@ -74,6 +75,8 @@ def share(trials: np.ndarray) -> dict[str, float] | None:
         return None
     mean, matches = passed.sum() / count, int((tried > 0).sum())
     variance = np.square(passed - mean * tried).sum() / count**2
+    if few and matches > 1:
+        variance *= matches / (matches - 1) * (student(matches - 1) / student()) ** 2
     worth = min(count, mean * (1 - mean) / variance) if variance > 1e-12 else matches
     low, high = wilson(mean, worth)
     found = {"mean": mean, "margin": max(mean - low, high - mean), "low": low, "high": high}

@@ -81,7 +81,7 @@ def prediction(trial: Trial) -> Iterator[Row]:
     yield from _rows(arms)
     name = "moved_puck_placed_1s"
     gain = summary(by_match(arms["model"][name]) - by_match(straight[name]))
-    beside = {arm: share(arms[arm][name]) for arm in ("model", "constant velocity")}
+    beside = {arm: share(arms[arm][name], few=True) for arm in ("model", "constant velocity")}
     measure = "A puck that has moved, placed at 1 s, less constant velocity's share"
     yield Row("moved_puck_gain_1s", measure, gain, _over(gain), beside, True)
 
@@ -171,7 +171,7 @@ def _rows(arms: Mapping[str, Trials]) -> Iterator[Row]:
 def _row(name: str, figure: Figure, arms: Mapping[str, np.ndarray]) -> Row:
     """The "model" arm's trials, beside the others'."""
     percent = figure.unit == "share"
-    beside = {arm: share(x) if percent else _mean(by_match(x)) for arm, x in arms.items()}
+    beside = {arm: share(x, few=True) if percent else _mean(by_match(x)) for arm, x in arms.items()}
     score, words = beside.pop("model"), figure.words + ("" if percent else f" ({figure.unit})")
     return Row(name, words, score, _over(score), beside, percent)
 
