@@ -30,7 +30,7 @@ from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.state_probe import (
     StateProbe,
     errors,
-    pooled,
+    pool,
     read_state,
     rollout_features,
     state_errors,
@@ -86,15 +86,21 @@ gallery(
 # $$\hat s = f\!\left(\bar h^1, \dots, \bar h^4\right), \qquad
 #   \text{loss} = \lVert \hat s - s \rVert^2.$$
 #
+# In the arena that will do, because the whole picture changes as a camera moves. A view of the
+# table always holds the same five discs, and a mean forgets *which* token held each. So there we
+# also take a mean that weights each token by its column, and one by its row. That is the same trick
+# as a centre of mass, and with it a linear $f$ is enough. In the arena $f$ has the paper's three
+# layers.
+#
 # `plain` above gave us the transformer by itself. The arena's model has a guide, which *tells* it a
 # state, and reading that back would prove nothing.
 
 # %%
 chain(
-    ["latents\nand keys", "world model,\nfrozen", "a mean for\neach view", "probe", "state"],
+    ["latents\nand keys", "world model,\nfrozen", "means of\neach view", "probe", "state"],
     "Only the probe learns.",
 )
-source(pooled, StateProbe.forward)
+source(pool, StateProbe.forward)
 
 # %% [markdown]
 # The probe learns while the model reads *real* clips, whose state we know. A probe fits one set of
@@ -187,7 +193,7 @@ finding(
 # ## What this means, and what it does not show
 #
 # A probe gives a lower bound. What it finds is there. What it misses may be there too, lost in the
-# mean over a view, or out of reach of a probe that has seen so few moments. The table is the easy
+# means over a view, or out of reach of a probe that has seen so few moments. The table is the easy
 # case, since every view shows every body. Set `game` to `"arena"` for the hard one, in which the
 # probe must work out where a camera stands, where it points, and how large the ball looks from it.
 #
@@ -223,8 +229,8 @@ def solved_error(read, truth):
 
 
 # %% [markdown]
-# **2. A linear probe.** A probe of three layers may do some of the work itself, so many studies use
-# a linear one. Fit `states ≈ features @ w + b` by least squares, and return what it reads from the
+# **2. A linear probe.** A deep probe may do some of the work itself, which a linear one hardly can.
+# Fit `states ≈ features @ w + b` by least squares, and return what it reads from the
 # `new` features.
 
 # %%

@@ -160,9 +160,9 @@ if chapter.scale != "smoke":
     )
 
 # %% [markdown]
-# Here is that head at work. As in the paper, the model has drawn these frames itself, so we find
-# the objects in its pictures. Of a few rollouts, we take the one in which the puck lies most nearly
-# within one token.
+# Now we look at one moment. As in the paper, the model has drawn these frames itself, so we find
+# the objects in its pictures. Of a few rollouts, we take the one in which the views have the
+# puck in the most different cells.
 
 # %%
 seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=1, cpu=6, gpu=6))
@@ -173,28 +173,39 @@ drawn = [
     with_masks(model, Clip(frames, each.keys, None, None, model.fps))
     for frames, each in zip(videos, real, strict=True)
 ]
-clip = max(drawn, key=lambda each: cover(model, each).max((1, 2)).sum())
+
+
+def off_centre(clip):
+    """In how many different cells the views have the ball, and how much of it one token holds."""
+    shown = cover(model, clip).reshape(model.players, -1)
+    return len({*shown.argmax(1)[shown.any(1)]}), shown.max()
+
+
+clip = max(drawn, key=off_centre)
 looks = read_attention(model, clip)
 mean, query = looks.space[0].mean((0, 1)), token_on(cover(model, clip))
 mate = token_on(cover(model, clip, FIRST_CAR_LABEL + 1)[:1])
 heat_maps(
     model,
     clip,
-    {
-        f"{ball},\nthat head": (looks.space[0, number, head], query),
-        f"{ball},\nall heads": (mean, query),
-        "team-mate,\nall heads": (mean, mate),
-    },
-    "Where the token in the white frame looks in the other views. Does it find the same thing "
-    "there, or only the same place?",
+    {ball: (mean, query), "team-mate": (mean, mate)},
+    "Where the token in the white frame looks in the other views, over all layers and heads. Does "
+    "it find the same thing there, or only the same place?",
+)
+heat_maps(
+    model,
+    clip,
+    {ball: (looks.space[0, number, head], query)},
+    f"Head {head} of layer {number} alone. A head may serve just one of the other views.",
 )
 
 # %% [markdown]
 # ## Point at a token
 #
-# The explorer opens on the puck, in that head. Move the pointer over any view, or click and use the
-# arrow keys, and choose another layer or head. Try a token on the bare floor: if it looks at the
-# mirrored cells just as sharply, the head goes by place.
+# The explorer opens on the puck, in the layer and head that find it best in all the other views.
+# Move the pointer over any view, or click and use the arrow keys, and choose another layer or head.
+# Try a token on the bare floor: if it looks at the mirrored cells just as sharply, the head goes by
+# place.
 #
 # The rows go back in time, as far as the model's window. A token cannot look at any earlier token
 # that it likes: time attention reads only its own cell. But that cell had looked around in its own
@@ -202,7 +213,7 @@ heat_maps(
 # cell was looking then. In a model with registers, they take what is missing from 100%.
 
 # %%
-explore(model, clip, query, (number, head))
+explore(model, clip)
 
 # %% [markdown]
 # Without a kernel, the figure above stands in for the top row, and this one for the rest.

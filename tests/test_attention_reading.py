@@ -140,5 +140,8 @@ def test_the_widget_opens_on_the_puck_in_the_head_that_finds_it(monkeypatch):
     assert widget.about["head"] == [1, 2] and puck.flat[widget.about["query"]] == puck.max()
     assert widget.about["query"] in widget.about["ball"]["tokens"]
     widget.close()
+    for head, view in enumerate(np.delete(range(4), attention.token_on(puck)[0])):
+        space[0, 1, head] = puck / puck[view].sum() * (np.arange(4) == view)[:, None, None]
+    assert attention_map.clearest(space[0], puck, attention.token_on(puck)) == (1, None)
     with pytest.raises(MiraError, match=r"head must be an index into \[2, 3\]"):
         AttentionMap(model, clip, head=(2, 0))

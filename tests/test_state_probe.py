@@ -1,6 +1,7 @@
 """The game-state probe and its drawings."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -73,6 +74,19 @@ def test_the_probe_finds_a_state_that_is_there_and_none_in_shuffled_labels():
     guess = (states[1000:] - true.mean)[:, 0, :3].norm(dim=-1).mean()
     assert error(true) < error(true, 0.5) < error(true, 1) and error(true) < 0.5 * guess
     assert error(shuffled) > 0.9 * guess
+
+
+def test_a_linear_probe_reads_a_place_that_the_mean_of_a_view_has_lost():
+    model = SimpleNamespace(game="table", codec=SimpleNamespace(cfg=SimpleNamespace(grid=(3, 5))))
+    cells = torch.randint(15, (200,))
+    tokens = torch.eye(15)[cells].view(1, 200, 1, 15, 1) + 0.001 * torch.randn(1, 200, 1, 15, 1)
+    states = 16 * torch.stack([cells % 5, cells // 5] * 2, -1)[:, None].expand(-1, 5, -1).float()
+
+    def error(features):
+        read = fit(features[:160], states[:160], hidden=0).read(features[160:])
+        return errors(read, states[160:].numpy())["ball_position"].mean()
+
+    assert error(state_probe.pool(model, tokens)[0]) < 1 and error(tokens.mean(3)[0, :, 0]) > 15
 
 
 def test_a_real_clip_gives_the_features_that_a_stream_has(dino):

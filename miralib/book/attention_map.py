@@ -1,6 +1,6 @@
 """Point at a token and see where it looks. The page holds all the weights that it shows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import anywidget
@@ -17,11 +17,11 @@ from miralib.book.canvas import SHADES, panels, show
 from miralib.data import Clip
 from miralib.errors import MiraError
 from miralib.game import ARENA, TABLE
-from miralib.metrics.attention import best_head, cover, read_attention, same_object, token_on
+from miralib.metrics.attention import cover, read_attention, token_on
 from miralib.model import Model
 
 Token = tuple[int, int, int]  # view, row and column
-Head = tuple[int, int]  # layer and head
+Head = tuple[int | None, int | None]  # layer and head. None is the mean of all.
 TINT = 0.65  # how much of a shaded pixel is the shade
 LEAST_TOP = 4  # a colour scale goes up to this many even shares at least, so nothing faint glows
 _HERE = Path(__file__).parent
@@ -31,8 +31,8 @@ _shown: list["AttentionMap"] = []
 class AttentionMap(anywidget.AnyWidget):
     """The attention at the end of `clip`, from the token `query`, in the (layer, head) `head`.
 
-    By default it opens on the ball, in the head that finds the ball best in the other views. That
-    needs a clip with masks. Without them it opens on the first token, and the mean of all heads.
+    By default it opens on the ball, in its `clearest` head. That needs a clip with masks. Without
+    them it opens on the first token, and the mean of all heads.
     """
 
     _esm = (_HERE / "attention_map.js").read_text(encoding="utf-8")
@@ -49,17 +49,16 @@ class AttentionMap(anywidget.AnyWidget):
         ages, layers, heads, *tokens = looks.space.shape[:6]
         ball = np.zeros(tokens) if clip.masks is None else cover(model, clip)
         query = token_on(ball) if query is None else query
-        head = best_head(same_object(looks.space[:1], ball)) if head is None else head
-        for name, given, counts in [("query", query, tokens), ("head", head, [layers, heads])]:
-            if given is not None and tuple(given) not in np.ndindex(*counts):
-                raise MiraError(f"{name} must be an index into {counts}, not {given}.")
+        _check_index("query", query, tokens)
+        head = clearest(looks.space[0], ball, query) if head is None else head
+        _check_index("head", head, [layers, heads])
         about = {
             "shape": [ages, layers, heads, *tokens, *model.size],
             "timed": list(looks.time),
             "names": view_names(model),
             "seconds": stride / model.fps,
             "query": int(np.ravel_multi_index(query, tokens)),
-            "head": ["all", "all"] if head is None else [*map(int, head)],
+            "head": ["all" if number is None else int(number) for number in head],
             "ball": {"name": ball_name(model), "tokens": np.flatnonzero(ball).tolist()},
             "shades": colormaps[SHADES](np.arange(256), bytes=True)[:, :3].tolist(),
             "tint": TINT,
@@ -80,6 +79,23 @@ def explore(model: Model, clip: Clip, query: Token | None = None, head: Head | N
         _shown.pop().close()
     _shown.append(widget)
     display(widget)
+
+
+def clearest(space: np.ndarray, ball: np.ndarray, query: Token) -> Head:
+    """Where `query` attends most to the `ball` in *every* other view that shows it.
+
+    `space` is `Looks.space` at one age. A head often serves one view alone, so the means of a
+    layer's heads and of all layers compete too, and each is judged by its worst view.
+    """
+    others = [view for view in np.flatnonzero(ball.any((1, 2))) if view != query[0]]
+    if not others:
+        return None, None
+    found = (space[:, :, *query] * (ball > 0)).sum((-2, -1))[..., others]  # [layers, heads, views]
+    choices: dict[Head, np.ndarray] = {(None, None): found.mean((0, 1))}
+    for layer, heads in enumerate(found):
+        choices[layer, None] = heads.mean(0)
+        choices |= {(layer, head): views for head, views in enumerate(heads)}
+    return max(choices, key=lambda choice: choices[choice].min())
 
 
 def heat_maps(
@@ -118,6 +134,11 @@ def view_names(model: Model) -> list[str]:
 
 def ball_name(model: Model) -> str:
     return "puck" if model.game == TABLE else "ball"
+
+
+def _check_index(name: str, index: Sequence[int | None], counts: Sequence[int]) -> None:
+    if tuple(number or 0 for number in index) not in np.ndindex(*counts):
+        raise MiraError(f"{name} must be an index into {counts}, not {index}.")
 
 
 def _packed(weights: np.ndarray) -> bytes:

@@ -39,10 +39,13 @@ PARTS = {
     VALUES: {"position": POSITION, "rotation": ROTATION, "velocity": VELOCITY},
     4: {"position": slice(0, 2), "velocity": slice(2, 4)},
 }
-GAME_VALUES: dict[str, int] = {ARENA: VALUES, TABLE: 4}
+# A body's values, the means of a view, and the probe's hidden width. With so few examples, three
+# layers read the table worse than one does.
+SHAPES: dict[str, tuple[int, int, int]] = {ARENA: (VALUES, 1, HIDDEN), TABLE: (4, 3, 0)}
 DATA_SEED = 7  # the world model trains on dataset 0
 CLIPS_A_MATCH, LATENTS, GAP = 8, 4, 24  # a match gives clips of 4 latents, 24 frames apart
 BATCH = 128
+PENALTIES = [10.0**power for power in range(-1, 7)]  # on a linear probe's squared weights
 
 
 def true_states(clip: Clip) -> np.ndarray:
@@ -79,19 +82,33 @@ def errors(read: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
     return dict(sorted(found.items()))
 
 
+def pool(model: Model, tokens: Tensor) -> Tensor:
+    """Tokens [B, T, P, cells, width] to features [B, T, F]: each view's mean, as in the paper.
+
+    A view of the table always holds the same five bodies, so its mean hardly changes as they move.
+    There it also gets two means that are weighted by a token's row and by its column.
+    """
+    means = [tokens.mean(3)]
+    if model.game == TABLE:
+        places = torch.cartesian_prod(*(torch.linspace(-1, 1, n) for n in model.codec.cfg.grid))
+        cells = tokens[:, :, :, : len(places)]  # without any registers
+        means += [(weights[:, None] * cells).mean(3) for weights in places.T.to(tokens)]
+    return torch.cat(means, -1).flatten(2)
+
+
 @contextmanager
 def pooled(model: Model) -> Iterator[list[Tensor]]:
-    """A list that gets each pass's last layer, as one mean for each view: [B, T, P * width]."""
+    """A list that gets the `pool` of each pass's last layer."""
     passes: list[Tensor] = []
     with model.world.stack.register_forward_hook(
-        lambda _stack, _inputs, tokens: passes.append(tokens.mean(3).flatten(2).float().cpu())
+        lambda _stack, _inputs, tokens: passes.append(pool(model, tokens).float().cpu())
     ):
         yield passes
 
 
 @torch.no_grad()
 def real_features(model: Model, clip: Clip, seed: int = 0) -> Tensor:
-    """[latents, P * width], as the model reads a real clip with the noise that a stream adds."""
+    """[latents, F], as the model reads a real clip with the noise that a stream adds."""
     model, rng = plain(model), torch.Generator().manual_seed(seed)
     z, keys = encode(model, clip)
     noise, blur = torch.randn((2, *z.shape), generator=rng).to(z)
@@ -105,7 +122,7 @@ def real_features(model: Model, clip: Clip, seed: int = 0) -> Tensor:
 def rollout_features(model: Model, clip: Clip, seed: int = 0) -> tuple[Tensor, np.ndarray]:
     """Prime on the first CONTEXT frames of `clip`, and draw the rest with its keys.
 
-    The result is the features [latents, P * width] of the passes in which the model remembers each
+    The result is the features [latents, F] of the passes in which the model remembers each
     latent that it has drawn, and the frames of those, uint8 [P, T - CONTEXT, H, W, 3].
     """
     stride, length = model.codec.cfg.time_stride, clip.keys.shape[1]
@@ -124,7 +141,10 @@ def rollout_features(model: Model, clip: Clip, seed: int = 0) -> tuple[Tensor, n
 
 
 class StateProbe(nn.Module):
-    """The paper's three layers, between fixed scales that give features and states unit size."""
+    """The paper's three layers, between fixed scales that give features and states unit size.
+
+    With no `hidden` width it is one linear layer.
+    """
 
     feature_mean: Tensor
     feature_std: Tensor
@@ -135,18 +155,22 @@ class StateProbe(nn.Module):
         self, features: int, bodies: int = BODIES, hidden: int = HIDDEN, values: int = VALUES
     ) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            *(nn.Dropout(0.2), nn.Linear(features, hidden), nn.GELU()),
-            *(nn.Dropout(0.2), nn.Linear(hidden, hidden), nn.GELU()),
-            nn.Linear(hidden, bodies * values),
-        )
+        self.layers: nn.Module
+        if hidden:
+            self.layers = nn.Sequential(
+                *(nn.Dropout(0.2), nn.Linear(features, hidden), nn.GELU()),
+                *(nn.Dropout(0.2), nn.Linear(hidden, hidden), nn.GELU()),
+                nn.Linear(hidden, bodies * values),
+            )
+        else:
+            self.layers = nn.Linear(features, bodies * values)
         for name in ("feature_mean", "feature_std"):
             self.register_buffer(name, torch.ones(features))
         for name in ("mean", "std"):
             self.register_buffer(name, torch.ones(bodies, values))
 
     def forward(self, features: Tensor) -> Tensor:
-        """[..., P * width] to states [..., 5, V]."""
+        """[..., F] to states [..., 5, V]."""
         guess = self.layers((features - self.feature_mean) / self.feature_std)
         return self.mean + self.std * guess.unflatten(-1, self.mean.shape)
 
@@ -159,7 +183,7 @@ class StateProbe(nn.Module):
 
 
 def examples(model: Model, matches: int) -> tuple[Tensor, Tensor]:
-    """Features [N, P * width] of real latents, and their last frames' states, match by match."""
+    """Features [N, F] of real latents, and their last frames' states, match by match."""
     game = game_of(model, "The state probe")
     features: list[Tensor] = []
     stride, states = model.codec.cfg.time_stride, []
@@ -195,7 +219,10 @@ class EpochSchedule(FitConfig):
 def fit(
     features: Tensor, states: Tensor, epochs: int = 20, seed: int = 0, hidden: int = HIDDEN
 ) -> StateProbe:
-    """Learn from seven eighths of the examples, and keep the epoch that is best on the rest."""
+    """Learn from seven eighths of the examples, and keep the epoch that is best on the rest.
+
+    A linear probe is solved for, and the rest chooses its penalty.
+    """
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
         probe = StateProbe(features.shape[1], states.shape[1], hidden, states.shape[2])
@@ -204,7 +231,22 @@ def fit(
         probe.mean = states.mean(0)
         for part in PARTS[states.shape[2]].values():  # one scale for each, so that distances count
             probe.std[:, part] = (states - probe.mean)[..., part].square().mean().sqrt() + 1e-6
-        return _best_epoch(probe, features, states, epochs)
+        if hidden:
+            return _best_epoch(probe, features, states, epochs)
+        return _best_ridge(probe, features, states)
+
+
+@torch.no_grad()
+def _best_ridge(probe: StateProbe, features: Tensor, states: Tensor) -> StateProbe:
+    x = ((features - probe.feature_mean) / probe.feature_std).double()
+    y, cut = ((states - probe.mean) / probe.std).flatten(1).double(), len(features) * 7 // 8
+    u, s, vh = torch.linalg.svd(x[:cut], full_matrices=False)
+    fits = [vh.T * (s / (s**2 + penalty)) @ (u.T @ y[:cut]) for penalty in PENALTIES]
+    # Velocities are harder to read than positions, so each value takes its own best.
+    best = torch.stack([(x[cut:] @ w - y[cut:]).square().mean(0) for w in fits]).argmin(0)
+    weight = torch.stack([fits[n][:, value] for value, n in enumerate(best.tolist())])
+    probe.layers.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+    return probe
 
 
 def _best_epoch(probe: StateProbe, features: Tensor, states: Tensor, epochs: int) -> StateProbe:
@@ -240,20 +282,21 @@ class Probes(NamedTuple):
 
 def state_probes(model: Model, matches: int = 48) -> Probes:
     """The probes of `model`. They are fitted on the first call, and kept under `home()`."""
-    values = GAME_VALUES[game_of(model, "The state probe").name]
-    features = model.players * model.world.cfg.stack.width
-    make = partial(_fitted, plain(model), whole("matches", matches, 1))
+    values, means, hidden = SHAPES[game_of(model, "The state probe").name]
+    features = means * model.players * model.world.cfg.stack.width
+    make = partial(_fitted, plain(model), whole("matches", matches, 1), hidden)
     (path,) = cached("state_probes", make, [0])
     with torch.random.fork_rng(devices=[]):
-        probes = Probes(*(StateProbe(features, values=values) for _ in "ab"))
+        probes = Probes(*(StateProbe(features, BODIES, hidden, values) for _ in "ab"))
     load_weights(nn.ModuleList(probes).eval(), path)
     return probes
 
 
-def _fitted(model: Model, matches: int, seed: int) -> dict[str, Tensor]:
+def _fitted(model: Model, matches: int, hidden: int, seed: int) -> dict[str, Tensor]:
     features, states = examples(model, matches)
     order = torch.randperm(len(states), generator=torch.Generator().manual_seed(seed))
-    return nn.ModuleList(fit(features, x, seed=seed) for x in (states, states[order])).state_dict()
+    probes = (fit(features, x, seed=seed, hidden=hidden) for x in (states, states[order]))
+    return nn.ModuleList(probes).state_dict()
 
 
 class Reading(NamedTuple):
