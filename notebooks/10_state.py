@@ -160,6 +160,7 @@ for measure, name in {"car_position": "a player", "ball_position": f"the {ball}"
         f"error in the position of {name} ({unit})",
         f"How far the probe puts {name} from the truth. The real clip shows the probe's own error, "
         "and the gap from there to the rollout is the model's.",
+        within=(0, np.inf),
     )
 
 # %%

@@ -108,6 +108,7 @@ for body in ("players", "puck"):
         "time since the last real frame (s)",
         f"{body} placed (%)",
         f"The {body}, over {count} matches. The gap to the nudged simulator is the model's own.",
+        within=(0, 100),
     )
 
 # %% [markdown]

@@ -122,6 +122,7 @@ trends(
     "time in self-play (s)",
     "share of pictures (%)",
     "A frozen frame would pass the first two, so the third must hold as well.",
+    within=(0, 100),
 )
 moving = 100 * by_match(watched["bots"].state()["puck_moving"])
 finding(chapter, f"In the bots' video the puck is moving {estimate(moving):.0f}% of the time.")
