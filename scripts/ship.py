@@ -7,7 +7,8 @@ import tyro
 
 import miralib
 from miralib.formats import RECIPE
-from miralib.model import SHIPPED
+from miralib.game import game_of
+from miralib.loading import shipped
 from miralib.store import read_json, write_json
 from miralib.training.loop import History
 
@@ -26,12 +27,14 @@ def thinned(steps: History) -> History:
 
 
 def main(folder: Path, /) -> None:
-    """Replace the shipped model, with its recipe and a shortened history."""
-    miralib.load(folder, "cpu").save(SHIPPED)
-    write_json(SHIPPED / "recipe.json", read_json(folder / "recipe.json", format=RECIPE), RECIPE)
+    """Replace the shipped model of its game, with its recipe and a shortened history."""
+    model = miralib.load(folder, "cpu")
+    target = shipped(game_of(model, "Shipping a model").name)
+    model.save(target)
+    write_json(target / "recipe.json", read_json(folder / "recipe.json", format=RECIPE), RECIPE)
     histories = {path.name: read_json(path)["steps"] for path in folder.glob("history/*.json")}
     for name, steps in histories.items():
-        write_json(SHIPPED / "history" / name, {"steps": thinned(steps)})
+        write_json(target / "history" / name, {"steps": thinned(steps)})
 
 
 if __name__ == "__main__":

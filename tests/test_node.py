@@ -119,9 +119,9 @@ def test_a_bare_machine_trains_a_model_and_another_takes_over(bundle, python, tm
         assert stream.step(clip.keys[:, -1]).shape == (4, 2, 64, 112, 3)
     assert "critic" in read_json(second / "run/history/distil.json")["steps"][-1]
     ship = script("ship")
-    ship.SHIPPED = tmp_path / "shipped"
+    ship.shipped = lambda game: tmp_path / game
     ship.main(second / "run")
-    assert miralib.load(ship.SHIPPED).world.cfg == model.world.cfg
+    assert miralib.load(tmp_path / "arena").world.cfg == model.world.cfg
 
 
 def test_the_bundle_is_small_and_its_networks_see_what_the_whole_ones_do(
