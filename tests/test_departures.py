@@ -136,7 +136,7 @@ def test_the_tables_recipe_has_its_keys_and_reads_them_in_the_order_of_its_colou
 def test_a_stage_is_added_like_another():
     recipe = load_recipe(game="table")
     more = changed_recipe(recipe, {"stages": {"more": {"like": "multi", "fit": {"seed": 7}}}})
-    wanted = changed(recipe.stages[-1], {"name": "more", "fit": {"seed": 7}})
+    wanted = changed(recipe.stages[1], {"name": "more", "fit": {"seed": 7}})
     assert more.stages == (*recipe.stages, wanted)
     with pytest.raises(MiraError, match="no stage 'mutli'"):
         changed_recipe(recipe, {"stages": {"more": {"like": "mutli"}}})

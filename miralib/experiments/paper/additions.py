@@ -52,6 +52,7 @@ DEPARTURES = {
     "the noise shift": Departure(training(objective={"noise_shift": 1})),
     "noise on the previous latent": Departure(training(objective={"previous_noise": 0}), LASTS),
     "spoiled views": Departure(UNSPOILED, AGREE),
+    "the critic": Departure({"stages": {"polish": None}}, LASTS, "varied"),
     "Muon": Departure(training(fit={"muon": False, "learning_rate": 0.003})),
     "the place embedding": Departure({"world": {"place_embedding": False}}),
 }
