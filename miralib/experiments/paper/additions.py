@@ -51,9 +51,17 @@ DEPARTURES = {
     "its own past": Departure(training(own_past=0), LASTS),
     "the noise shift": Departure(training(objective={"noise_shift": 1})),
     "noise on the previous latent": Departure(training(objective={"previous_noise": 0}), LASTS),
-    "spoiled views": Departure(UNSPOILED, AGREE),
+    "spoiled views": Departure(training(objective={"spoiled_views": 0}), AGREE),
     "the critic": Departure({"stages": {"polish": None}}, LASTS, "varied"),
-    "Muon": Departure(training(fit={"muon": False, "learning_rate": 0.003})),
+    "Muon": Departure(  # at a third of the rates
+        {
+            "stages": {
+                "single": {"fit": {"muon": False, "learning_rate": 0.003}},
+                "multi": {"fit": {"muon": False, "learning_rate": 0.0013}},
+                "polish": {"fit": {"muon": False, "learning_rate": 0.0003}},
+            }
+        }
+    ),
     "the place embedding": Departure({"world": {"place_embedding": False}}),
 }
 LATE = {"smoke": 2, "cpu": 60}  # seconds
