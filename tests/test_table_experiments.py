@@ -6,7 +6,6 @@ from itertools import combinations
 import pandas as pd
 import pytest
 import tiny
-from test_table_card import table_model
 
 from miralib import cli
 from miralib.config import changed
@@ -35,7 +34,7 @@ ON_TABLE, CLIPS = list(EXPERIMENTS["table"]), range(1000, 1002)
 
 @pytest.fixture(scope="module")
 def model(dino):
-    return table_model(dino)
+    return tiny.table_model(dino)
 
 
 def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(model):
