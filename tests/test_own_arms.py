@@ -191,7 +191,7 @@ def test_a_rerun_takes_nothing_from_the_cache(cell, model, home, monkeypatch):
     assert written().keys() == before.keys() and not written().items() & before.items()
 
     controls = experiment(cell, still=Arm(control="frozen")).only(["still"])
-    monkeypatch.setattr("miralib.experiments.paper.define", lambda name, scale: controls)
+    monkeypatch.setattr("miralib.experiments.paper.define", lambda name, scale, game: controls)
     before = written()
     cli.main(["experiment", "toy"])
     before = dict(written().items() - before.items())

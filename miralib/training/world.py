@@ -103,12 +103,12 @@ def train_world(
         solvers += optimisers(parts["critic"], cfg.fit(stage.fit), dtype)
 
     def update_loss(step: int) -> tuple[torch.Tensor, Report]:
-        given: dict[str, Any] = {} if loss is None else {"term": loss}
+        given: tuple[Any, ...] = () if loss is None else (loss,)
         if past := parts.get("own_past"):
-            batch, given["keep"] = past.sample(step), partial(past.keep, step)
+            batch, given = past.sample(step), (loss, partial(past.keep, step))
         else:
             batch = latents.sample(stage.fit.batch, device)
-        value, report = objective.world_loss(model, batch, stage.objective, **given)
+        value, report = objective.world_loss(model, batch, stage.objective, *given)
         if rollouts := parts.get("rollouts"):
             real = rollouts.real()
             more, verdict = critic_loss(parts["critic"], real, rollouts.advance(model, step))
