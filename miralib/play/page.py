@@ -75,7 +75,7 @@ def _table_seats(car: int | None) -> Seats:
 
 def seats(model: "Model", car: int | None) -> Seats:
     if model.players == len(TEAMS) and model.game:
-        return {ARENA: _arena_seats, TABLE: _table_seats}[model.game](car)
+        return _arena_seats(car) if model.game == ARENA else _table_seats(car)
     numbers = range(model.players)
     hues = (hsv_to_rgb(0.6 + n / model.players, 0.7, 255) for n in numbers)
     colours = [(int(r), int(g), int(b)) for r, g, b in hues]

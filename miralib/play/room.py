@@ -198,8 +198,8 @@ class Room:
     def _review(self) -> None:
         """End whatever has had its time, and send its state to each guest for whom that changed."""
         now, players = time.monotonic(), self._players()
-        for car in players:
-            self._seats[car].used = now
+        for number in players:
+            self._seats[number].used = now
         self._seats = {car: seat for car, seat in self._seats.items() if now - seat.used <= HOLD}
         cars = {seat.guest: car for car, seat in self._seats.items()}
         counts = f"{len(players)} playing, {len(self._guests) - len(players)} watching."

@@ -22,7 +22,8 @@ from miralib.training.world import WorldStage
 from miralib.world import WorldConfig
 
 NAMES = ("smoke", "cpu", "gpu", "paper", "shipped")
-SCALES = {ARENA: NAMES, TABLE: ("smoke", "cpu", "shipped")}  # for which a game has a recipe
+# Those for which each game has a recipe.
+SCALES: dict[str, tuple[str, ...]] = {ARENA: NAMES, TABLE: ("smoke", "cpu", "shipped")}
 
 
 @config
