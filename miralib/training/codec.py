@@ -73,17 +73,20 @@ def train_codec(
     trained = bool(codec.feature_mean.any())
     settings["start"] = weights_identity(codec) if trained else None
 
-    batches = [clips(step)[0].to(device) for step in range(calibration)]
+    def batches() -> list[Tensor]:  # made when needed, so that training does not hold them
+        return [clips(step)[0].to(device) for step in range(calibration)]
 
     @torch.no_grad()
     def features() -> Tensor:
-        return torch.cat([codec.features(pixels) for pixels in batches])
+        return torch.cat([codec.features(pixels) for pixels in batches()])
 
     sample = features()
     if not trained:  # a codec that is trained further keeps its statistics
         codec.feature_mean.copy_(ranks.mean(sample.flatten(0, -2).mean(0)))
         codec.feature_std.copy_(ranks.var(sample.flatten(0, -2)).sqrt() + 1e-6)
-        set_bottleneck(codec, (sample - codec.feature_mean) / codec.feature_std, torch.cat(batches))
+        set_bottleneck(
+            codec, (sample - codec.feature_mean) / codec.feature_std, torch.cat(batches())
+        )
     criterion = CodecLoss(stage.loss, codec)
 
     def loss(step: int) -> tuple[Tensor, Report]:
