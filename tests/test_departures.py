@@ -16,6 +16,7 @@ from miralib.errors import MiraError
 from miralib.recipes import changed_recipe, load_recipe
 from miralib.store import write_tensors
 from miralib.table.layout import KEYS, ROLES
+from miralib.training.graphs import EAGER
 from miralib.training.latents import Latents
 from miralib.training.loop import Monitor, OutOfTime
 from miralib.training.own_past import WAIT, OwnPast
@@ -47,7 +48,7 @@ def test_a_clip_comes_back_one_latent_on_with_its_estimates_as_its_past(numbered
     past, batches = OwnPast(Latents(numbered, 4, 2, False), 50, 0.7), []
     for step in range(6 * WAIT):
         batches.append(past.sample(step))
-        past.keep(step, batches[-1].z + 0.5)
+        past.keep(torch.tensor(step), batches[-1].z + 0.5)
     own = [(batch.previous % 1 == 0.5).flatten(1).all(1) for batch in batches]
     assert not any(each.any() for each in own[:WAIT])
     for step, batch in enumerate(batches):
@@ -83,6 +84,24 @@ def test_a_stage_on_its_own_past_resumes_to_the_same_weights(numbered, tmp_path)
         train_world(resumed, numbered, stage, path, monitor=Monitor(time.monotonic()))
     train_world(resumed, numbered, stage, path)
     assert tiny.same_weights(whole, resumed) and not tiny.same_weights(whole, plain)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("number, players", [(0, 1), (1, 4)])
+def test_cuda_graphs_learn_as_eager_updates_do(numbered, tmp_path, monkeypatch, number, players):
+    stage = load_recipe("smoke", game="table").stages[number]
+    stage = changed(stage, {"fit": {"steps": 3 * WAIT, "warmup": 0, "learning_rate": 1e-3}})
+    eager, graphed = (tiny.world(players=players, previous=1).cuda() for _ in range(2))
+    wanted = [row["loss"] for row in train_world(eager, numbered, stage)]
+    monkeypatch.setenv("MIRALIB_CUDA_GRAPHS", "1")
+    passes, path = [], tmp_path / "checkpoint.safetensors"
+    graphed.register_forward_hook(lambda *_: passes.append(0))
+    steps = iter(range(3 * WAIT))
+    with pytest.raises(OutOfTime):
+        train_world(graphed, numbered, stage, path, monitor=Monitor(stop=lambda: next(steps) > 9))
+    found = [row["loss"] for row in train_world(graphed, numbered, stage, path)]
+    assert len(passes) == 2 * (EAGER + 1) and found == pytest.approx(wanted, rel=1e-4)
+    torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), atol=2e-4, rtol=0)
 
 
 def test_each_of_four_views_reads_the_keys_as_the_one_view_did():

@@ -6,13 +6,18 @@ import sys
 import numpy as np
 import pytest
 
+from miralib import table
 from miralib.arena import Match
+from miralib.codec import Codec
+from miralib.config import changed
 from miralib.data import generate, record, rendered
 from miralib.data.dataset import Piece
 from miralib.data.generate import MAX_MATCHES
 from miralib.data.rendered import Rendered
 from miralib.data.workers import run_each
 from miralib.errors import MiraError
+from miralib.recipes import load_recipe
+from miralib.training.latents import cache_latents
 
 SIZE, SECONDS, SEED = (16, 24), 9, 8  # the first match has an early goal
 FRAMES = 20 * SECONDS
@@ -97,3 +102,12 @@ def test_rendering_loads_neither_torch_nor_a_video_library():
         "print({'av', 'PIL', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_match_is_played_once_for_its_latents(home, monkeypatch):
+    played, step = [], table.Match.step
+    monkeypatch.setattr(table.Match, "step", lambda *given: played.append(step(*given)))
+    shape = {"size": (48, 80), "extractor_size": (42, 70), "features": "pixels", "channels": 1536}
+    codec = Codec(changed(load_recipe("smoke", game="table").codec, shape))
+    cache_latents(codec, Rendered(1, 1, workers=1, game="table"))
+    assert len(played) == 20

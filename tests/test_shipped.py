@@ -1,6 +1,5 @@
 """The weights in the package are trained. docs/figures.md has the full measurement."""
 
-
 import numpy as np
 import pytest
 

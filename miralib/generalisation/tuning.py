@@ -76,4 +76,4 @@ class FineTune:
 def _encoded(codec: Codec, kind: str, seconds: int, seed: int) -> dict[str, Tensor]:
     match = PLAYERS[kind](seed)
     clips = [record(match, FPS, codec.cfg.size) for _ in range(seconds)]
-    return encode_span(codec, clips, match.events, range(seconds * FPS), torch.float32)
+    return encode_span(codec, clips, lambda: match.events, range(seconds * FPS), torch.float32)

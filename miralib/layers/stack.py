@@ -152,6 +152,8 @@ class Stack(nn.Module):
         """[B, T, P, N, width] to the same. With a `cache`, these latents follow those in it."""
         steps, tokens, start = x.shape[1], x.shape[3], cache.position if cache else 0
         x = torch.cat([x, self.registers.expand(*x.shape[:3], -1, -1)], 3)
+        if x.is_cuda and isinstance(start, int):  # a CUDA graph can hold no copy from the CPU
+            start = torch.full((), start, device=x.device)
         send = partial(Tensor.to, device=x.device, non_blocking=x.is_cuda)  # not waiting for a GPU
         angles, at = (
             send(time_angles(start, steps, self.rate, self.head)),

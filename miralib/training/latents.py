@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ from miralib.world.conditioning import keys_by_latent
 from miralib.world.objective import Batch
 
 PIECE = 40  # latents that are read and encoded at a time
+GPU_VALUES = 2**26  # of the views that a GPU encodes together. A CPU is quicker with one.
 HELD_BYTES = 2**30  # of latents in RAM. A GPU gives a quarter of its free memory.
 PARTS = ("z", "keys", "ball", "state")  # the last only for a model with conditioning
 # From a span of a match, and the keys [T, P, 2, 9] of its latents, to their states [T, P, ...].
@@ -72,7 +73,7 @@ def cache_latents(
         with closing(data.clips(list(chain(*pieces)), codec.cfg.size)) as clips:
             for path, own in zip(missing, pieces, strict=True):
                 match, span = spans[path]
-                tensors = encode_span(codec, islice(clips, len(own)), match.events(), span, dtype)
+                tensors = encode_span(codec, islice(clips, len(own)), match.events, span, dtype)
                 if states:
                     tensors["state"] = states(data, match, span, tensors["keys"])
                 late = time.monotonic() > deadline
@@ -101,19 +102,25 @@ def _pieces(match: Entry, span: range, stride: int) -> list[Piece]:
 
 @torch.no_grad()
 def encode_span(
-    codec: Codec, clips: Iterable[Clip], events: Iterable[Any], span: range, dtype: torch.dtype
+    codec: Codec,
+    clips: Iterable[Clip],
+    events: Callable[[], Iterable[Any]],
+    span: range,
+    dtype: torch.dtype,
 ) -> dict[str, Tensor]:
     """`z` [T, P, rows, columns, channels], with `keys`, `ball` and `replay` for each latent.
 
-    `clips` follow each other, and hold the frames `span` of a match with those `events`.
+    `clips` follow each other, and hold the frames `span` of a match. Its `events` are asked for
+    last: before its clips have come, a rendered match would be played once more for them.
     """
     stride, device = codec.cfg.time_stride, codec.latent_std.device
     span = span[: len(span) // stride * stride]
     latents, keys, balls = [], [], []
     for clip in clips:
+        together = max(1, GPU_VALUES // clip.frames[0].size) if device.type == "cuda" else 1
         with autocast(device, dtype):
-            views = torch.from_numpy(clip.frames).to(device).split(1)
-            z = torch.cat([codec.encode(to_pixels(view)) for view in views])
+            views = torch.from_numpy(clip.frames).to(device).split(together)
+            z = torch.cat([codec.encode(to_pixels(some)) for some in views])
         ball = z.new_zeros(z.shape[:-1])
         if clip.masks is not None:
             cell = [side // n for side, n in zip(codec.cfg.size, codec.cfg.grid, strict=True)]
@@ -126,7 +133,7 @@ def encode_span(
         "z": torch.cat(latents, 1).transpose(0, 1),
         "keys": keys_by_latent(torch.cat(keys, 1), stride),
         "ball": torch.cat(balls, 1).transpose(0, 1),
-        "replay": _replays(events, span, stride),
+        "replay": _replays(events(), span, stride),
     }
 
 
@@ -156,6 +163,14 @@ def check_length(
         f"without a gap, and the longest has {longest * stride}. Use longer recordings, or a "
         "--recipe with fewer `latents` in that stage, or a shorter `life` for its critic."
     )
+
+
+class _Held(NamedTuple):
+    """All the files' latents, on a device."""
+
+    parts: list[Tensor]  # each of PARTS as [latents * views, ...]
+    offsets: Tensor  # each file's first latent
+    players: Tensor  # [views, key streams]: those of a clip, by its first view
 
 
 class Latents:
@@ -195,7 +210,7 @@ class Latents:
         if not self.starts.sum():
             raise MiraError(f"No match is long enough for a clip of {length + 1} latents.")
         self.ends, self.offsets = self.starts.cumsum(), lengths.cumsum() - lengths
-        self._held: dict[torch.device, list[Tensor] | None] = {}
+        self._held: dict[torch.device, _Held | None] = {}
 
     def sample(self, clips: int, device: torch.device, length: int | None = None) -> Batch:
         """This rank's share of `clips` clips. With a `length`, they are cut to that."""
@@ -212,17 +227,18 @@ class Latents:
         first = torch.randint(int(np.lcm.reduce(choices)), (clips,)).numpy() % choices[index]
         return np.stack([index, picks - (self.ends - self.starts)[index], first], 1)
 
-    def read(self, places: np.ndarray, device: torch.device, length: int | None = None) -> Batch:
-        """The clips that `draw` chose."""
+    def read(
+        self, places: np.ndarray | Tensor, device: torch.device, length: int | None = None
+    ) -> Batch:
+        """The clips that `draw` chose. If they are held, a GPU is not waited for."""
         count = (length or self.length) + 1
         if device not in self._held:
             self._held[device] = self._hold(device)
         if held := self._held[device]:
-            index, start, _ = places.T[..., None, None]
-            times = self.offsets[index] + start + np.arange(count)[:, None]
-            views = self._players(self.views[0])[places[:, 2], None]
-            chosen = send(torch.from_numpy(times * self.views[0] + views), device)  # [B, T, P]
-            parts = zip(self.parts, held, strict=True)
+            index, start, first = send(torch.as_tensor(places), device).T
+            times = (held.offsets[index] + start)[:, None] + torch.arange(count, device=device)
+            chosen = times[..., None] * len(held.players) + held.players[first, None]  # [B, T, P]
+            parts = zip(self.parts, held.parts, strict=True)
             z, *rest = (part[chosen[..., : self._streams(name)]] for name, part in parts)
         else:
             read = zip(*(self._clip(place, count) for place in places.tolist()), strict=True)
@@ -249,8 +265,8 @@ class Latents:
     def _streams(self, part: str) -> int:
         return self.key_streams if part == "keys" else self.players
 
-    def _hold(self, device: torch.device) -> list[Tensor] | None:
-        """Each of PARTS as [latents * views, ...], or None if they do not fit in one array."""
+    def _hold(self, device: torch.device) -> _Held | None:
+        """None if they do not fit in one array."""
         room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else HELD_BYTES
         if np.ptp(self.views) or sum(path.stat().st_size for path in self.files) > room:
             return None
@@ -263,4 +279,6 @@ class Latents:
                 held = [part.new_empty(total, *part.shape[1:], device=device) for part in parts]
             for whole, part in zip(held, parts, strict=True):
                 whole[offset : offset + len(times)] = part
-        return [whole.flatten(0, 1) for whole in held]
+        tables = (self.offsets, self._players(self.views[0]))
+        offsets, players = (torch.from_numpy(table).to(device) for table in tables)
+        return _Held([whole.flatten(0, 1) for whole in held], offsets, players)

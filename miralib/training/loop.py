@@ -16,11 +16,12 @@ from tqdm.auto import tqdm
 from miralib import ranks
 from miralib.errors import MiraError
 from miralib.training.checkpoint import History, State, restore, save
+from miralib.training.graphs import Graphed, graphs_wanted
 from miralib.training.optimiser import FitConfig, clip_gradients, optimisers
 from miralib.training.parallel import Parallel, distributed, local
 
 Report = Mapping[str, Tensor | float]  # a tensor is left on its device until the history needs it
-Loss = Callable[[int], tuple[Tensor, Report]]  # of the update with that number
+Loss = Callable[[Any], tuple[Tensor, Report]]  # of the update with that number, or of its `feed`
 SAVE_SECONDS = 60
 QUICK_SAVE_SECONDS = 3  # a checkpoint that takes longer is written that much less often
 READ_SECONDS = 1  # reading the losses makes the CPU wait for a GPU, so it is not done every step
@@ -61,12 +62,17 @@ def fit(
     recompute: bool = False,
     split: Mapping[str, int] | None = None,
     monitor: Monitor = UNWATCHED,
+    feed: Callable[[int], Any] | None = None,
+    uniform: bool = False,
 ) -> History:
     """Train `model`, leave the moving average of its weights in it, and return each step's losses.
 
     It goes on from `checkpoint` if that exists, and refuses one that had other `settings`. Each
     update is seeded by its number, so a run that was stopped ends as one that was not.
     `solvers` replace the optimisers that `cfg` describes, and follow its schedule.
+
+    With a `feed`, `loss` is given what that makes of the update's number. If it is `uniform`, it
+    does the same with those tensors every time, and can be replayed: see `graphs`.
 
     Under torchrun, `loss` is that of this rank's share of the batch, and the mean over the ranks
     is minimised. `split` names the buffers that are shared out in the same way, each with its batch
@@ -95,21 +101,31 @@ def fit(
         if ranks.all_reduce_max(done) != [-x for x in ranks.all_reduce_max(-done)]:
             raise MiraError(f"All processes must see the same checkpoint, {checkpoint}.")
 
+        def update(given: Any, share: Any) -> tuple[Report, Tensor]:
+            """With this `share` of the learning rate. It gives the gradient's norm too."""
+            _forget_gradients(parameters)
+            with cast:
+                value, report = loss(given)
+            value.backward()
+            norm = clip_gradients(parameters, cfg.clip_norm)
+            for solver in solvers:
+                for group in solver.param_groups:
+                    group["lr"] = solver.defaults["lr"] * share
+                solver.step()
+            return report, norm
+
+        graphed = uniform and graphs_wanted(device) and Graphed(update, solvers, device)
         next_read, next_save = 0.0, time.monotonic() + SAVE_SECONDS
         quiet = ranks.rank() > 0 or not monitor.bar
         with tqdm(desc=name, total=cfg.steps, initial=done, mininterval=1, disable=quiet) as bar:
             for step in range(done, cfg.steps):
                 began = time.monotonic()
                 _seed(cfg.seed, step, device)
-                _forget_gradients(parameters)
-                with cast:
-                    value, report = loss(step)
-                value.backward()
-                norm = clip_gradients(parameters, cfg.clip_norm)
-                for solver in solvers:
-                    for group in solver.param_groups:
-                        group["lr"] = solver.defaults["lr"] * cfg.schedule(step)
-                    solver.step()
+                given, share = feed(step) if feed else step, cfg.schedule(step)
+                if graphed:
+                    report, norm = graphed(given, torch.full((), share, device=device))
+                else:
+                    report, norm = update(given, share)
                 memory = min(cfg.ema, (1 + step) / (10 + step))  # soon forgets the random start
                 _move(list(average.values()), averaged, 1 - memory)
 

@@ -111,7 +111,7 @@ class Muon(torch.optim.Optimizer):
             for start in range(0, len(matrices), size):
                 self._update(matrices[start : start + size], group["lr"], group["weight_decay"])
 
-    def _update(self, matrices: list[Tensor], rate: float, decay: float) -> None:
+    def _update(self, matrices: list[Tensor], rate: float | Tensor, decay: float) -> None:
         """One step for matrices of one shape."""
         shape, weights = matrices[0].shape, [local(p) for p in matrices]
         gradients = [local(p.grad) for p in matrices]
@@ -126,9 +126,9 @@ class Muon(torch.optim.Optimizer):
             update = ranks.all_gather(orthogonalise(some), len(matrices))
         else:
             update = orthogonalise(update)
-        updates = update.contiguous().to(weights[0].dtype).unbind()
+        update = update.contiguous().to(weights[0].dtype).mul_(rate * 0.2 * max(shape) ** 0.5)
         torch._foreach_mul_(weights, 1 - rate * decay)
-        torch._foreach_add_(weights, updates, alpha=-rate * 0.2 * max(shape) ** 0.5)
+        torch._foreach_sub_(weights, update.unbind())
 
 
 def optimisers(model: nn.Module, cfg: FitConfig, dtype: torch.dtype) -> list[torch.optim.Optimizer]:

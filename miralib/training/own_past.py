@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from miralib import ranks
+from miralib.training.clips import send
 from miralib.training.latents import Latents
+from miralib.world import flow
 from miralib.world.objective import Batch
 
 WAIT = 8  # updates until a clip comes back, so that successive batches stay unrelated
@@ -25,6 +27,7 @@ class OwnPast(nn.Module):
     places: Tensor  # [WAIT, B, 3], as `Latents.draw` gives them
     returning: Tensor  # bool [WAIT, B]
     estimates: Tensor  # [WAIT, B, T, P, rows, columns, channels]
+    starts: Tensor  # how many clips begin in each file
 
     def __init__(self, clips: Latents, batch: int, share: float) -> None:
         super().__init__()
@@ -34,24 +37,24 @@ class OwnPast(nn.Module):
         self.register_buffer("places", torch.zeros(*slots, 3, dtype=torch.long))
         self.register_buffer("returning", torch.zeros(slots, dtype=torch.bool))
         self.register_buffer("estimates", torch.zeros(*slots, *latents))
+        self.register_buffer("starts", torch.from_numpy(clips.starts), persistent=False)
         self.batch_axes = dict.fromkeys(("places", "returning", "estimates"), 1)
 
     def sample(self, step: int) -> Batch:
         """The clips that come back in update number `step`, and new ones in the other places."""
         slot, device = step % WAIT, self.places.device
-        new = torch.from_numpy(self.clips.draw(self.batch)[ranks.share(self.batch)]).to(device)
-        returning = self.returning[slot]
-        self.places[slot] = torch.where(returning[:, None], self.places[slot], new)
-        batch = self.clips.read(self.places[slot].cpu().numpy(), device)
-        previous = torch.cat([batch.before, batch.z[:, :-1]], 1)
-        previous[returning] = self.estimates[slot, returning]
+        new = send(torch.from_numpy(self.clips.draw(self.batch)[ranks.share(self.batch)]), device)
+        places, returning = self.places[slot], self.returning[slot]
+        places.copy_(torch.where(returning[:, None], places, new))
+        batch = self.clips.read(places, device)
+        real = torch.cat([batch.before, batch.z[:, :-1]], 1)
+        previous = torch.where(flow.broadcast(returning, real), self.estimates[slot], real)
+
+        places[:, 1] += 1  # for those that will come back again
+        fits = places[:, 1] < self.starts[places[:, 0]]
+        returning.copy_(fits & (ranks.rand(len(places), device=device) < self.share))
         return batch._replace(previous=previous)
 
-    def keep(self, step: int, estimates: Tensor) -> None:
+    def keep(self, step: Tensor, estimates: Tensor) -> None:
         """Take the model's `estimates` of that update's latents, which have their shape."""
-        slot, device = step % WAIT, self.places.device
-        places = self.places[slot]
-        places[:, 1] += 1
-        fits = places[:, 1] < torch.from_numpy(self.clips.starts).to(device)[places[:, 0]]
-        self.returning[slot] = fits & (ranks.rand(len(places), device=device) < self.share)
-        self.estimates[slot] = estimates
+        self.estimates.index_copy_(0, (step % WAIT)[None], estimates[None])

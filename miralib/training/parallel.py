@@ -38,22 +38,22 @@ def local(tensor: Any) -> Tensor:
 class Update(nn.Module):
     """DDP and FSDP expect one forward pass of one module. A loss may run many, so it is that."""
 
-    def __init__(self, model: nn.Module, loss: Callable[[int], Any]) -> None:
+    def __init__(self, model: nn.Module, loss: Callable[[Any], Any]) -> None:
         super().__init__()
         self.model, self.loss = model, loss
 
-    def forward(self, step: int) -> Any:
-        return self.loss(step)
+    def forward(self, given: Any) -> Any:
+        return self.loss(given)
 
 
 @contextmanager
 def distributed(
     model: nn.Module,
-    loss: Callable[[int], Any],
+    loss: Callable[[Any], Any],
     solvers: list[torch.optim.Optimizer],
     parallel: Parallel,
     recompute: bool,
-) -> Iterator[tuple[Callable[[int], Any], dict[str, Tensor]]]:
+) -> Iterator[tuple[Callable[[Any], Any], dict[str, Tensor]]]:
     """Yield a `loss` whose gradients are averaged over the ranks, and the model's state by name.
 
     Under FSDP the state's parameters are shards, and `solvers` are pointed at them. Afterwards the

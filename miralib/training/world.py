@@ -22,7 +22,7 @@ from miralib.training.own_past import OwnPast
 from miralib.training.parallel import Parallel
 from miralib.training.rollouts import Rollouts
 from miralib.world import WorldModel, flow, objective
-from miralib.world.objective import LossTerm, ObjectiveConfig, Prediction
+from miralib.world.objective import Batch, LossTerm, ObjectiveConfig, Prediction
 
 
 @config
@@ -102,16 +102,21 @@ def train_world(
         parts["rollouts"] = Rollouts(model, lives, cfg.rollouts, cfg.sampling, conditioned, sampler)
         solvers += optimisers(parts["critic"], cfg.fit(stage.fit), dtype)
 
-    def update_loss(step: int) -> tuple[torch.Tensor, Report]:
+    past = parts.get("own_past")
+
+    def feed(step: int) -> tuple[Batch, torch.Tensor]:
+        batch = past.sample(step) if past else latents.sample(stage.fit.batch, device)
+        return batch, torch.full((), step, device=device)
+
+    def update_loss(fed: tuple[Batch, torch.Tensor]) -> tuple[torch.Tensor, Report]:
+        batch, step = fed
         given: tuple[Any, ...] = () if loss is None else (loss,)
-        if past := parts.get("own_past"):
-            batch, given = past.sample(step), (loss, partial(past.keep, step))
-        else:
-            batch = latents.sample(stage.fit.batch, device)
+        if past:
+            given = loss, partial(past.keep, step)
         value, report = objective.world_loss(model, batch, stage.objective, *given)
         if rollouts := parts.get("rollouts"):
             real = rollouts.real()
-            more, verdict = critic_loss(parts["critic"], real, rollouts.advance(model, step))
+            more, verdict = critic_loss(parts["critic"], real, rollouts.advance(model, int(step)))
             value, report = value + more, report | verdict
         return value, report
 
@@ -132,4 +137,8 @@ def train_world(
         recompute=recompute,
         split=split,
         monitor=monitor,
+        feed=feed,
+        uniform=not any(
+            (cfg, stage.objective.distil, model.conditioning, settings["code"], recompute)
+        ),
     )
