@@ -27,6 +27,7 @@ from miralib.world.conditioning import keys_by_latent
 
 SHIPPED = PACKAGE / "weights"
 CONFIG, TRAINED_ON = "model.json", "training-data.json"
+ENCODED_VALUES = 2**24  # of the video that a batch of rollouts encodes at a time
 
 
 class Opening(NamedTuple):
@@ -127,9 +128,7 @@ class Model:
         if any(clip.shape[1] != context for clip in clips):
             raise MiraError("The clips of one batch must have the same length.")
         away = as_absent(absent, self.world.cfg.key_streams).expand(len(clips), -1)
-        encoded = [self._encode(c, k[:, :context]) for c, k in zip(clips, rows, strict=True)]
-        z, causes = (torch.stack(part) for part in zip(*encoded, strict=True))
-        batch = self.streams(z, causes, seeds)
+        batch = self.streams(*self._encode_batch(clips, rows[:, :, :context]), seeds)
         ahead = range(1, 1 + reach(self.codec))  # the decoder must have seen a latent's past
         for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
             latent = batch.draw(held, away)
@@ -156,8 +155,23 @@ class Model:
         frames = as_frames(frames, self.players, self.size)
         shape = self.world.cfg.key_streams, frames.shape[1], len(self.key_names)
         rows = None if keys is None else as_keys(keys, shape)
-        most = 2 + max(reach(self.world), reach(self.codec))
-        return encode_clip(self.codec, frames, rows, most)
+        return encode_clip(self.codec, frames, rows, self._context)
+
+    def _encode_batch(self, clips: Sequence[np.ndarray], keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Latents and key rows [B, T, P, ...]. Small clips go through the codec together."""
+        count, encoded = max(1, ENCODED_VALUES // clips[0].size), []
+        for at in range(0, len(clips), count):
+            some, rows = clips[at : at + count], keys[at : at + count].flatten(0, 1)
+            z, causes = encode_clip(self.codec, np.concatenate(some), rows, self._context)
+            assert causes is not None
+            encoded.append([x.unflatten(1, (len(some), -1)).transpose(0, 1) for x in (z, causes)])
+        z, causes = (torch.cat(part) for part in zip(*encoded, strict=True))
+        return z, causes
+
+    @property
+    def _context(self) -> int:
+        """How many latents of a clip can still affect the next one."""
+        return 2 + max(reach(self.world), reach(self.codec))
 
     def save(self, folder: str | Path) -> None:
         """Write the folder that `load` reads. Weights are stored at 16 bits."""

@@ -1,4 +1,7 @@
-"""Video files to and from uint8 RGB arrays. Sizes are (height, width) throughout."""
+"""Video files to and from uint8 RGB arrays. Sizes are (height, width) throughout.
+
+PyAV is imported only to read or write a file, so that a machine without it can train and score.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,12 +10,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 from PIL import Image
 
 from miralib.data.checks import Size, fits_memory, image_size, positive, whole
-from miralib.data.decoding import address, decode, readable
 from miralib.errors import MiraError
 from miralib.files import atomic
 
@@ -53,6 +54,10 @@ def encode_h264(
     options: dict[str, str],
 ) -> None:
     """Stream uint8 [H, W, 3] images into an MP4, with no B-frames."""
+    import av
+
+    from miralib.data.decoding import address
+
     # The index goes first so that a browser can start early. Moving it there needs a real file.
     layout = {"movflags": "+faststart"} if isinstance(target, Path) else {}
     with av.open(address(target), "w", format="mp4", options=layout) as container:
@@ -71,6 +76,10 @@ def encode_h264(
 
 def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
     """Stream images into a looping GIF, each with its own 256 colours."""
+    import av
+
+    from miralib.data.decoding import address
+
     with av.open(address(target), "w", format="gif") as container:
         stream = container.add_stream("gif", _rate(fps))
         stream.pix_fmt = "pal8"
@@ -96,6 +105,8 @@ def write_video(
 
     Frames are encoded as they come, and the file appears whole or not at all.
     """
+    from av import FFmpegError
+
     path, fps, zoom = Path(path).expanduser(), positive("fps", fps), whole("zoom", zoom, 1)
     suffix = path.suffix.lower()
     if suffix not in (".mp4", ".gif") or path.is_dir():
@@ -110,7 +121,7 @@ def write_video(
                 _encode_gif(partial, images, fps)
             else:
                 encode_h264(partial, map(_even, images), fps, "yuv420p", {"crf": "18"})
-    except (OSError, av.FFmpegError) as error:
+    except (OSError, FFmpegError) as error:
         raise MiraError(f"cannot write {path}: {error.strerror or error}") from error
     return path
 
@@ -151,6 +162,8 @@ def read_video(
     With `fps`, frame k is what the screen shows at k / fps seconds, and `start` counts those
     frames. With `size`, the picture is centre-cropped to that shape and resized.
     """
+    from miralib.data.decoding import decode, readable
+
     path, start = Path(path).expanduser(), whole("start", start, 0)
     frames = None if frames is None else whole("frames", frames, 1)
     size = None if size is None else image_size(size)

@@ -4,9 +4,9 @@ import math
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from miralib.experiments.cache import ExperimentCache, Machine, Scored
 from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.evidence import over_seeds_and_clips
 from miralib.experiments.hashing import digest, essentials, model_hash
-from miralib.experiments.plan import Job, claimed, every, jobs
+from miralib.experiments.plan import Job, claimed, every, jobs, outline
 from miralib.experiments.progress import Progress, Watch
 from miralib.experiments.results import Finding, Result, Row, own_path, recorded_path, save_samples
 from miralib.files import PACKAGE, atomic
@@ -94,8 +94,38 @@ def finish(
     cache: ExperimentCache,
     watch: Watch | None = None,
 ) -> Result:
+    """`judged`, with its rehearsal and its samples, among the reader's own results."""
+    result = judged(experiment, planned, cache, _commit(), watch)
+    return keep(result, experiment, cache.model, samples(planned, cache))
+
+
+def samples(planned: Mapping[str, list[Job]], cache: ExperimentCache) -> list[np.ndarray]:
+    """A video [T, H, W, 3] of each finished arm, or none unless all have one."""
+    videos = [video for seeds in planned.values() if (video := cache.sample(seeds[0])) is not None]
+    return videos if len(videos) == len(planned) else []
+
+
+def keep(
+    result: Result, experiment: Experiment, model: Model, videos: Sequence[np.ndarray]
+) -> Result:
+    """Rehearse the code, which must be the same that made `result`, and save that as one's own."""
+    planned = outline(experiment, model, result.seed)
+    result = replace(result, rehearsal=staleness.rehearsed(experiment, planned, model))
+    if videos:
+        save_samples(own_path(result), videos)
+    result.save(own_path(result))
+    return result
+
+
+def judged(
+    experiment: Experiment,
+    planned: Mapping[str, list[Job]],
+    cache: ExperimentCache,
+    commit: str | None,
+    watch: Watch | None = None,
+) -> Result:
     """Do those `planned` jobs that the cache lacks, and judge the claims."""
-    model, commit = cache.model, _commit()
+    model = cache.model
     settings = staleness.settings(experiment, planned, model)
     units = {name: score.unit for name, score in experiment.columns.items()}
     scores, rows = {}, {}
@@ -124,7 +154,7 @@ def finish(
         )
     machine, elsewhere = _machines(planned, made)
     recipes = any(arm.recipe is not None for arm in experiment.arms.values())
-    result = Result(
+    return Result(
         name=experiment.name,
         paper=experiment.paper,
         game=experiment.game,
@@ -147,14 +177,8 @@ def finish(
         findings=tuple(_finding(claim, scores, units) for claim in experiment.claims),
         notes=(*_notes(experiment, model), *elsewhere),
         settings=settings,
-        rehearsal=staleness.rehearsed(experiment, planned, model),
         better={name: s.better for name, s in experiment.columns.items() if s.better},
     )
-    samples = [cache.sample(seeds[0]) for seeds in planned.values()]
-    if len(videos := [video for video in samples if video is not None]) == len(samples):
-        save_samples(own_path(result), videos)
-    result.save(own_path(result))
-    return result
 
 
 def _stored(values: np.ndarray) -> tuple[tuple[float | None, ...], ...]:
@@ -211,6 +235,12 @@ def check_recordable(experiments: Iterable[Experiment]) -> None:
         raise MiraError("Results are recorded in a git checkout of the book, and this is none.")
     if changes:
         raise MiraError(f"Claims are committed before they are tested. Commit first:\n{changes}")
+
+
+def check_checked_out(commit: str | None) -> None:
+    """Refuse unless the package here is that of `commit`."""
+    if not commit or _git("diff", "--quiet", commit, "--", "miralib") is None:
+        raise MiraError(f"The package here is not that of the commit {commit}. Check that out.")
 
 
 def publish(result: Result) -> Result:

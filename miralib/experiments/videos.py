@@ -82,7 +82,7 @@ def table_predictor(subject: Subject, seed: int) -> moments.Predictor:
     return controls[subject] if isinstance(subject, str) else rollouts(subject, seed)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def table_moments(clips: range, frames: int = moments.AHEAD) -> list[moments.Moment]:
     """One of each match, with the bots' keys for so many `frames`."""
     return [moments.moment_of(seed, frames) for seed in clips]

@@ -6,12 +6,13 @@ cache, so they must all see the same `$MIRALIB_HOME`.
 
 import os
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -32,6 +33,7 @@ from miralib.files import atomic, home
 from miralib.model import Model
 from miralib.patches import Parcel
 
+Key = TypeVar("Key")
 POLL_SECONDS = 1
 LOCAL_MINUTES = 60 * 24 * 365  # submitit's local executor insists on a time limit
 SLURM_MINUTES = 60 * 4  # after which a worker is queued again, up to REQUEUES times
@@ -78,8 +80,10 @@ class Worker:
         cache = ExperimentCache(model, wait=False)
         plans = {n: runner.prepare(each, model, self.seed) for n, each in enumerate(experiments)}
 
+        name = ""  # of the experiment in hand
+
         def tell(news: News) -> None:
-            _write(news_file, f"{experiments[index].name}: {news}")
+            _write(news_file, f"{name}: {news}")
 
         everything = [job for plan in plans.values() for job in every(plan)]
         with locked(self.folder / "rerun.lock"):
@@ -87,32 +91,54 @@ class Worker:
                 cache.forget(everything)
                 (self.folder / "emptied").touch()
         progress = Progress(everything, cache, tell, self.team)
-        while plans:
-            for index, plan in plans.items():
-                owed = [(a, j) for a in plan for j in plan[a] if cache.spent(j.hash) is None]
-                if not owed:
-                    result = runner.finish(experiments[index], plan, cache)
-                    _write(self.folder / f"result-{index}", str(own_path(result)))
-                    del plans[index]
-                    break
-                if any(_made(progress, arm, job) for arm, job in owed):
-                    break
-            else:
-                _write(news_file, "waiting for the others")
-                time.sleep(POLL_SECONDS)
+
+        def score(index: int, arm: str, job: Job) -> None:
+            nonlocal name
+            name = experiments[index].name
+            progress.scores(arm, job)
+
+        waiting = partial(_write, news_file, "waiting for the others")
+        for index in completed(plans, cache, score, waiting):
+            result = runner.finish(experiments[index], plans[index], cache)
+            _write(self.folder / f"result-{index}", str(own_path(result)))
 
 
-def _made(progress: Progress, arm: str, job: Job) -> bool:
-    try:
-        progress.scores(arm, job)
-    except Busy:
-        return False
-    return True
+def completed(
+    plans: Mapping[Key, Mapping[str, list[Job]]],
+    cache: ExperimentCache,
+    score: Callable[[Key, str, Job], object],
+    waiting: Callable[[], object] = lambda: None,
+) -> Iterator[Key]:
+    """Always do the first job that no other process is at, and yield each plan that is complete.
+
+    `score` does a plan's job of an arm, or raises `Busy`. `waiting` is called while all are taken.
+    """
+
+    def made(key: Key, arm: str, job: Job) -> bool:
+        try:
+            score(key, arm, job)
+        except Busy:
+            return False
+        return True
+
+    unfinished = dict(plans)
+    while unfinished:
+        for key, plan in unfinished.items():
+            owed = [(a, j) for a in plan for j in plan[a] if cache.spent(j.hash) is None]
+            if not owed:
+                yield key
+                del unfinished[key]
+                break
+            if any(made(key, arm, job) for arm, job in owed):
+                break
+        else:
+            waiting()
+            time.sleep(POLL_SECONDS)
 
 
 def _write(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def run_in_workers(

@@ -72,7 +72,12 @@ class Watched:
 
 def watch(predict: Predictor, moments: Sequence[Moment], seconds: float) -> Watched:
     """What follows the `moments`. No video is kept, so it may be long."""
-    frames, found, lit = range(0, max(round(seconds * FPS), 1), EVERY), [], []
+    return watch_frames(predict, moments, range(0, max(round(seconds * FPS), 1), EVERY))
+
+
+def watch_frames(predict: Predictor, moments: Sequence[Moment], frames: Sequence[int]) -> Watched:
+    """With a look at each of those rising `frames` alone."""
+    found, lit = [], []
     for start in range(0, len(moments), BATCH):
         pictures = (x.swapaxes(0, 1) for x in checked(predict, moments[start:][:BATCH], frames))
         places, lights = zip(*((find_bodies(x), find_goals(x)) for x in pictures), strict=True)

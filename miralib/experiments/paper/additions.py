@@ -1,36 +1,44 @@
 """Experiments on what the table's recipe adds to the paper's. Their claims are this book's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from miralib.experiments.definition import Arm, Budget, Claim, Experiment
 from miralib.experiments.paper import table
-from miralib.experiments.paper.ablation import BASELINE, LEARNED, NO_PREVIOUS, better, training
+from miralib.experiments.paper.ablation import (
+    BASELINE,
+    LEARNED,
+    NO_PREVIOUS,
+    PAPER_LOSSES,
+    better,
+    training,
+)
 from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table import AGREE, LASTS, PLACED
+from miralib.recipes.recipe import changed_recipe
+from miralib.training import Recipe
 
-UNSPOILED = {"stages": {"multi": {"objective": {"spoiled_views": 0}}}}
+UNSPOILED = training(objective={"spoiled_views": 0})
+LATE = {"smoke": 2, "cpu": 60}  # seconds
+BUDGET = 1.0  # of `departures`
 
 
 def spoiled_views(scale: str) -> Experiment:
     recipe = table.recipe(scale)
-    share = next(s.objective.spoiled_views for s in recipe.stages if s.name == "multi")
-    later = {stage.name: None for stage in recipe.stages[2:]}
-    arms = {
-        "spoiled": Arm(recipe={"stages": later}),
-        "unspoiled": Arm(recipe={"stages": UNSPOILED["stages"] | later}),
-    }
+    arms = {"spoiled": BASELINE, "unspoiled": Arm(recipe=UNSPOILED)}
     claims = [
         better("Spoiling makes the views agree on the puck.", "spoiled", "unspoiled", AGREE),
         table.within_margin("It costs little accuracy.", "spoiled", "unspoiled", aside=True),
     ]
+    shares = [f"{x:.0%}" for stage in recipe.stages if (x := stage.objective.spoiled_views)]
     note = (
         "Both arms of a seed begin from one model of one view, and then train on four views for "
-        f"as long. One has {share:.0%} of its views spoiled, and the other none, as in the paper."
+        f"as long. One is the reader's recipe, which spoils {', then '.join(shares)} of the views. "
+        "The other spoils none, as in the paper."
     )
-    return table.experiment(
-        "spoiled-views", "", scale, recipe, arms, AgainstSimulator(), claims, note
-    )
+    measure = AgainstSimulator(late=LATE[scale], tiled=True)
+    return table.experiment("spoiled-views", "", scale, recipe, arms, measure, claims, note)
 
 
 class Departure(NamedTuple):
@@ -41,41 +49,58 @@ class Departure(NamedTuple):
     budget: Budget = "steps"  # "varied" if undoing it drops a stage
 
 
-DEPARTURES = {
-    "the least-squares bottleneck": Departure(LEARNED),
-    "the previous latent": Departure(NO_PREVIOUS),
-    "each view's order of keys": Departure({"world": {"key_order": None}}),
-    "predicting the clean latent": Departure(
-        {"world": {"predict": "velocity"}} | training(objective={"loss_on": "velocity"})
-    ),
-    "its own past": Departure(training(own_past=0), LASTS),
-    "the noise shift": Departure(training(objective={"noise_shift": 1})),
-    "noise on the previous latent": Departure(training(objective={"previous_noise": 0}), LASTS),
-    "spoiled views": Departure(training(objective={"spoiled_views": 0}), AGREE),
-    "the critic": Departure({"stages": {"polish": None}}, LASTS, "varied"),
-    "Muon": Departure(  # at a third of the rates
-        {
-            "stages": {
-                "single": {"fit": {"muon": False, "learning_rate": 0.003}},
-                "multi": {"fit": {"muon": False, "learning_rate": 0.0013}},
-                "polish": {"fit": {"muon": False, "learning_rate": 0.0003}},
-            }
-        }
-    ),
-    "the place embedding": Departure({"world": {"place_embedding": False}}),
-}
-LATE = {"smoke": 2, "cpu": 60}  # seconds
+def departures_of(recipe: Recipe) -> dict[str, Departure]:
+    """Those that `recipe` makes, whatever its stages."""
+    adam = {
+        stage.name: {"fit": {"muon": False, "learning_rate": stage.fit.learning_rate / 3}}
+        for stage in recipe.stages
+    }
+    longer = {  # as many latents in an update
+        stage.name: {"latents": 2 * stage.latents, "fit": {"batch": max(2, stage.fit.batch // 2)}}
+        for stage in recipe.stages
+    }
+    stack = {"window": 2 * recipe.stages[0].latents, "time_every": 4, "registers": 1}
+    codec_loss = PAPER_LOSSES | {"l2_weight": 0, "latent_noise": 0}
+    known = {
+        "the least-squares bottleneck": Departure(LEARNED),
+        "the previous latent": Departure(NO_PREVIOUS),
+        "each view's order of keys": Departure({"world": {"key_order": None}}),
+        "predicting the clean latent": Departure(
+            {"world": {"predict": "velocity"}} | training(objective={"loss_on": "velocity"})
+        ),
+        "its own past": Departure(training(own_past=0), LASTS),
+        "the noise shift": Departure(training(objective={"noise_shift": 1})),
+        "noise on the previous latent": Departure(training(objective={"previous_noise": 0}), LASTS),
+        "spoiled views": Departure(UNSPOILED, AGREE),
+        "the critic": Departure(
+            {"stages": {stage.name: None for stage in recipe.stages if stage.critic}},
+            LASTS,
+            "varied",
+        ),
+        "Muon": Departure({"stages": adam}),
+        "the place embedding": Departure({"world": {"place_embedding": False}}),
+        "the short window": Departure({"world": {"stack": stack}, "stages": longer}),
+        "AdaLN before attention": Departure({"world": {"stack": {"modulate_attention": False}}}),
+        "withholding keys by the clip": Departure(
+            training(objective={"absent_steps": 0.1, "absent_clips": 0})
+        ),
+        "the codec's own losses": Departure({"codec_stage": {"loss": codec_loss}}),
+    }
+    return {name: x for name, x in known.items() if changed_recipe(recipe, x.off) != recipe}
 
 
 def departures(scale: str) -> Experiment:
-    arms, claims = {"the recipe": BASELINE}, list[Claim]()
-    for name, each in DEPARTURES.items():
+    recipe, arms, claims = table.recipe(scale), {"the recipe": BASELINE}, list[Claim]()
+    for name, each in departures_of(recipe).items():
         arms[arm := f"without {name}"] = Arm(recipe=each.off)
         says = f"The recipe is better with {name}."
         claims.append(better(says, "the recipe", arm, each.score, each.budget))
     note = (
         "Each arm undoes one departure from the paper, and is not tuned again. Without the "
-        "previous latent there is no own past either, and less context noise."
+        "previous latent there is no own past either, and less context noise. AdamW has a third of "
+        "Muon's rates. Without the short window, clips and the window are twice as long, batches "
+        "half as large, every fourth layer attends over time, and a view has a register."
     )
-    recipe, measure = table.recipe(scale), AgainstSimulator(late=LATE[scale])
-    return table.experiment("departures", "", scale, recipe, arms, measure, claims, note)
+    measure = AgainstSimulator(late=LATE[scale])
+    whole = table.experiment("departures", "", scale, recipe, arms, measure, claims, note)
+    return replace(whole, budget=BUDGET)

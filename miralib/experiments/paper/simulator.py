@@ -15,8 +15,8 @@ from miralib.model import Model
 from miralib.table import FPS, find_bodies
 from miralib.table.instruments import errors
 from miralib.table.moments import AHEAD, Moment, Predictor, video_of
-from miralib.table.scores import FIGURES, HORIZONS, Trials, by_match, prediction
-from miralib.table.watching import watch
+from miralib.table.scores import BATCH, FIGURES, HORIZONS, Trials, by_match, prediction
+from miralib.table.watching import EVERY, Watched, watch_frames
 
 PREDICTED = (  # of `FIGURES`
     "players_placed_1s",
@@ -45,17 +45,13 @@ def described(names: Iterable[str]) -> dict[str, Score]:
     }
 
 
-def sample(predict: Predictor, moment: Moment) -> np.ndarray:
-    """The four views of a rollout, tiled: [T, 2 H, 2 W, 3]."""
-    return tile(video_of(predict, [moment], range(AHEAD))[0])
-
-
 @config
 class AgainstSimulator:
     """Rollouts of 4 s with the true keys. A model of one view draws each of the four on its own."""
 
     late: Whole = 0  # seconds of the long rollouts, if any
     late_matches: Count = 16  # how many of the clips get a long rollout
+    tiled: bool = False  # its sample has all four views, and not the first alone
 
     @property
     def marks(self) -> dict[str, int]:
@@ -70,6 +66,8 @@ class AgainstSimulator:
     def scores(self) -> Mapping[str, Score]:
         playing = "All five bodies there and the puck moving, after"
         return described(PREDICTED) | {
+            "bodies_placed": higher("Players and puck placed, mean of 0.5, 1, 2 and 4 s", "share"),
+            "bodies_there_4s": higher("Bodies that are there exactly once, at 4 s", "share"),
             "codec_psnr": higher("PSNR of the codec's copies", "dB"),
             "codec_error": lower("Bodies' error in the codec's copies", "pixels"),
             **{
@@ -83,30 +81,45 @@ class AgainstSimulator:
 
     def __call__(self, subject: Subject, clips: range, seed: int) -> dict[str, np.ndarray]:
         predict, moments = table_predictor(subject, seed), table_moments(clips)
-        trials = prediction(predict, moments)
-        trials = {name: trials[name] for name in PREDICTED}
+        figures = prediction(predict, moments)
+        trials = {name: figures[name] for name in PREDICTED} | {
+            "bodies_placed": np.stack([_bodies(figures, f"placed_{t:g}s") for t in HORIZONS], 1),
+            "bodies_there_4s": 1.0 * np.isfinite(_bodies(figures, "error_4s")),
+        }
         if not isinstance(subject, str):
             trials |= _copies(subject, moments)
         if self.late:
             trials |= self._lasting(predict, clips[: self.late_matches])
         found = {name: by_match(each) for name, each in trials.items()}
-        return found | {SAMPLE: sample(predict, moments[0])}
+        (views,) = video_of(predict, moments[:1], range(AHEAD))
+        return found | {SAMPLE: tile(views) if self.tiled else views[0]}
 
     def _lasting(self, predict: Predictor, clips: range) -> Trials:
         """On the keys that the bots press in the true match."""
-        seen, trials = watch(predict, table_moments(clips, self.late * FPS), self.late), {}
-        for name, end in self.marks.items():
-            state = seen.between(end - STRETCH, end).state()
+        stretches = {
+            name: range(max(0, end - STRETCH) * FPS, end * FPS, EVERY)
+            for name, end in self.marks.items()
+        }
+        frames, trials = sorted(set().union(*stretches.values())), {}
+        seen = watch_frames(predict, table_moments(clips, self.late * FPS), frames)
+        for name, stretch in stretches.items():
+            looks = np.searchsorted(frames, stretch)
+            state = Watched(seen.found[:, :, looks], seen.lit[:, :, looks]).state()
             moving = state["puck_moving"]  # it lacks the first looks
             trials[name] = moving * state["five_there"][..., -moving.shape[-1] :]
         return trials
 
 
+def _bodies(figures: Trials, name: str) -> np.ndarray:
+    """[M, 4, 5]: that figure of the puck, and of the players."""
+    return np.concatenate([figures[f"puck_{name}"][..., None], figures[f"players_{name}"]], -1)
+
+
 def _copies(model: Model, moments: Sequence[Moment]) -> Trials:
     ratios, distances = [], []
-    for moment in moments:
-        real = moment.video[:, -COPIED:]
-        copy = reconstruct(model, real)
-        ratios.append(psnr(copy[:, -1], real[:, -1]))
-        distances.append(errors(find_bodies(copy[:, -1]), moment.match.places()))
+    for some in (moments[at : at + BATCH] for at in range(0, len(moments), BATCH)):
+        copies = reconstruct(model, np.concatenate([x.video[:, -COPIED:] for x in some]))
+        for moment, copy in zip(some, np.split(copies[:, -1], len(some)), strict=True):
+            ratios.append(psnr(copy, moment.video[:, -1]))
+            distances.append(errors(find_bodies(copy), moment.match.places()))
     return {"codec_psnr": np.array(ratios), "codec_error": np.array(distances)}
