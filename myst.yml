@@ -17,3 +17,6 @@ project:
         - pattern: docs/*.md
 site:
   template: book-theme
+  options:
+    style: scripts/site.css
+    logo_text: The MIRA book

@@ -1,5 +1,6 @@
 """Keep the chapters' notebooks in step with their scripts, run them, and build the site."""
 
+import json
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ import tyro
 from jupytext.config import load_jupytext_configuration_file
 from nbformat import NotebookNode
 
+import miralib
 from miralib.errors import MiraError
 from miralib.files import atomic
 
@@ -25,7 +27,12 @@ LINKABLE = ("docs", "notebooks", "miralib", "scripts", "tests", "data_samples")
 SMOKE_CELL_SECONDS = 600  # a smoke cell that takes this long hangs
 
 Scale = Literal["smoke", "cpu", "gpu", "paper"]
-Theme = Literal["book", "stub"]
+# On the site, the table's model plays below the README's first paragraph.
+PLAYER = """:::{iframe} %s/play/index.html
+:width: 100%%
+:class: mira-embedded
+:title: Air hockey, drawn by a world model in your browser
+:::"""
 
 
 def sync(chapters: tuple[str, ...] = (), /) -> None:
@@ -127,18 +134,19 @@ def run(
         raise MiraError(f"Failed: {', '.join(failed)}. The notebooks are in _build/chapters.")
 
 
-def site(theme: Theme = "book") -> None:
+def site(theme: str = "book") -> None:
     """Build the site from the executed chapters, the README and docs/. A warning fails it.
 
     Args:
         theme: book downloads MyST's theme and writes HTML. stub checks the pages with no network.
+            Anything else is the folder of a theme that is on this machine.
     """
-    stage = ROOT / "_build" / "book"
+    stage, template = ROOT / "_build" / "book", _template(theme)
     _stage(stage)
-    if theme == "stub":
+    if template:
         config = stage / "myst.yml"
         text = config.read_text(encoding="utf-8")
-        text = text.replace("template: book-theme", "template: ./scripts/stub_theme")
+        text = text.replace("template: book-theme", f"template: {json.dumps(str(template))}")
         config.write_text(text, encoding="utf-8")
     target = "--site" if theme == "stub" else "--html"
     command = [sys.executable, "-m", "mystmd_py.main", "build", target, "--strict"]
@@ -163,11 +171,16 @@ def site(theme: Theme = "book") -> None:
             "`scripts/book.py site` tries again without running the chapters; "
             "add `--theme stub` to check the pages offline."
         )
-    print("The pages are sound." if theme == "stub" else f"The site is in {stage}/_build/html")
+    if theme == "stub":
+        return print("The pages are sound.")
+    from miralib.play.web.export import export  # slow, and no other command needs it
+
+    export(miralib.load(game="table", device="cpu"), stage / "_build" / "html" / "play")
+    print(f"The site is in {stage}/_build/html")
 
 
 def build(
-    scale: Scale = "cpu", device: str = "auto", theme: Theme = "book", rerun: bool = False
+    scale: Scale = "cpu", device: str = "auto", theme: str = "book", rerun: bool = False
 ) -> None:
     """Run every chapter, then build the site."""
     run(scale=scale, device=device, rerun=rerun)
@@ -220,6 +233,16 @@ def _finished(path: Path) -> bool:
     return all(cell.metadata.get("papermill", {}).get("status") == "completed" for cell in cells)
 
 
+def _template(theme: str) -> Path | None:
+    """The folder of a theme, or None for the one that MyST downloads."""
+    if theme == "book":
+        return None
+    folder = ROOT / "scripts" / "stub_theme" if theme == "stub" else Path(theme).resolve()
+    if not (folder / "template.yml").is_file():
+        raise MiraError(f"The theme is book, stub or a folder with a template.yml, not {theme}.")
+    return folder
+
+
 def _stage(stage: Path) -> None:
     """Copy what a page may link to, with the executed chapters in place of the empty ones."""
     for script in _scripts():
@@ -239,6 +262,10 @@ def _stage(stage: Path) -> None:
             shutil.copy(path, stage)
     for script in _scripts():
         shutil.copy(_executed(script), stage / "notebooks")
+    front = stage / "README.md"
+    paragraphs = front.read_text(encoding="utf-8").split("\n\n")
+    paragraphs.insert(2, PLAYER % os.environ.get("BASE_URL", "").rstrip("/"))
+    front.write_text("\n\n".join(paragraphs), encoding="utf-8")
 
 
 if __name__ == "__main__":

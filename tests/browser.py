@@ -1,4 +1,4 @@
-"""Real JupyterLab under Chromium, for test_browser.py and scripts/time_keys.py."""
+"""Real JupyterLab and static pages under Chromium, for the tests and for timing scripts."""
 
 import json
 import os
@@ -6,10 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import nbformat
@@ -51,6 +54,22 @@ def jupyterlab(home: Path, sources: Sequence[str]) -> Iterator[tuple[str, Path]]
     finally:
         process.terminate()
         process.wait(PATIENCE)
+
+
+class _Files(SimpleHTTPRequestHandler):
+    def log_message(self, *args: object) -> None:
+        pass
+
+
+@contextmanager
+def static_server(folder: Path) -> Iterator[str]:
+    """Serve a folder on loopback, as `python -m http.server` does. Gives its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -51,6 +51,7 @@ def book(tmp_path, monkeypatch):
     spec.loader.exec_module(module)
     module.ROOT = root = tmp_path / "book"
     shutil.copytree(ROOT / "scripts/stub_theme", root / "scripts/stub_theme")
+    shutil.copy(ROOT / "scripts/site.css", root / "scripts")
     shutil.copy(ROOT / "myst.yml", root)
     for name, text in [
         ("README.md", "# Front\n\n[Toy](notebooks/01_toy.ipynb), [manual](docs/manual.md)\n"),
@@ -181,6 +182,7 @@ def test_the_site_shows_outputs_and_fails_on_a_broken_link(book):
     pages = [p.read_text() for p in (book.ROOT / "_build/book/_build/site/content").glob("*.json")]
     assert len(pages) == 3
     assert any("Device: cpu. Scale: smoke." in page for page in pages)
+    assert sum('"src":"/play/index.html"' in page for page in pages) == 1
     (book.ROOT / "docs/manual.md").write_text("# Manual\n\n[gone](#nowhere)\n")
     with pytest.raises(MiraError, match="MyST warned"):
         book.site("stub")

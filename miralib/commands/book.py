@@ -1,5 +1,6 @@
 """Commands for readers and teachers."""
 
+import shlex
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -46,6 +47,31 @@ def serve(
     from miralib.play.server import serve
 
     serve(load(model, device, guide=guide, game=game), host, port, seed, guests)
+
+
+def export(
+    directory: Positional[Path],
+    model: Path | None = None,
+    guide: bool = True,
+    game: GameName | None = None,
+) -> None:
+    """Write a static web page that plays a model in the reader's browser.
+
+    Args:
+        directory: A new folder, which any web server can serve.
+        model: A model's folder or Hugging Face name. The default is the shipped model.
+        guide: A page cannot run a guide, so a model that has one needs --no-guide.
+        game: Whose shipped model. The default is the table's.
+    """
+    from miralib.game import TABLE
+    from miralib.loading import load
+    from miralib.play.web.export import export
+
+    loaded = load(model, "cpu", guide=guide, game=game or (None if model else TABLE))
+    print("Recording the model's step, which takes up to a minute.", flush=True)
+    size = export(loaded, directory)
+    command = shlex.join(["python", "-m", "http.server", "-b", "127.0.0.1", "-d", str(directory)])
+    print(f"Wrote {size / 1e6:.1f} MB to {directory}. To try it on this machine:\n{command}")
 
 
 def handout(directory: Positional[Path]) -> None:

@@ -133,8 +133,9 @@ export function mount(el, send) {
   function build() {
     addCaps();
     root.dataset.game = state.game ?? "";
-    saveButton.hidden = "taken" in state; // in a match that others share
-    resetButton.hidden = saveButton.hidden && !state.teacher;
+    const shared = "taken" in state;
+    saveButton.hidden = shared || Boolean(state.local); // a page by itself has no Python behind it
+    resetButton.hidden = shared && !state.teacher;
     compareButton.hidden = saveButton.hidden || state.game === null;
     add(seatRow, "span", "", "Play as");
     seats = state.cars.map((car, number) => {
@@ -351,13 +352,15 @@ export function mount(el, send) {
   });
   sight.observe(stage);
 
-  function receive(message, jpeg) {
+  /** A frame's `image` is a JPEG's bytes, or ImageData. */
+  function receive(message, image) {
     if (message.type === "state") {
       state = message;
       update();
     } else if (state !== null) {
       // Decoding starts now, not when the frame's turn comes, so that a busy page can catch up.
-      const decoded = createImageBitmap(new Blob([jpeg], { type: "image/jpeg" }));
+      const source = image instanceof ImageData ? image : new Blob([image], { type: "image/jpeg" });
+      const decoded = createImageBitmap(source);
       if (backlog.push({ message, decoded }) > BACKLOG) {
         backlog.shift().decoded.then((picture) => picture.close());
       }

@@ -6,3 +6,8 @@ version: 1.0.0
 license: MIT
 files:
   - template.yml
+options:
+  - type: file
+    id: style
+  - type: string
+    id: logo_text

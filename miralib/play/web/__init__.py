@@ -1,0 +1,1 @@
+"""A model as a static page, which plays in the reader's browser with no server behind it."""
