@@ -2,17 +2,14 @@
 
 from pathlib import Path
 
+from miralib import reader_copy
+from miralib.book.downloads import MEGABYTES
 from miralib.errors import MiraError
-from miralib.files import atomic, bundled
+from miralib.files import atomic
 
 SOLUTION = "# Solution to exercise"  # how such a cell begins
 # What the chapters load as they stand, and what reruns and the slow judges add.
-CHAPTERS = (
-    "facebook/dinov2-small",
-    "timm/resnet18.a1_in1k",
-    "microsoft/resnet-50",
-    "sentence-transformers/all-MiniLM-L6-v2",
-)
+CHAPTERS = tuple(MEGABYTES)
 RERUNS = (
     "facebook/dinov2-base",
     "google/vit-base-patch16-224",
@@ -22,25 +19,31 @@ RERUNS = (
 
 
 def handout(folder: str | Path) -> list[Path]:
-    """Write each chapter as a notebook with no solutions in it. No other file is overwritten.
+    """Write each chapter as a notebook with no solutions in it, and the manual. Nothing is lost.
 
     The same call finishes a handout that was interrupted.
     """
-    sources = sorted(bundled("notebooks").glob("[0-9][0-9]_*.ipynb"))
-    chapters = {Path(folder).expanduser() / path.name: _without_solutions(path) for path in sources}
-    for path, content in chapters.items():
-        if path.with_suffix(".py").exists() or (path.exists() and path.read_bytes() != content):
+    folder = Path(folder).expanduser()
+    chapters = {
+        folder / name: _without_solutions(content)
+        for name, content in reader_copy.chapters().items()
+        if name.suffix == ".ipynb"
+    }
+    files = chapters | {folder / name: content for name, content in reader_copy.manual().items()}
+    for path, content in files.items():
+        paired = path in chapters and path.with_suffix(".py").exists()
+        if paired or (path.exists() and path.read_bytes() != content):
             raise MiraError(f"{path.with_suffix('')} exists already. Choose a new folder.")
-    for path, content in chapters.items():
+    for path, content in files.items():
         with atomic(path) as partial:
             partial.write_bytes(content)
     return list(chapters)
 
 
-def _without_solutions(path: Path) -> bytes:
+def _without_solutions(content: bytes) -> bytes:
     import nbformat
 
-    notebook = nbformat.read(path, as_version=4)
+    notebook = nbformat.reads(content.decode(), as_version=4)
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith(SOLUTION)]
     for cell in notebook.cells:
         cell.update({"outputs": [], "execution_count": None} if cell.cell_type == "code" else {})

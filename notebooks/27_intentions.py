@@ -25,7 +25,8 @@ from miralib.book.exercise import Exercise
 from miralib.book.media import remote, video
 from miralib.book.pictures import gallery, labelled_grid
 from miralib.book.text import source, table
-from miralib.intentions import clips, critics, drone
+from miralib.intentions import clips, critics, drone, words
+from miralib.intentions.judge import trials
 from miralib.intentions.pilot import classifier_free
 from miralib.intentions.training import SelfPlay
 
@@ -79,8 +80,9 @@ video(
 # %% [markdown]
 # ## Fly it yourself
 #
-# Type what the drone should do. It knows forward and back, left and right, up and down, turning,
-# looking up and down, and rolling. Fly on, and the picture melts as the first view leaves it.
+# Type what the drone should do, and press Enter. It knows forward and back, left and right, up and
+# down, turning, looking up and down, and rolling. Fly on, and the picture melts as the first view
+# leaves it.
 
 # %%
 seen = [first]
@@ -96,7 +98,7 @@ buttons = {
     "Fly": lambda text: fly(text, first),
     "Fly on from here": lambda text: fly(text, seen[0]),
 }
-remote("drone", first, buttons, intention)
+remote("drone", first, buttons, intention, words.remark)
 
 # %% [markdown]
 # ## Phase 2: self-play
@@ -125,7 +127,10 @@ flying.only(*names).tables([f"critic_{name}" for name in critics.CRITERIA])
 
 # %%
 arms = [name for name in flying.experiment.arms if name not in names]
-flying.rollouts("Six flights, one after another.", arms, columns=3)
+flying.rollouts("Six flights, one after another. Their sentences are below.", arms, columns=3)
+six = trials(flying.experiment.matches[0], 2 * [*drone.FAMILIES])
+starts = [f"{(n * drone.FRAMES + 1) / 20:.1f} s" for n in range(len(six))]
+table(["From", "Sentence"], zip(starts, [x.intention.text for x in six], strict=True))
 pilots = flying.only(*arms, "real", "frozen")
 pilots.figure(
     ["aligned", "frames", "clips"], "Compare each with the frozen frame's line."

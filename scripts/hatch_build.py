@@ -1,21 +1,21 @@
-"""The build hook that puts the chapters and samples in the wheel, for `miralib.files.bundled`."""
+"""A build hook: it puts the chapters, manual and samples in the wheel, for `files.bundled`."""
 
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-BUNDLED = ("notebooks", "data_samples")
+BUNDLED = {"notebooks": "*", "data_samples": "*", "docs": "*.md"}
 
 
 class Bundle(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":  # it reads the checkout, and a copy would go stale
             return
-        for name in BUNDLED:
+        for name, pattern in BUNDLED.items():
             if not Path(self.root, name).is_dir():
                 raise FileNotFoundError(f"The wheel needs the folder {name}, which is missing.")
-            for path in Path(self.root, name).rglob("*"):
+            for path in Path(self.root, name).rglob(pattern):
                 inside = path.relative_to(self.root)
                 # Forced files bypass .gitignore, and JupyterLab leaves checkpoints here.
                 litter = any(part.startswith((".", "__pycache__")) for part in inside.parts)

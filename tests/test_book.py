@@ -3,16 +3,19 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
+import numpy as np
 import papermill
 import pytest
 import torch
 
-from miralib.book import begin, chapter
+from miralib.book import begin, chapter, media
+from miralib.book.downloads import BY_CHAPTER
 from miralib.book.history import around_warm_start, world_stages
 from miralib.errors import MiraError
 from miralib.formats import RECIPE
@@ -65,13 +68,17 @@ def book(tmp_path, monkeypatch):
     return module
 
 
+def shell_with(names):
+    return SimpleNamespace(user_ns=names, custom_exceptions=(MiraError,))
+
+
 def inject(monkeypatch, line):
     cells = ["", PARAMETERS, f"# Parameters\n{line}\n", "begin(...)"]
-    monkeypatch.setattr(chapter, "get_ipython", lambda: SimpleNamespace(user_ns={"In": cells}))
+    monkeypatch.setattr(chapter, "get_ipython", lambda: shell_with({"In": cells}))
 
 
 def test_a_rerun_that_is_no_bool_is_refused_outside_papermill_too(monkeypatch):
-    shell = SimpleNamespace(user_ns={"In": ['rerun = "False"'], "rerun": "False"})
+    shell = shell_with({"In": ['rerun = "False"'], "rerun": "False"})
     monkeypatch.setattr(chapter, "get_ipython", lambda: shell)
     with pytest.raises(MiraError, match="True or False, not 'False'"):
         begin("01_toy", "cpu", "cpu", minutes={})
@@ -82,11 +89,36 @@ def test_a_rerun_that_is_no_bool_is_refused_outside_papermill_too(monkeypatch):
     [("smoke", "about 15 s"), ("cpu", "about 4 min"), ("paper", "not measured at this scale")],
 )
 def test_begin_says_what_will_run_and_gives_a_folder(scale, time, home, capsys):
-    run = begin("03_codec", scale, "cpu", minutes={"smoke": 0.25, "cpu": 4})
+    run = begin("02_game", scale, "cpu", minutes={"smoke": 0.25, "cpu": 4})
     assert capsys.readouterr().out == f"Device: cpu. Scale: {scale}. Run time: {time}.\n"
     assert (run.scale, run.device) == (scale, torch.device("cpu"))
-    assert run.folder == home / "chapters/03_codec" / scale
+    assert run.folder == home / "chapters/02_game" / scale
     assert run.folder.is_dir()
+
+
+def test_a_chapter_says_what_it_has_yet_to_download(offline, tmp_path, capsys):
+    begin("27_intentions", "cpu", "cpu", minutes={})
+    assert re.search(r"dinov2-small \(88 MB\), .*MiniLM", capsys.readouterr().out)
+    cached = tmp_path / "hub/models--facebook--dinov2-small"
+    for name, text in {"refs/main": "abc", "snapshots/abc/model.safetensors": ""}.items():
+        (cached / name).parent.mkdir(parents=True)
+        (cached / name).write_text(text)
+    begin("27_intentions", "cpu", "cpu", minutes={})
+    assert "dinov2" not in (said := capsys.readouterr().out) and "MiniLM" in said
+    assert {*BY_CHAPTER} <= {path.stem for path in ROOT.glob("notebooks/*.py")}
+
+
+def test_the_buttons_of_a_remote_play_each_time_and_enter_presses_the_first():
+    frames = np.arange(2 * 4 * 4 * 3, dtype=np.uint8).reshape(2, 4, 4, 3)
+    media.remote("test", frames[0], {"Fly": lambda text: frames}, "spin", remark=str.upper)
+    controls, screen, notice = media._shown["test"][0].children
+    words, button = controls.children
+    shown = []
+    screen.observe(lambda change: shown.append(bytes(change.new)), "value")
+    button.click()
+    button.click()
+    words._handle_custom_msg({"event": "submit"}, [])
+    assert shown.count(media._png(*frames)) == 3 and notice.value == "SPIN"
 
 
 @pytest.mark.parametrize(
@@ -169,9 +201,14 @@ def test_sync_keeps_a_notebook_that_was_edited_last(book):
 
 def test_a_failed_chapter_fails_the_run_and_the_site(book):
     script = book.ROOT / "notebooks/01_toy.py"
-    script.write_text('# %% tags=["parameters"]\nscale = device = ""\n\n# %%\n1 / 0\n')
+    script.write_text(
+        CHAPTER.replace("print(6 * 7)", "begin('01_toy', 'tiny', device, minutes={})")
+    )
     with pytest.raises(MiraError, match="Failed: 01_toy"):
         book.run(scale="smoke")
+    cells = book.nbformat.read(book._executed(script), 4).cells
+    (error,) = (x for cell in cells for x in cell.get("outputs", ()) if x.output_type == "error")
+    assert "Unknown scale" in error.traceback[-1] and "".join(error.traceback).count("\n") < 4
     with pytest.raises(MiraError, match="01_toy has not run"):
         book.site("stub")
 

@@ -17,7 +17,7 @@ from miralib.reward.surprise import VJEPA2
 
 def test_a_handout_has_every_exercise_and_no_solution(tmp_path):
     cli.main(["handout", str(tmp_path / "für Studierende")])
-    paths = sorted((tmp_path / "für Studierende").iterdir())
+    paths = sorted((tmp_path / "für Studierende").glob("*.ipynb"))
     assert len(paths) == len(list(bundled("notebooks").glob("[0-9]*.py")))
     for path in paths:
         text = "\n".join(cell.source for cell in nbformat.read(path, 4).cells)

@@ -175,3 +175,14 @@ def test_the_shipped_critic_notices_a_wrong_motion_and_each_damage():
             ]
         )
     assert (np.sum(wins, 0) >= 5).all()
+
+
+def test_a_sentence_that_was_never_taught_gets_a_remark():
+    from miralib.intentions.words import expand, intend, remark
+
+    rng = np.random.default_rng(0)
+    for motion in rng.integers(-1, 2, (50, 6)):
+        asked = intend(motion, rng)
+        assert remark(asked.text) == remark(expand(asked, rng).upper()) == ""
+    assert "a guess" in remark("make the drone dance") and "a guess" in remark("上へ")
+    assert remark("do a barrel roll").endswith(": barrel, do.")

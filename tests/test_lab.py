@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,6 +13,8 @@ import pytest
 from jupyterlab.labapp import LabApp
 
 from miralib import lab as module
+from miralib import reader_copy
+from miralib.classroom import handout
 from miralib.errors import MiraError
 from miralib.lab import FIRST_CHAPTER, lab
 
@@ -26,7 +29,8 @@ def launches(tmp_path, monkeypatch):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_text(text)
     calls = []
-    monkeypatch.setattr(module, "bundled", lambda name: source)
+    for user in (module, reader_copy):
+        monkeypatch.setattr(user, "bundled", {"notebooks": source, "docs": tmp_path / "none"}.get)
     monkeypatch.setattr(LabApp, "launch_instance", calls.append)
     monkeypatch.chdir(tmp_path)
     return calls
@@ -75,6 +79,21 @@ def test_the_book_opens_in_place(tmp_path, launches, capsys):
     lab("source")
     assert contents(tmp_path / "source") == before
     assert "Kept" not in capsys.readouterr().out
+    assert f"--ServerApp.root_dir={tmp_path}" in launches[0]  # where ../docs is
+    assert f"--LabApp.default_url=/lab/tree/source/{FIRST_CHAPTER}" in launches[0]
+
+
+@pytest.mark.parametrize("copy", [lab, handout])
+def test_every_link_in_a_copy_leads_to_a_file_in_it(copy, tmp_path, monkeypatch):
+    monkeypatch.setattr(LabApp, "launch_instance", lambda arguments: None)
+    copy(tmp_path)
+    targets = {
+        (page.parent / link).resolve()
+        for page in [*tmp_path.rglob("*.ipynb"), *tmp_path.rglob("*.md")]
+        for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))[#)]", page.read_text("utf-8"))
+    }
+    assert tmp_path / "docs/papers.md" in targets and tmp_path / "06_players.ipynb" in targets
+    assert [x for x in targets if not (x.is_file() and x.is_relative_to(tmp_path))] == []
 
 
 def test_bad_arguments_start_nothing(tmp_path, launches):

@@ -17,7 +17,7 @@ LAYERS = {
     "core": "kernels layers codec world stream model training limits",
     "extensions": "guide loading recipes extras memory intentions reward generalisation metrics",
     "uses": "experiments bench study envs play",
-    "front": "book commands cli classroom lab __init__ __main__",
+    "front": "book commands cli classroom lab reader_copy __init__ __main__",
 }
 HEIGHT = {name: n for n, names in enumerate(LAYERS.values()) for name in names.split()}
 CORE, GAMES = LAYERS["core"].split(), ["arena", "bodies", "table"]

@@ -46,7 +46,7 @@ def outside(wheel, tmp_path_factory):
 
 
 def test_it_holds_the_package_weights_samples_and_chapters_and_nothing_else(wheel):
-    expected = set()
+    expected = {f"miralib/_bundled/docs/{page.name}" for page in ROOT.glob("docs/*.md")}
     for folder, prefix in [
         ("miralib", ""),
         ("notebooks", "miralib/_bundled/"),

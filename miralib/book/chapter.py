@@ -27,15 +27,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from IPython.core.getipython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
 
+from miralib.book.downloads import announcement
 from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.files import home
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
+STYLE = Path(__file__).with_suffix(".css")
 INJECTED = "# Parameters\n"  # how the cell that papermill adds after the tagged one starts
 
 
@@ -53,13 +58,15 @@ class Chapter:
 
 
 def begin(name: str, scale: str, device: str, *, minutes: Mapping[str, float]) -> Chapter:
-    """Check the parameters of the chapter `name`, and print its device, scale and run time.
+    """Check the parameters of the chapter `name`, and print its device, scale, time and downloads.
 
     `minutes` is the expected run time by scale. Leave out a scale that nobody has timed.
     A `MiraError` stops the run if papermill was given a parameter that the chapter lacks, or a
     value of another type than the default's. In any notebook, `rerun` must be True or False.
     """
+    rerun: object = False
     if shell := get_ipython():
+        _adapt(shell)
         _check_injected(shell.user_ns["In"])
         # The other parameters are checked where they are used. Here "False" would count as true.
         if not isinstance(rerun := shell.user_ns.get("rerun", False), bool):
@@ -75,7 +82,20 @@ def begin(name: str, scale: str, device: str, *, minutes: Mapping[str, float]) -
             f"Cannot make {chapter.folder}: {error.strerror}. Set MIRALIB_HOME to another folder."
         ) from error
     print(f"Device: {chapter.device}. Scale: {scale}. Run time: {_duration(minutes.get(scale))}.")
+    if needed := announcement(name, bool(rerun)):
+        print(needed)
     return chapter
+
+
+def _adapt(shell: InteractiveShell) -> None:
+    """Make the notebook fit the chapters' listings and tables, and keep their errors short."""
+
+    def briefly(shell: InteractiveShell, *error: Any, tb_offset: int | None = None) -> None:
+        shell.showtraceback(exception_only=True)  # as the command line does. %tb has the rest.
+
+    if not shell.custom_exceptions:  # a shell has one such handler, which may be the reader's
+        shell.set_custom_exc((MiraError,), briefly)
+    display({"text/html": f"<style>{STYLE.read_text(encoding='utf-8')}</style>"}, raw=True)
 
 
 def _duration(minutes: float | None) -> str:

@@ -1,5 +1,6 @@
 """Things that move: a video, which plays without a kernel, and widgets, which need one."""
 
+import html
 import io
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -47,23 +48,33 @@ def remote(
     picture: np.ndarray,
     buttons: Mapping[str, Callable[[str], np.ndarray]],
     text: str | None = None,
+    remark: Callable[[str], str] = lambda text: "",
 ) -> None:
     """Buttons that each draw frames [T, H, W, 3], which then play once in the place of `picture`.
 
-    With `text` there is a box to type in, whose content each button is given.
+    With `text` there is a box to type in, whose content each button is given, and in which Enter
+    presses the first. What `remark` says of that content is shown below the picture.
     """
-    screen, fault = ipywidgets.Image(value=_png(picture), format="png"), ipywidgets.Label()
+    screen, fault = ipywidgets.Image(value=_png(picture), format="png"), ipywidgets.HTML()
     words = ipywidgets.Text(text or "", layout={"display": "none"} if text is None else {})
 
     def press(button: ipywidgets.Button) -> None:
         try:
-            screen.value, fault.value = _png(*buttons[button.description](words.value)), ""
+            frames = buttons[button.description](words.value)
         except MiraError as error:
-            fault.value = str(error)
+            fault.value = html.escape(str(error))
+            return
+        screen.value = _png(frames[0])  # or the same animation would be no change, and not play
+        screen.value, fault.value = _png(*frames), html.escape(remark(words.value))
+
+    def heard(widget: ipywidgets.Text, message: dict[str, str], buffers: object) -> None:
+        if message.get("event") == "submit":
+            press(row[0])
 
     row = [ipywidgets.Button(description=label, layout={"width": "auto"}) for label in buttons]
     for button in row:
         button.on_click(press)
+    words.on_msg(heard)
     controls = ipywidgets.HBox([words, *row], layout={"flex_flow": "row wrap"})
     box = ipywidgets.VBox([controls, screen, fault], layout={"align_items": "flex-start"})
     _replace(name, box)

@@ -33,12 +33,13 @@ def condition(result: Result, finding: Finding) -> str:
 
 
 def claims(result: Result, findings: Iterable[Finding]) -> str:
-    rows = []
+    rows, findings = [], list(findings)
     for each in findings:
         verdict = f"({result.judge(each)})" if each.aside else f"**{result.judge(each)}**"
         clips = each.found.n if each.found else 0
         rows.append((each.says, condition(result, each), figure(each.found), clips, verdict))
-    whose = "The paper's claim" if result.paper else "Claim"
+    # Those that stand aside include our own targets and checks.
+    whose = "The paper's claim" if result.paper and not any(x.aside for x in findings) else "Claim"
     return markdown_table([whose, "It holds here if", "We find", "n", "Verdict"], rows)
 
 

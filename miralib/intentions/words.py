@@ -1,5 +1,6 @@
 """Motions in words. Some wordings are kept from training, to test on."""
 
+import re
 from itertools import product
 from typing import NamedTuple
 
@@ -124,6 +125,25 @@ def expand(intention: Intention, rng: np.random.Generator) -> str:
     """The same intention in other words, with what will be seen."""
     outcomes = " and ".join(wording.outcome for wording in _of(intention.motion))
     return f"{intend(intention.motion, rng).text.rstrip('.')}, so that {outcomes}"
+
+
+def remark(text: str) -> str:
+    """A warning if the drone was never taught some of the words of `text`. Otherwise nothing."""
+    wordings = [wording for pair in WORDINGS for wording in pair]
+    motions = _words("hover", *(phrase for wording in wordings for phrase in wording.taught))
+    padding = _words("a an so that then", *JOINS, *FRAMES)
+    known = motions | padding | _words(*(wording.outcome for wording in wordings))
+    if not _words(text) & (motions - padding):
+        return "No caption in training had a motion in those words, so this flight is a guess."
+    if new := sorted(_words(text) - known):
+        return (
+            f"No caption in training had these words, so the drone may miss them: {', '.join(new)}."
+        )
+    return ""
+
+
+def _words(*texts: str) -> set[str]:
+    return {*re.findall(r"\w+", " ".join(texts).lower())}
 
 
 def _of(signs: np.ndarray) -> list[Wording]:
