@@ -52,14 +52,13 @@ def test_the_scoreboard_has_each_claim_beside_the_papers(made_up):
     experiment = define("forcing")
     board = scoreboard.claims(experiment, made_up)
     assert (
-        "| Distance from real frames: `teacher` − `diffusion` is above 0 | `diffusion` 10.7; "
+        "| Distance from real frames: `teacher` − `diffusion` is above 0 | gFID: `diffusion` 10.7; "
         "`teacher` 32.5 | `diffusion` 124; `teacher` 154 | 30.0 ± 0.0 | **agrees** |"
     ) in board
     assert scoreboard.claims(experiment, None).count("not run") == len(experiment.claims)
     assert "| 8 min of " in scoreboard.overview([experiment], {"forcing": made_up})
     assert scoreboard.tally([made_up, None, replace(made_up, findings=made_up.findings[:1])]) == (
-        "Experiments run: 2 of 3. On their claims we agree with the paper in 4, disagree in 0, and "
-        "can't tell in 1."
+        "Experiments run: 2 of 3. We agree with the paper in 1, disagree in 0, and can't tell in 1."
     )
 
 
@@ -99,7 +98,7 @@ def test_a_rerun_is_drawn_beside_the_recorded_result_and_the_papers(made_up, tmp
     opened = ablations.Ablation(Chapter("cpu", "cpu", tmp_path), "forcing", True, 7, tiny.model())
     assert recorded("forcing") == made_up and opened.results["yours"].seed == 7
 
-    shown.clear()
+    assert not shown  # a chapter opens on its question and its rollouts
     opened.rollouts("")
     assert [len(video) for video in shown] == [20 * len(define("forcing").measure.sampled)] * 2
     opened.figure(["frames"], "")
@@ -110,4 +109,5 @@ def test_a_rerun_is_drawn_beside_the_recorded_result_and_the_papers(made_up, tmp
     assert [line.name for line in shown[-2].data][1::2] == ["teacher, recorded", "teacher, yours"]
     assert shown[-2].data[0].x == (4, 12, 35, 102, 300) == (*Generation(late=300).marks.values(),)
     opened.tables(["frames"])
-    assert "| teacher | 154 ± 2 | teacher forcing | 32.5 |" in shown[-2]
+    assert "| teacher | 154 ± 2 | teacher forcing | 32.5 |" in shown[-4]
+    assert [line[:12] for line in shown[-2:]] == ["**Recorded:*", "**Yours:** `"]

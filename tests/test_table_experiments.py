@@ -3,12 +3,14 @@
 from dataclasses import replace
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
 
-from miralib import cli
+from miralib import cli, load
 from miralib.config import changed
+from miralib.data.video import read_video
 from miralib.errors import MiraError
 from miralib.experiments import (
     Arm,
@@ -26,7 +28,10 @@ from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table_emergent import TableEmergent
 from miralib.experiments.plan import jobs, outline
 from miralib.experiments.report import markdown
+from miralib.play.game import Game
+from miralib.play.rollout import rollout
 from miralib.table import instruments, scores
+from scripts import offsite
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
 ON_TABLE, CLIPS = list(EXPERIMENTS["table"]), range(1000, 1002)
@@ -115,6 +120,47 @@ def test_spoiled_views_runs_from_nothing_to_a_table_of_scores(dino, model, tmp_p
     cli.main(["experiments", "--scale", "smoke", "--scores", str(tmp_path / "scores.csv")])
     found = pd.read_csv(tmp_path / "scores.csv").query(f"arm == 'real' & score == '{table.PLACED}'")
     assert found[["game", "clip", "value"]].values.tolist() == [["table", 0, 1], ["table", 1, 1]]
+
+
+def test_an_arm_of_one_view_is_saved_by_its_name_and_can_be_driven(dino, tmp_path, monkeypatch):
+    one = tiny.table_model(dino, players=1, key_order=table.recipe("cpu").world.key_order)
+    monkeypatch.setattr(
+        runner.ExperimentCache, "subject", lambda self, job: replace(one, sampling=job.sampling)
+    )
+    line = ["experiment", "few-step", "--game", "table", "--arm", "plain, 4"]
+    cli.main([*line, "--out", str(tmp_path / "arm")])
+    saved = load(tmp_path / "arm")
+    assert saved.sampling.steps == 4
+    for compared in (False, True):
+        first, _ = Game(saved, 0, compared).step({0: np.ones((2, 6), bool)})
+        assert first.picture.shape == (48, 80 * (1 + compared), 3) and first.keys.shape == (1, 6)
+    assert read_video(rollout(tmp_path / "arm.mp4", 0.1, saved, zoom=1)).shape == (2, 48, 80, 3)
+    for more, words in [([], "go together"), (["--out", str(tmp_path / "arm")], "exists already")]:
+        with pytest.raises(SystemExit, match=words):
+            cli.main([*line, *more])
+
+
+def test_a_result_made_offsite_is_recorded_as_it_was_made(model, tmp_path, monkeypatch):
+    options = {"scores": [difference], "standard_scores": False, "clips": 2}
+    mine = compare("mine", {"given": Arm()}, game="table", **options)
+    mine = replace(mine, measure=changed(mine.measure, {"seconds": 0.2}))
+    monkeypatch.setattr(results, "bundled", lambda name: tmp_path / name)
+    monkeypatch.setattr(offsite, "define", lambda *_: mine)
+    monkeypatch.setattr(offsite, "load", lambda *_, **__: model)
+    offsite.work(["mine"], tmp_path / "out", "abc", "table")
+    made = results.read(tmp_path / "out" / "mine" / "result.json")
+    with pytest.raises(MiraError):
+        offsite.collect(tmp_path / "out")  # this checkout is not at the commit "abc"
+    monkeypatch.setattr(runner, "_git", lambda *_: "")
+    offsite.collect(tmp_path / "out")
+    book = recorded("mine", game="table")
+    assert replace(book, rehearsal={}) == made and book.commit == "abc"
+    assert why_stale(book, mine, model) == []
+    real = results.read_samples(results.recorded_path("mine", "cpu", "table"))["real"]
+    assert difference(real, mine.measure("real", mine.matches, 0)["sample"]) < 8
+    mine = replace(mine, clips=3)
+    with pytest.raises(MiraError, match="other settings"):
+        offsite.collect(tmp_path / "out")
 
 
 def test_the_scenes_of_the_tables_recipe_can_be_rehearsed(model):

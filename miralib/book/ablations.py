@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from miralib.arena import FPS
@@ -11,7 +12,7 @@ from miralib.book.chapter import Chapter
 from miralib.book.comparisons import Point
 from miralib.book.media import video
 from miralib.book.pictures import labelled_grid
-from miralib.book.recorded import nearest_scale, open_results
+from miralib.book.recorded import conclude, find_results, nearest_scale, warn
 from miralib.book.text import say, table
 from miralib.experiments import Result, report
 from miralib.experiments.paper import define, published
@@ -27,14 +28,18 @@ Place = Callable[[str], tuple[str, float] | None]  # from an arm's name to its l
 class Ablation:
     """Opens on the recorded result. With `rerun` it trains the arms here, on `model`'s device.
 
-    It is that of `model`'s game.
+    It is that of `model`'s game. Nothing is shown until a method is called, and the verdict
+    follows the first of its `tables`.
     """
 
     def __init__(self, chapter: Chapter, name: str, rerun: bool, seed: int, model: Model) -> None:
         game = game_of(model, "An experiment").name
         self.experiment = define(name, nearest_scale(chapter, game), game)
-        self.results = open_results(chapter, name, rerun, seed, model)
-        self._paper = published.TABLES.get(name, {})
+        self.results = find_results(chapter, name, rerun, seed, model)
+        self._paper = published.table(name, game)
+        # What it still has to say once. Its parts share these.
+        self._warnings = [partial(warn, name, game, self.results.get("recorded"))]
+        self._verdicts = [*self.results.items()]
 
     def only(self, *arms: str) -> "Ablation":
         """With those rows alone, controls too, and the claims that need no others."""
@@ -54,6 +59,7 @@ class Ablation:
 
     def rollouts(self, caption: str, arms: Sequence[str] | None = None, columns: int = 4) -> None:
         """One video of those arms and the simulator. By default, of all arms."""
+        self._check([])
         for source, result in self.results.items():
             path = _path(source, result)
             if not path.with_suffix(".mp4").exists():
@@ -128,8 +134,13 @@ class Ablation:
                 table(["Arm", *header], rows)
             if result and result.findings:
                 say(report.claims(result, result.findings))
+        while self._verdicts:
+            conclude(*self._verdicts.pop(0))
 
     def _check(self, scores: Sequence[str]) -> None:
+        """Before anything is shown."""
+        while self._warnings:
+            self._warnings.pop()()
         if unknown := {*scores} - self.experiment.measure.scores.keys():
             raise ValueError(f"There is no score {min(unknown)!r}.")
 

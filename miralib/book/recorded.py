@@ -23,7 +23,7 @@ def nearest_scale(chapter: Chapter, game: str) -> str:
     return "gpu" if chapter.scale == "paper" else chapter.scale
 
 
-def open_results(
+def find_results(
     chapter: Chapter, name: str, rerun: bool, seed: int, model: Model
 ) -> dict[str, Result]:
     """What there is of the "recorded" result and of "yours", which `rerun` makes on `model`.
@@ -33,25 +33,38 @@ def open_results(
     found, game = {}, game_of(model, "An experiment").name
     if book := recorded(name, chapter.scale, game) or recorded(name, "cpu", game):
         found["recorded"] = book
-        _introduce("Recorded", book)
-        if reasons := why_stale(book, define(name, book.scale, game)):
-            say(
-                f"**That result is {report.staleness(reasons)}.** Today's code would give other "
-                "numbers, and perhaps another verdict, so read what follows as a record of the "
-                "earlier code. Set `rerun = True` for today's."
-            )
-    else:
-        say(
-            f"**`{name}` has no recorded result yet on the {game}**, so the book makes no claim "
-            "about it. Set `rerun = True` to run it here."
-        )
     if rerun:
         own = run(define(name, nearest_scale(chapter, game), game), model, seed)
         if own.scale == "smoke":
             say(WITHHELD)
         else:
             found["yours"] = own
-            _introduce("Yours", own)
+    return found
+
+
+def warn(name: str, game: str, book: Result | None) -> None:
+    """Say so if the book's result is missing or stale."""
+    if book is None:
+        say(
+            f"**`{name}` has no recorded result yet on the {game}**, so the book makes no claim "
+            "about it. Set `rerun = True` to run it here."
+        )
+    elif reasons := why_stale(book, define(name, book.scale, game)):
+        say(
+            f"**The recorded result of `{name}` is {report.staleness(reasons)}.** Today's code "
+            "would give other numbers, and perhaps another verdict, so read what follows as a "
+            "record of the earlier code. Set `rerun = True` for today's."
+        )
+
+
+def open_results(
+    chapter: Chapter, name: str, rerun: bool, seed: int, model: Model
+) -> dict[str, Result]:
+    """`find_results`, each with its verdict and its notes."""
+    found = find_results(chapter, name, rerun, seed, model)
+    warn(name, game_of(model, "An experiment").name, found.get("recorded"))
+    for source, result in found.items():
+        conclude(source, result)
     return found
 
 
@@ -65,12 +78,13 @@ def show_own(result: Result, caption: str) -> None:
         say(WITHHELD)
         return
     show_part({"yours": result}, list(result.scores), "Each arm's scores, over seeds and matches.")
-    _introduce("Yours", result)
+    conclude("yours", result)
 
 
-def _introduce(whose: str, result: Result) -> None:
+def conclude(source: str, result: Result) -> None:
+    """Its verdict, its notes, and how it was made."""
     points = "".join(f"\n- {point}" for point in (*result.notes, report.origin(result)))
-    say(f"**{whose}:** {report.headline(result)}\n{points}")
+    say(f"**{source.title()}:** {report.headline(result)}\n{points}")
 
 
 def show_part(results: Mapping[str, Result], scores: list[str], caption: str) -> None:

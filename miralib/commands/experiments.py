@@ -1,6 +1,7 @@
 """Commands that list and run experiments."""
 
 import json as json_module
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -71,6 +72,8 @@ def experiment(
     slurm: str | None = None,
     rerun: bool = False,
     game: GameName = ARENA,
+    arm: str | None = None,
+    out: Path | None = None,
 ) -> None:
     """Run experiments. Finished arms are kept, so run it again to resume.
 
@@ -87,12 +90,15 @@ def experiment(
         slurm: A Slurm partition, in which each worker is a job.
         rerun: Train and score every arm again, whatever the cache holds.
         game: In which the arms are trained and scored.
+        arm: Score nothing, but save this arm's model of --seed. It is trained if need be.
+        out: The new folder for that model, which `miralib serve` and `miralib.load` open.
     """
     from miralib.experiments import report, results, runner
     from miralib.experiments.cache import ExperimentCache
     from miralib.experiments.paper import EXPERIMENTS, define, unrecorded
     from miralib.experiments.plan import every
     from miralib.experiments.workers import run_in_workers
+    from miralib.model import Model
 
     if record and (model or seed):
         raise MiraError("A recorded result is of the shipped model, with seed 0.")
@@ -100,6 +106,20 @@ def experiment(
     if name == "all":
         names = unrecorded(scale, game) if record else list(EXPERIMENTS[game])
     defined = [define(each, scale, game) for each in names]
+    if arm or out:
+        if not (arm and out) or len(defined) != 1 or record or rerun or workers or slurm:
+            raise MiraError(
+                "--arm and --out go together, with one experiment, and without --record, --rerun, "
+                "--workers or --slurm."
+            )
+        if (out := out.expanduser()).exists():
+            raise MiraError(f"{out} exists already. Delete it, or choose another name.")
+        given = runner.given_model(model, game, device, precision)
+        if not isinstance(trained := runner.arm_model(defined[0], arm, given, seed), Model):
+            raise MiraError(f"The arm {arm!r} is more than a model. Use `arm_model` in Python.")
+        trained.save(out)
+        print(f"The model is in {out}. Drive it with: miralib serve {shlex.quote(str(out))}")
+        return
     if record:
         runner.check_recordable(defined)
     if not defined:

@@ -1,9 +1,13 @@
 """A result is a small JSON file. The book's are in `notebooks/results`, and a reader's apart.
 
-An .mp4 of the same name has the arms' samples, from top to bottom, if the measure gives any.
+A .json.gz of the same name has each seed's and clip's scores, and the loss curves. An .mp4 has the
+arms' samples, from top to bottom, if the measure gives any.
 """
 
+import gzip
+import json
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, field
 from pathlib import Path
@@ -14,6 +18,7 @@ import numpy as np
 from miralib.arena import FPS
 from miralib.config import config, parse
 from miralib.data.video import encode_h264, read_video
+from miralib.errors import MiraError
 from miralib.experiments.definition import check_scale
 from miralib.experiments.evidence import UNSURE, Estimate, overall
 from miralib.experiments.scores import Direction
@@ -23,6 +28,7 @@ from miralib.game import ARENA, get_game
 from miralib.store import read_json, write_json
 
 Curve = tuple[tuple[int, ...], tuple[float, ...]]  # updates made, and the mean loss up to each
+DETAILS = "values", "losses"  # the fields of a `Row` that are stored compressed
 
 
 @config
@@ -100,12 +106,27 @@ class Result:
 
     def save(self, path: Path) -> None:
         """The verdict is there for other programs. It is computed again when the file is read."""
-        write_json(path, {"verdict": self.verdict, **asdict(self)}, RESULT)
+        stored = asdict(self)
+        details = {arm: {x: row.pop(x) for x in DETAILS} for arm, row in stored["arms"].items()}
+        with atomic(_details_path(path)) as partial:
+            text = json.dumps(details, separators=(",", ":"))
+            partial.write_bytes(gzip.compress(text.encode(), mtime=0))
+        write_json(path, {"verdict": self.verdict, **stored}, RESULT)
 
 
 def read(path: Path) -> Result:
     stored = read_json(path, format=RESULT)
+    if (beside := _details_path(path)).exists():
+        try:
+            details = json.loads(gzip.decompress(beside.read_bytes()))
+            stored["arms"] = {arm: row | details[arm] for arm, row in stored["arms"].items()}
+        except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+            raise MiraError(f"{beside} is damaged, or is not that of {path}: {error!r}") from error
     return parse(Result, {k: v for k, v in stored.items() if k != "verdict"}, path)
+
+
+def _details_path(path: Path) -> Path:
+    return path.with_suffix(".json.gz")
 
 
 def save_samples(path: Path, videos: Sequence[np.ndarray]) -> None:

@@ -11,6 +11,7 @@ from miralib.experiments.evidence import AGREES, DISAGREES, UNSURE, Estimate
 from miralib.experiments.paper import published
 from miralib.experiments.progress import duration
 from miralib.experiments.results import Finding, Result
+from miralib.game import TABLE
 from miralib.markdown import markdown_table
 
 NOT_RUN = "not run"
@@ -47,15 +48,14 @@ class Effect(NamedTuple):
 
 
 def tally(results: Iterable[Result | None]) -> str:
-    """In one line. None is an experiment that has no result."""
+    """In one line, with one verdict for each experiment. None is one that has no result."""
     found = list(results)
     if not any(found):
         return f"None of the {len(found)} experiments of the papers has been run."
-    claims = Counter(r.judge(f) for r in found if r for f in r.findings if not f.aside)
+    count = Counter(result.verdict for result in found if result)
     return (
-        f"Experiments run: {len(found) - found.count(None)} of {len(found)}. On their claims we "
-        f"agree with the paper in {claims[AGREES]}, disagree in {claims[DISAGREES]}, and can't "
-        f"tell in {claims[UNSURE]}."
+        f"Experiments run: {count.total()} of {len(found)}. We agree with the paper in "
+        f"{count[AGREES]}, disagree in {count[DISAGREES]}, and can't tell in {count[UNSURE]}."
     )
 
 
@@ -80,12 +80,13 @@ def overview(
 
 def claims(experiment: Experiment, result: Result | None) -> str:
     """Each claim that has a say: what must hold, and the values compared in the paper and here."""
-    rows = []
+    rows, game = [], experiment.game
     for claim, finding in _paired(experiment, result):
-        terms, theirs = published.compared(claim), published.effect(experiment.name, claim)
+        terms, theirs = published.compared(claim), published.effect(experiment.name, claim, game)
         row = [claim.says, "", "not given as numbers", "", "", NOT_RUN]
         if theirs:
-            row[2] = _by_arm(terms, (f"{x:g}" for x in theirs))
+            measure = published.MEASURES[terms[0][1]]
+            row[2] = f"{measure}: " + _by_arm(terms, (f"{x:g}" for x in theirs))
         if result and finding:
             ours = (result.arms[arm].scores[score] for arm, score in terms)
             row[1] = report.condition(result, finding)
@@ -105,18 +106,21 @@ def room(finding: Finding) -> Estimate | None:
 
 def effects(experiment: Experiment, result: Result) -> list[Effect]:
     """Of each claim that has a say and an estimate."""
-    found = []
+    found, game = [], experiment.game
     for claim, finding in _paired(experiment, result):
         if not (finding and (spare := room(finding))):
             continue
-        terms, theirs = published.compared(claim), published.effect(experiment.name, claim)
+        terms, theirs = published.compared(claim), published.effect(experiment.name, claim, game)
         ours = [x.mean for arm, score in terms if (x := result.arms[arm].scores[score])]
         # Scores near 0 would blow the effect up, so it and its margin are kept within 200%.
         size = max(_size(ours), abs(spare.mean) / 2, spare.margin / 2) or 1.0
         paper = None
         if theirs:  # it gives no floor, which is taken as 0
-            total = sum(claim.terms[term] * x for term, x in zip(terms, theirs, strict=True))
-            paper = _clearance(total, finding) / _size(theirs)
+            weights = (claim.terms[term] * published.sign(term[1]) for term in terms)
+            total = sum(weight * x for weight, x in zip(weights, theirs, strict=True))
+            # On the table a margin is in our units, and counts as the same share of the paper's.
+            scale = size / _size(theirs) if game == TABLE else 1.0
+            paper = _clearance(scale * total, finding) / (scale * _size(theirs))
         verdict = result.judge(finding)
         found.append(Effect(claim.says, spare.mean / size, spare.margin / size, paper, verdict))
     return found

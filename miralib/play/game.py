@@ -44,7 +44,7 @@ class Game:
 
     def step(self, driven: Mapping[int, np.ndarray]) -> list[Frame]:
         """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, K]."""
-        cars = range(self._model.players)
+        cars = range(self._model.world.cfg.key_streams)  # one view may read everybody's keys
         keys = np.zeros((len(cars), ROWS, len(self._model.key_names)), bool)
         truths = []
         for row in range(ROWS):
@@ -58,8 +58,9 @@ class Game:
 
         absent = [car for car in cars if car not in driven and self._match is None]
         views = self._stream.step(keys, absent=absent)
+        shown = keys[: self._model.players]
         frames = [
-            Frame(self.latest.index + 1 + row, self._picture(views[:, row], truth), keys[:, row])
+            Frame(self.latest.index + 1 + row, self._picture(views[:, row], truth), shown[:, row])
             for row, truth in enumerate(truths)
         ]
         self.latest = frames[-1]

@@ -6,7 +6,8 @@ Their networks, games and sizes are not ours, so only their order and their rati
 from typing import NamedTuple
 
 from miralib.experiments.definition import CONTROLS, Claim
-from miralib.game import ARENA
+from miralib.experiments.paper.table import OBEYS, QUALITY
+from miralib.game import ARENA, TABLE
 
 MEASURES = {
     "codec_psnr": "PSNR",
@@ -23,6 +24,9 @@ MEASURES = {
     "aligned": "IAR",
     **{family: f"{family} IAR" for family in ("translation", "rotation", "compound")},
 }
+# The table's scores against the simulator, and the paper's that each takes the place of.
+ON_TABLE = {QUALITY: "frames", OBEYS: "arr", "codec_psnr": "codec_psnr"}
+MEASURES |= {ours: MEASURES[theirs] for ours, theirs in ON_TABLE.items()}
 
 
 class Published(NamedTuple):
@@ -123,11 +127,27 @@ def compared(claim: Claim) -> list[tuple[str, str]]:
     return terms if len(terms) > 1 else list(claim.terms)
 
 
-def effect(name: str, claim: Claim) -> list[float] | None:
+def table(name: str, game: str) -> dict[str, Published]:
+    """The paper's rows for an experiment, under the names of that game's scores."""
+    rows = TABLES.get(name, {})
+    if game != TABLE:
+        return rows
+    return {
+        arm: Published(label, {ours: scores[x] for ours, x in ON_TABLE.items() if x in scores})
+        for arm, (label, scores) in rows.items()
+    }
+
+
+def effect(name: str, claim: Claim, game: str = ARENA) -> list[float] | None:
     """The paper's values of what a claim compares, if its text has them all."""
-    rows, values = TABLES.get(name, {}), []
+    rows, values = table(name, game), []
     for arm, score in compared(claim):
         if arm not in rows or score not in rows[arm].scores:
             return None
         values.append(rows[arm].scores[score])
     return values
+
+
+def sign(score: str) -> int:
+    """-1 where more of our score is better, and less of the paper's."""
+    return -1 if score == QUALITY else 1

@@ -16,6 +16,7 @@ STEPS = {"smoke": 16, "cpu": 3200}  # multiples of 16, so that budgets split eve
 
 # The scores that decide claims. A frozen frame does badly in each.
 PLACED, OBEYS, LASTS = "players_placed_1s", "wrong_keys_cost", "playing_late"
+QUALITY = "bodies_placed"
 AGREE = "views_agree_moving_4s"
 MARGIN = 0.05  # of the players placed, within which two arms count as alike
 
