@@ -43,7 +43,7 @@ def model(dino):
 
 
 def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(model):
-    deciding = {table.PLACED, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
+    deciding = {table.QUALITY, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
     for experiment in (define(name, "cpu", "table") for name in ON_TABLE):
         assert define(experiment.name, "smoke", "table").scale == "smoke"
         if isinstance(experiment.measure, AgainstSimulator):

@@ -90,10 +90,14 @@ def ablation(
     base: Mapping[str, Any] | None = None,
     **measure: Any,
 ) -> Experiment:
-    """`base` changes the baseline of every arm, and `measure` the options of the game's measure."""
+    """`base` changes the baseline of every arm, and `measure` the options of the game's measure.
+
+    On the table the first of the `claims` is the main one, and the others have no say.
+    """
     recipe, scale = changed_recipe(on.baseline, base or {}), on.scale
     if on.game == TABLE:
-        scoring = AgainstSimulator(**measure)
+        scoring, (main, *others) = AgainstSimulator(**measure), claims
+        claims = main, *(replace(claim, aside=True) for claim in others)
         return table.experiment(name, paper, scale, recipe, arms, scoring, claims, *notes)
     return Experiment(
         name=name,

@@ -15,7 +15,7 @@ from miralib.experiments.paper.ablation import (
     training,
 )
 from miralib.experiments.paper.simulator import AgainstSimulator
-from miralib.experiments.paper.table import AGREE, LASTS, PLACED
+from miralib.experiments.paper.table import AGREE, LASTS, QUALITY
 from miralib.recipes.recipe import changed_recipe
 from miralib.training import Recipe
 
@@ -45,7 +45,7 @@ class Departure(NamedTuple):
     """One way in which the table's recipe differs from the paper's."""
 
     off: Mapping[str, Any]  # the changes that undo it, as in an arm's `recipe`
-    score: str = PLACED  # that it is there to improve
+    score: str = QUALITY  # that it is there to improve
     budget: Budget = "steps"  # "varied" if undoing it drops a stage
 
 

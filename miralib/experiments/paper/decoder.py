@@ -1,11 +1,13 @@
 """The ablations of the decoder and of the losses that train it."""
 
+from dataclasses import replace
 from typing import Any
 
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper.ablation import (
     BASELINE,
     DEEPER,
+    LEARNED,
     PAPER_LOSSES,
     Setting,
     ablation,
@@ -14,9 +16,10 @@ from miralib.experiments.paper.ablation import (
     resized,
     shortened,
 )
-from miralib.experiments.paper.table import PLACED
+from miralib.experiments.paper.table import QUALITY
 
 STAND_IN = "The perceptual loss is that of ResNet-18, where the paper has LPIPS."
+SHAPED = "Every bottleneck is learned, as the paper's is, so that the losses shape the latent."
 BOTH_LOSSES = {  # the paper's, which the arena's baseline has already
     "codec_stage": {"loss": PAPER_LOSSES | {"perceptual": "resnet18", "adaptive": True}}
 }
@@ -40,10 +43,14 @@ def perceptual_losses(on: Setting) -> Experiment:
         better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
     ]
     table = [
-        better("Generation is worse with neither loss.", "both", "none", PLACED),
+        better("Generation is worse with neither loss.", "both", "none", QUALITY),
+        better("So it is without P-DINO.", "both", "perceptual", QUALITY),
+        better("And without the perceptual loss.", "both", "p-dino", QUALITY),
+        better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
     ]
-    notes = STAND_IN, "The codec and P-DINO read DINO's third block."
-    claims, base = on.pick(arena, table), DEEPER | on.pick({}, BOTH_LOSSES)
+    arms = on.pick(arms, {name: replace(arm, codec="own") for name, arm in arms.items()})
+    notes = STAND_IN, on.pick("The codec and P-DINO read DINO's third block.", SHAPED)
+    claims, base = on.pick(arena, table), on.pick(DEEPER, BOTH_LOSSES | LEARNED)
     return ablation("perceptual-losses", "Table 6", on, arms, claims, *notes, base=base)
 
 
@@ -54,7 +61,7 @@ def loss_balancing(on: Setting) -> Experiment:
         better("They generate better.", "adaptive", "fixed", "frames"),
     ]
     table = [
-        better("Adaptive weights generate better.", "adaptive", "fixed", PLACED),
+        better("Adaptive weights generate better.", "adaptive", "fixed", QUALITY),
     ]
     claims, base = on.pick(arena, table), on.pick({}, BOTH_LOSSES)
     return shortened(ablation("loss-balancing", "Table 24", on, arms, claims, STAND_IN, base=base))
@@ -80,7 +87,7 @@ def upsample_placement(on: Setting) -> Experiment:
         *generates_better("It generates better.", "before", "after"),
     ]
     table = [
-        better("Upsampling first generates better.", "before", "after", PLACED),
+        better("Upsampling first generates better.", "before", "after", QUALITY),
     ]
     note = "With equal updates, as in the paper. 'after' attends to a quarter of the tokens."
     return shortened(

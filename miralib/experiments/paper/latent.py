@@ -19,7 +19,7 @@ from miralib.experiments.paper.ablation import (
     shortened,
     training,
 )
-from miralib.experiments.paper.table import PLACED, within_margin
+from miralib.experiments.paper.table import LASTS, OBEYS, QUALITY, within_margin
 
 FEATURES = {"pretrained": "frozen", "scratch": "scratch", "distilled": "distilled"}  # by arm
 NARROW = (
@@ -48,8 +48,9 @@ def latent_vs_pixels(on: Setting) -> Experiment:
         better("And better than the JiT recipe.", "latent", "jit", "arr"),
     ]
     table = [
-        better("A latent generates better than plain pixels.", "latent", "pixels", PLACED),
-        better("It generates better than the JiT recipe.", "latent", "jit", PLACED),
+        better("A latent generates better than pixels with JiT.", "latent", "jit", QUALITY),
+        better("It obeys keys better.", "latent", "jit", OBEYS),
+        better("It generates better than plain pixels.", "latent", "pixels", QUALITY),
     ]
     note = "The pixel arms get the codec's updates as well as the world model's."
     narrow = NARROW.format(arms="plain pixels") + "The paper's do too."
@@ -82,13 +83,18 @@ def extractor_pretraining(on: Setting) -> Experiment:
             "A frozen extractor generates better than one from scratch.",
             "pretrained",
             "scratch",
-            PLACED,
+            QUALITY,
         ),
+        better("From scratch reconstructs more sharply.", "scratch", "pretrained", "codec_psnr"),
+        better("Distillation generates better than scratch.", "distilled", "scratch", QUALITY),
+        better("Frozen learns sooner.", "pretrained, brief", "scratch, brief", QUALITY),
+        better("Frozen is in better shape after five minutes.", "pretrained", "scratch", LASTS),
     ]
-    note = (
-        "Every extractor has three blocks, and is read at the last. A brief arm's world model has "
-        "a quarter of the updates."
+    note = on.pick(
+        "Every extractor has three blocks, and is read at the last. ",
+        "Every extractor has one block, and every bottleneck is learned, as the paper's is. ",
     )
+    note += "A brief arm's world model has a quarter of the updates."
     name, paper, late = "extractor-pretraining", "Table 3, Figures 7 and 8", FIVE_MINUTES[on.scale]
     return ablation(
         name,
@@ -97,7 +103,7 @@ def extractor_pretraining(on: Setting) -> Experiment:
         arms,
         on.pick(arena, table),
         note,
-        base={"codec": DEEPER["codec"] | LEARNED["codec"]},
+        base=on.pick(DEEPER, LEARNED),
         late=late,
     )
 
@@ -133,7 +139,7 @@ def extractor_layers(on: Setting) -> Experiment:
         *generates_better("They generate better.", "several", "last"),
     ]
     table = [
-        better("Several blocks generate better.", "several", "last", PLACED),
+        better("Several blocks generate better.", "several", "last", QUALITY),
     ]
     note = "The arms read blocks 0 to 3, or 3 alone."
     note += on.pick(" The paper's deep blocks lose our ball.", "")
@@ -158,7 +164,7 @@ def bottleneck(on: Setting) -> Experiment:
         about_as_good("Its lead over a random one is small.", "random", "learned"),
         about_as_good("And so is its lead over PCA.", "pca", "learned"),
     ]
-    table = [better(f"Learned beats {arm}.", "learned", arm, PLACED) for arm in list(arms)[1:]]
+    table = [better(f"Learned beats {arm}.", "learned", arm, QUALITY) for arm in list(arms)[1:]]
     narrow = NARROW.format(arms="the pooled latents") + "The paper's fit within its width."
     note = "The noise is shifted by the root of the ratio of channels."
     return shortened(
@@ -201,8 +207,8 @@ def compression_placement(on: Setting) -> Experiment:
         *generates_better("Space belongs in the codec.", "codec", "both in world"),
     ]
     table = [
+        better("Space belongs in the codec.", "codec", "both in world", QUALITY),
         within_margin("Time can be compressed in the world model.", "time in world", "codec"),
-        better("Space belongs in the codec.", "codec", "both in world", PLACED),
     ]
     finer = {"extractor_size": [2 * cfg.extractor_patch * n for n in cfg.grid], "space_stride": 2}
     note = "Every arm's extractor has 2×2 patches for each token, so there is space to compress."

@@ -22,7 +22,7 @@ from miralib.experiments.paper.ablation import (
     training,
 )
 from miralib.experiments.paper.latent import FEATURES
-from miralib.experiments.paper.table import LASTS, OBEYS, PLACED, within_margin
+from miralib.experiments.paper.table import LASTS, OBEYS, QUALITY, within_margin
 
 BYPASS = "No arm reads the clean previous latent, which would bypass the noise on its context."
 EVEN: dict[str, Any] = {"sampling": {"knee": 0.5}}  # steps in flow time
@@ -38,11 +38,12 @@ def forcing(on: Setting) -> Experiment:
         drifts_less("Teacher forcing drifts more.", "diffusion", "teacher"),
     ]
     table = [
-        better("Diffusion forcing generates better.", "diffusion", "teacher", PLACED),
+        better("Diffusion forcing generates better.", "diffusion", "teacher", QUALITY),
+        better("It is in better shape after five minutes.", "diffusion", "teacher", LASTS),
     ]
     clean = "Teacher forcing is sampled on a clean context, the only kind that it has seen."
-    notes = BYPASS, clean, "The codec reads DINO's third block."
-    claims, base = on.pick(arena, table), DEEPER | on.pick({}, NO_PREVIOUS)
+    notes = BYPASS, clean, *on.pick(["The codec reads DINO's third block."], [])
+    claims, base = on.pick(arena, table), on.pick(DEEPER, NO_PREVIOUS)
     paper, late = "Table 8, Figure 9", FIVE_MINUTES[on.scale]
     return ablation("forcing", paper, on, arms, claims, *notes, base=base, late=late)
 
@@ -95,7 +96,8 @@ def few_step(on: Setting) -> Experiment:
         Claim("It wins by more at two.", {(arm, "frames"): sign for arm, sign in signs.items()}),
     ]
     table = [
-        better("Distillation wins at two steps.", "distilled, 2", "plain, 2", PLACED),
+        better("Distillation wins at two steps.", "distilled, 2", "plain, 2", QUALITY),
+        better("It wins at eight too.", "distilled, 8", "plain, 8", QUALITY),
     ]
     note = "A tenth of the distilled model's updates are self-distillation, from the start. "
     note += "The steps are even, where the paper's begin short."

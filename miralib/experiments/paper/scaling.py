@@ -16,7 +16,10 @@ from miralib.experiments.paper.ablation import (
     resized,
     training,
 )
-from miralib.experiments.paper.table import PLACED
+from miralib.experiments.paper.table import OBEYS, QUALITY, within_margin
+from miralib.game import TABLE
+
+MATCHES = {"smoke": (1, 2, 3, 4), "cpu": (1, 3, 10, 30)}  # of `data-scaling` on the table
 
 
 def split(on: Setting, single: float, budget: int = 1, small: bool = False) -> dict[str, Any]:
@@ -36,10 +39,11 @@ def split(on: Setting, single: float, budget: int = 1, small: bool = False) -> d
 
 
 def multiplayer_budget(on: Setting) -> Experiment:
+    shares, small = (0, 0.25, 0.5, 0.75, 1), on.game == TABLE
     arms = {
-        f"{share:.0%}" + (budget > 1) * ", double": Arm(recipe=split(on, share, budget))
-        for budget in (1, 2)
-        for share in (0, 0.25, 0.5, 0.75, 1)
+        f"{share:.0%}" + (budget > 1) * ", double": Arm(recipe=split(on, share, budget, small))
+        for budget, some in {1: shares, 2: on.pick(shares, shares[:2])}.items()
+        for share in some
     }
     arms |= on.pick(  # the table's baseline reads all four players' keys, and the arena's does not
         {"100%, all keys": Arm(recipe={"world": {"other_keys": 3}})},
@@ -55,13 +59,15 @@ def multiplayer_budget(on: Setting) -> Experiment:
         ),
     ]
     table = [
-        better("A warm start beats four views from scratch.", "25%", "0%", PLACED, "flops"),
+        better("A warm start beats four views from scratch.", "25%", "0%", QUALITY, "flops"),
+        within_margin("With twice the budget, scratch catches up.", "0%, double", "25%, double"),
     ]
     note = (
         "An arm is named for the share of its views that it trains on alone. An update on four "
         "views counts as four. "
     ) + on.pick(
         "'100%, all keys' is one view that reads all four players' keys.",
+        "Its batch has a quarter of the clips, so arms of one budget have as many updates. "
         "'100%, own keys' is one view that reads its own player's keys alone.",
     )
     return ablation(
@@ -70,6 +76,8 @@ def multiplayer_budget(on: Setting) -> Experiment:
 
 
 def data_scaling(on: Setting) -> Experiment:
+    if on.game == TABLE:
+        return _data_scaling_on_table(on)
     amounts = {"smoke": (1, 2, 3, 4), "cpu": (10, 30, 120, 1800), "gpu": (540, 1560, 6120, 92_160)}
     arms = {}
     for seconds in amounts[on.scale]:
@@ -82,16 +90,27 @@ def data_scaling(on: Setting) -> Experiment:
         about_as_good("With enough, more leaves the pictures as they were.", ample, most),
         better("But ARR still climbs.", most, ample, "arr"),
     ]
-    table = [
-        better("With too little data, generation collapses.", most, least, PLACED),
-    ]
-    note = "An arm is named for the play that its world model sees, in four views."
-    repeats = (
-        " The amounts are set by how often a run repeats them: the paper collapses beyond about 36 "
-        "times, which lies between the second arm and the third, and the last is seen about once."
+    note = (
+        "An arm is named for the play that its world model sees, in four views. The amounts are "
+        "set by how often a run repeats them: the paper collapses beyond about 36 times, which "
+        "lies between the second arm and the third, and the last is seen about once."
     )
-    note += on.pick(repeats, "")
-    return ablation("data-scaling", "Figure 15", on, arms, on.pick(arena, table), note, GIVEN)
+    return ablation("data-scaling", "Figure 15", on, arms, arena, note, GIVEN)
+
+
+def _data_scaling_on_table(on: Setting) -> Experiment:
+    counts, seconds = MATCHES[on.scale], on.baseline.data.seconds if on.baseline.data else 0
+    arms = {f"{n * seconds:g} s": Arm(recipe=training(matches=n)) for n in counts}
+    least, _, ample, most = arms
+    claims = [
+        better("With too little data, generation collapses.", most, least, QUALITY),
+        better("With enough, obedience to the keys still climbs.", most, ample, OBEYS),
+    ]
+    note = (
+        "An arm is named for the play that its world model sees, in four views. Each has the "
+        "baseline's codec, which has seen more."
+    )
+    return ablation("data-scaling", "Figure 15", on, arms, claims, note)
 
 
 def model_scaling(on: Setting) -> Experiment:
@@ -99,19 +118,20 @@ def model_scaling(on: Setting) -> Experiment:
     arms = {}
     for name, factor in {"tiny": 0.5, "small": 0.75, "medium": 1, "large": 1.5}.items():
         world = recipe["world"] | {"stack": resized(stack, factor)}
-        arms[name] = Arm(recipe=recipe | {"world": world}, codec="given")
+        arms[name] = Arm(
+            recipe=recipe | {"world": world}, codec="shared" if on.game == TABLE else "given"
+        )
     arena = [
         *generates_better("A larger model generates better.", "large", "tiny"),
         better("Its features hold the ball's position better.", "large", "tiny", "ball_error"),
     ]
     table = [
-        better("A larger model generates better.", "large", "tiny", PLACED),
+        better("A larger model generates better.", "large", "tiny", QUALITY),
     ]
     note = (
         "The models have four views, after a warm start, and see as many views in each update as "
         "the baseline."
     ) + on.pick(" The probe reads real clips.", "")
     probe: dict[str, Any] = on.pick({"probe": 2 if on.scale == "smoke" else 48}, {})
-    return ablation(
-        "model-scaling", "Figure 16", on, arms, on.pick(arena, table), note, GIVEN, **probe
-    )
+    notes = note, *on.pick([GIVEN], [])
+    return ablation("model-scaling", "Figure 16", on, arms, on.pick(arena, table), *notes, **probe)

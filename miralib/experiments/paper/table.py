@@ -1,40 +1,52 @@
 """What the experiments on the table share: their baseline, their matches and their margin."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from pathlib import Path
 
-from miralib.config import changed
+from miralib.config import parse
 from miralib.errors import MiraError
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.scores import Measure
+from miralib.formats import RECIPE
 from miralib.game import TABLE
+from miralib.recipes.recipe import changed_recipe
+from miralib.store import read_json
 from miralib.training import Recipe, load_recipe
 
 CLIPS = {"smoke": 2, "cpu": 128}
 FIRST_CLIP = 500_000  # no recipe was tuned on the matches from this seed on
-STEPS = {"smoke": 16, "cpu": 3200}  # multiples of 16, so that budgets split evenly
+SMOKE = {
+    "data": {"matches": 4, "seconds": 1},
+    "codec": {"decoder": {"width": 32, "layers": 1, "heads": 2}},
+    "codec_stage": {"fit": {"steps": 6, "batch": 2}},
+    "world": {"stack": {"width": 32, "layers": 2, "heads": 2, "kv_heads": 1}},
+    "stages": {"*": {"fit": {"steps": 16, "batch": 4}}},  # 16, so that budgets split evenly
+}
 
 # The scores that decide claims. A frozen frame does badly in each.
 PLACED, OBEYS, LASTS = "players_placed_1s", "wrong_keys_cost", "playing_late"
 QUALITY = "bodies_placed"
 AGREE = "views_agree_moving_4s"
-MARGIN = 0.05  # of the players placed, within which two arms count as alike
+MARGIN = 0.05  # of the bodies placed, within which two arms count as alike
 
 
 def recipe(scale: str) -> Recipe:
     """That of `miralib train --game table`."""
-    if scale not in CLIPS:
-        raise MiraError(f"Experiments on the table run at {' or '.join(CLIPS)} scale, not {scale}.")
+    _check(scale)
     return load_recipe(scale, game=TABLE)
 
 
 def baseline(scale: str) -> Recipe:
-    """The ablations' model: the table's codec, and its stage of one view trained to an end."""
-    whole = recipe(scale)
-    fit = {"steps": STEPS[scale], "decay": 0.7, "final_rate": 0.05}
-    stage = changed(whole.stages[0], {"fit": fit, "objective": {"spoiled_views": 0}})
-    changes = {"decoder_stage": None, "world": {"players": 1}, "stages": [asdict(stage)]}
-    return changed(whole, changes)
+    """The ablations' model of one view. It has a file of its own, so that it stays as it is."""
+    _check(scale)
+    path = Path(__file__).with_name("table-baseline.json")
+    whole = parse(Recipe, read_json(path, format=RECIPE), path)
+    return changed_recipe(whole, SMOKE) if scale == "smoke" else whole
+
+
+def _check(scale: str) -> None:
+    if scale not in CLIPS:
+        raise MiraError(f"Experiments on the table run at {' or '.join(CLIPS)} scale, not {scale}.")
 
 
 def experiment(
@@ -63,5 +75,5 @@ def experiment(
 
 
 def within_margin(says: str, arm: str, other: str, aside: bool = False) -> Claim:
-    """`arm` places about as many players as `other`, or more."""
-    return Claim(says, {(arm, PLACED): 1, (other, PLACED): -1}, above=-MARGIN, aside=aside)
+    """`arm` places about as many bodies as `other`, or more."""
+    return Claim(says, {(arm, QUALITY): 1, (other, QUALITY): -1}, above=-MARGIN, aside=aside)
