@@ -44,7 +44,7 @@ if rerun:
 # A claim says that a sum of scores lies above a bound, or below one. Its **room to spare** is by
 # how much the sum clears that bound, so it is positive when the claim holds, whichever way the
 # claim points. The verdict depends only on where its 95% interval lies. An experiment agrees if all
-# its claims do, and disagrees if one does.
+# its claims do, and disagrees if one does. The tally counts each experiment once.
 
 # %%
 examples = Estimate(2, 1, 48), Estimate(1, 2, 48), Estimate(-2, 1, 48)
