@@ -5,7 +5,7 @@
 # part out of MIRA and train it again, which is called an **ablation**. After it you can read an
 # ablation's result, rerun it, and add an arm of your own.
 #
-# Each of these chapters opens on the results that were recorded with the book. With `rerun`, yours
+# Each of these chapters shows the results that were recorded with the book. With `rerun`, yours
 # are drawn beside them, and never replace them.
 
 # %% tags=["parameters"]
@@ -37,6 +37,15 @@ from miralib.world.flow import interpolate
 chapter = begin("16_pixels", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
 model = miralib.load(device=chapter.device)
 pixels = Ablation(chapter, "latent-vs-pixels", rerun, seed, model)
+
+# %% [markdown]
+# ## A first look
+#
+# Three small models, called **arms**, go on from one moment with the same keys. One predicts a
+# codec's latents, and two predict pixels. `real` is the simulator.
+
+# %%
+pixels.rollouts("Look for noise that never clears, and for the moment when the arena is lost.")
 
 # %% [markdown]
 # ## The idea
@@ -87,9 +96,6 @@ gallery(
 
 # %%
 source(latent_vs_pixels)
-
-# %%
-pixels.rollouts("Look for noise that never clears, and for the moment when the arena is lost.")
 
 # %% [markdown]
 # Every ablation has the same scores, on the same unseen matches:

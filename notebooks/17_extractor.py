@@ -33,6 +33,18 @@ choice = Ablation(chapter, "extractor-choice", rerun, seed, model)
 layers = Ablation(chapter, "extractor-layers", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Three world models go on from one moment with the same keys. They differ only in the extractor of
+# their codec. `real` is the simulator.
+
+# %%
+pretraining.rollouts(
+    "After 4 s it jumps to single seconds of a long rollout.",
+    ["pretrained", "scratch", "distilled"],
+)
+
+# %% [markdown]
 # ## The idea
 #
 # An extractor that is trained with its decoder keeps whatever lowers the error in pixels. Nothing
@@ -64,10 +76,6 @@ source(CodecLoss.distillation)
 # [Chapter 16](16_pixels.ipynb) explains the scores.
 
 # %%
-pretraining.rollouts(
-    "After 4 s it jumps to single seconds of a long rollout.",
-    ["pretrained", "scratch", "distilled"],
-)
 pretraining.figure(["codec_psnr", "frames", "clips"], "Is the best copier the best generator?")
 pretraining.drift("Our take on the paper's Figure 7. A line that rises is a model that drifts.")
 pretraining.curves(

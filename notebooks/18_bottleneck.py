@@ -31,6 +31,15 @@ rate = Ablation(chapter, "latent-rate", rerun, seed, model)
 placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Five world models go on from one moment with the same keys. They differ in how their codec makes a
+# latent of DINO's features. `real` is the simulator.
+
+# %%
+bottleneck.rollouts("The paper finds that even a random projection will do.", columns=3)
+
+# %% [markdown]
 # ## The idea
 #
 # The features $f$ of a patch in two frames are put side by side, and become one token, $z = Bf$.
@@ -59,7 +68,6 @@ source(Codec.compress, set_bottleneck)
 # the scores.
 
 # %%
-bottleneck.rollouts("The paper finds that even a random projection will do.", columns=3)
 bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")
 bottleneck.tables(["codec_psnr", "frames", "clips"])
 

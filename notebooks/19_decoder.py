@@ -33,6 +33,15 @@ size = Ablation(chapter, "decoder-size", rerun, seed, model)
 upsampling = Ablation(chapter, "upsample-placement", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Four world models go on from one moment with the same keys. Their codecs were trained with both
+# perceptual losses, with one, or with none. `real` is the simulator.
+
+# %%
+losses.rollouts("Look at the texture of the floor and the stands.", columns=3)
+
+# %% [markdown]
 # ## The idea
 #
 # A decoder that is unsure where an edge lies gets the least error in pixels by drawing the average,
@@ -72,7 +81,6 @@ source(feature_distance, CodecLoss.__call__)
 
 # %%
 shown = ["codec_psnr", "codec_frames", "frames"]
-losses.rollouts("Look at the texture of the floor and the stands.", columns=3)
 losses.figure([*shown, "clips"], "In the paper, the arm with the best PSNR is the worst generator.")
 losses.tables([*shown, "codec_clips", "clips"])
 

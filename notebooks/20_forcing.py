@@ -30,6 +30,15 @@ forcing = Ablation(chapter, "forcing", rerun, seed, model)
 noise = Ablation(chapter, "context-noise", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Two world models go on from one moment with the same keys. One was trained on clean pasts, and one
+# on noised ones. `real` is the simulator.
+
+# %%
+forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
+
+# %% [markdown]
 # ## The idea
 #
 # In **teacher forcing** the past is clean, and the newest latent alone is noised and scored. The
@@ -59,7 +68,6 @@ source(world_loss)
 # [Chapter 16](16_pixels.ipynb) explains the scores.
 
 # %%
-forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
 forcing.figure(["frames", "clips", "arr"], "At 4 s.")
 forcing.drift("In the paper's Figure 9, teacher forcing ends about ten times as far off.")
 forcing.tables(["frames", "clips", "early", "late"])

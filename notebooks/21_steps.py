@@ -28,6 +28,15 @@ chapter = begin("21_steps", scale, device, minutes={} if rerun else {"smoke": 0.
 model = miralib.load(device=chapter.device)
 steps = Ablation(chapter, "few-step", rerun, seed, model)
 
+# %% [markdown]
+# ## A first look
+#
+# Two world models go on from one moment, in 1, 2, 4 and 8 steps for each latent. One of them was
+# taught to take long steps. `real` is the simulator.
+
+# %%
+steps.rollouts("Each name ends in its number of steps.", columns=3)
+
 
 # %% [markdown]
 # ## The idea
@@ -73,7 +82,6 @@ def place(arm):
     return model, int(count)
 
 
-steps.rollouts("Each name ends in its number of steps.", columns=3)
 for score in ("frames", "clips"):
     caption = "Our take on the paper's Figure 11. There, distillation wins, most at few steps."
     steps.curves(score, place, "sampling steps", caption, log=True)

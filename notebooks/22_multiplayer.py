@@ -31,6 +31,15 @@ model = miralib.load(device=chapter.device)
 budget = Ablation(chapter, "multiplayer-budget", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Five world models go on from one moment with the same keys. Each is named for the share of its
+# training that it spent on single views. `real` is the simulator.
+
+# %%
+budget.rollouts("At one budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
+
+# %% [markdown]
 # ## The idea
 #
 # Most of what there is to learn shows in one view: the arena, and how a car answers its keys. So
@@ -60,7 +69,6 @@ def place(arm):
     return kind.removeprefix(", ") or "one budget", int(share)
 
 
-budget.rollouts("At one budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
 x = "share of the budget on single views (%)"
 budget.curves("frames", place, x, "Our take on the paper's Figures 14 and 22. Its 0% can collapse.")
 budget.curves("arr", place, x, "Four views must also learn whose keys are whose.")

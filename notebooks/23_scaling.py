@@ -33,6 +33,15 @@ sizes = Ablation(chapter, "model-scaling", rerun, seed, model)
 control = Ablation(chapter, "controllability", rerun, seed, model)
 
 # %% [markdown]
+# ## A first look
+#
+# Four world models go on from one moment with the same keys. Each is named for the amount of play
+# that it learnt from. `real` is the simulator.
+
+# %%
+data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
+
+# %% [markdown]
 # ## The idea
 #
 # Training a transformer of $N$ weights on $D$ tokens takes about
@@ -62,7 +71,6 @@ def amount(arm):
     return "world model", int(arm.split()[0])
 
 
-data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
 data.curves("frames", amount, "seconds of play", "In the paper's Figure 15a it flattens.", log=True)
 data.curves("arr", amount, "seconds of play", "In its Figure 15b this goes on rising.", log=True)
 data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
