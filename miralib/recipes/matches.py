@@ -9,10 +9,12 @@ from miralib.data.rendered import Rendered
 from miralib.disk_cache import owned_folder
 from miralib.errors import MiraError
 from miralib.files import home
-from miralib.game import ARENA, GAMES, GameName, get_game
+from miralib.game import ARENA, GAMES, TABLE, GameName, get_game
 from miralib.model import Opening, encode_clip
 
-OPENING_SEED, OPENING_FRAMES = 1, 16  # just after a kickoff, in a match that no dataset holds
+# An opening is just after a kickoff, in a match that no dataset holds. In the arena's, every car
+# faces the ball, and W alone takes Blue there in time.
+OPENING_SEEDS, OPENING_FRAMES = {ARENA: 14, TABLE: 1}, 16
 
 
 @config
@@ -48,7 +50,7 @@ def simulated_game(data: Dataset) -> str | None:
 def check_opening(data: Dataset, size: tuple[int, int]) -> None:
     """Refuse views that the game cannot draw before the training, and not after it."""
     if game := simulated_game(data):
-        get_game(game).match(OPENING_SEED, False).render_with_masks(size)
+        get_game(game).match(OPENING_SEEDS[game], False).render_with_masks(size)
 
 
 def make_opening(
@@ -56,11 +58,12 @@ def make_opening(
 ) -> Opening:
     """A kickoff of the data's game, or the start of the data if that game has no simulator."""
     game = simulated_game(data)
-    seed = OPENING_SEED if game else None
+    seed = OPENING_SEEDS[game] if game else None
     if game is None:
         clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
     else:
-        clip = record(get_game(game).match(OPENING_SEED, False), OPENING_FRAMES, codec.cfg.size)
+        match = get_game(game).match(OPENING_SEEDS[game], False)
+        clip = record(match, OPENING_FRAMES, codec.cfg.size)
     keys = torch.from_numpy(clip.keys[: key_streams or players])
     z, causes = encode_clip(codec, clip.frames[:players], keys, OPENING_FRAMES)
     assert causes is not None
