@@ -12,7 +12,7 @@ from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.formats import MODEL
 from miralib.game import ARENA, GameName, check_game, check_learned
-from miralib.guide.guide import GuideConfig, make_guide
+from miralib.guide.guide import GuideConfig, NetworkConfig, make_guide
 from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
 from miralib.model import CONFIG, SHIPPED, TRAINED_ON, Model, Opening, choose_runtime, load_weights
@@ -130,7 +130,7 @@ def _check_sizes(folder: Path, cfg: ModelConfig, device: torch.device) -> None:
         "world": limits.world_weights(cfg.world, cfg.codec),
     }
     if cfg.guide:
-        networks = vars(cfg.guide).values()
+        networks = [x for x in vars(cfg.guide).values() if isinstance(x, NetworkConfig)]
         weights["guide"] = sum(3 * each.layers * each.width**2 for each in networks)
     for part, count in weights.items():
         path = folder / f"{part}.safetensors"

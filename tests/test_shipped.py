@@ -1,11 +1,18 @@
 """The weights in the package are trained. docs/figures.md has the full measurement."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
 import miralib
+from miralib import bodies, table
+from miralib.arena import Match
+from miralib.data import record
 from miralib.guide.training.stages import GUIDE_STAGES
-from miralib.keys import BOOST, A, D, W
+from miralib.keys import A, D, W
 from miralib.labels import BALL_LABEL
 from miralib.metrics import evaluate
 from miralib.metrics.spotter import load_spotter
@@ -37,8 +44,8 @@ def test_it_reconstructs_predicts_obeys_and_lasts(model):
     mean = {name: score["mean"] for name, score in result["scores"].items()}
     assert mean["codec_psnr"] > 26.5
     assert result["codec_ball"]["kept"] > 0.9 * result["codec_ball"]["frames"]
-    # So few clips pin a gain down to about 0.8 dB only.
-    assert mean["gain_over_frozen"] > 0.5 and mean["gain_over_wrong_keys"] > 0.5
+    # So few clips pin a gain down to about 1 dB only. Without its guide it has 1.1 and 1.0.
+    assert mean["gain_over_frozen"] > 3 and mean["gain_over_wrong_keys"] > 2.5
     for measure in ("motion", "detail"):
         assert 0.5 < mean[f"{measure}_late"] / mean[f"{measure}_real"] < 1.5
 
@@ -61,11 +68,58 @@ def test_steering_sweeps_the_scenery_the_other_way(model, player, key, sweep):
 def test_driving_into_the_ball_moves_it_in_the_other_players_views(model):
     def last_views(steers):
         stream, keys = model.start(), np.zeros((4, 9), bool)
-        for step in range(24):
-            keys[0, [W, BOOST, A]] = True, True, step < steers
+        for step in range(28):
+            keys[0, [W, A]] = True, step < steers
             views = stream.step(keys)[:, -1]
         return load_spotter().labels(views[1:]) == BALL_LABEL
 
-    rests, moved = last_views(0), last_views(1)  # in the simulator too, a miss and a hit
+    rests, moved = last_views(6), last_views(0)  # in the simulator too, a miss and a hit
     assert (rests.sum((1, 2)) >= 6).all() and (moved.sum((1, 2)) >= 6).sum() >= 2
     assert ((rests & moved).sum((1, 2)) < 0.5 * (rests | moved).sum((1, 2))).all()
+
+
+def test_holding_w_hits_the_ball_though_the_model_drives_the_others(model):
+    z, keys = (x.expand(32, *x.shape) for x in model.opening[:2])
+    absent, held = torch.arange(4).expand(32, 4) > 0, torch.zeros_like(keys[:, 0])
+    held[..., W], hit, rng = True, torch.zeros(32, dtype=bool), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        belief = model.guide.prime(z, keys, torch.zeros(z.shape[:3], dtype=bool))[1]
+        for _ in range(30):
+            before = belief.state[:, 0]
+            belief = model.guide.step(belief, held, absent, torch.rand(32, 4, 1, generator=rng))
+            ball, blue = belief.state[:, 0], belief.state[:, 1]
+            struck = (ball - before)[:, bodies.VELOCITY][:, :2].norm(dim=-1) > 0.3
+            hit |= struck & ((blue - ball)[:, bodies.POSITION].norm(dim=-1) < 0.6)
+    assert hit.float().mean() > 0.8
+
+
+@pytest.fixture(scope="module")
+def goal():
+    """From 0.8 s of play before a goal to the next countdown, and the state there."""
+    match = Match(100)
+    while match.phase != "goal":
+        match.step()
+    start = match.frame - 32
+    while match.phase != "countdown":
+        match.step()
+    return record(match.branch(start), match.frame + 6 - start).frames, match.bodies()
+
+
+def test_primed_in_a_goal_it_warns_and_in_play_or_after_a_replay_it_does_not(model, goal):
+    frames, kickoff = goal
+    with pytest.warns(UserWarning, match="end in a goal"):
+        model.stream(frames[:, 26:42])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*guide")
+        model.stream(frames[:, :16])
+        state = model.stream(frames[:, -16:]).state
+    assert np.abs(state - kickoff)[:, bodies.POSITION].max() < 0.15
+
+
+@pytest.mark.parametrize("why", ["replay", "does not recognise"])
+def test_primed_on_a_replay_or_another_game_it_says_so_and_plays_unguided(model, goal, why):
+    other = record(table.Match(0, True), 16, (96, 160)).frames[:, :, 16:80, 24:136]
+    frames, keys = goal[0][:, 60:76] if why == "replay" else other, np.ones((4, 9), bool)
+    with pytest.warns(UserWarning, match=f"{why}.*plays without it"):
+        stream = model.stream(frames)
+    assert np.array_equal(stream.step(keys), replace(model, guide=None).stream(frames).step(keys))

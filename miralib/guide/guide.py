@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from miralib.bodies import FIELDS
 from miralib.codec import CodecConfig
-from miralib.config import Layers, Width, config
+from miralib.config import Layers, Positive, Width, config
 from miralib.errors import MiraError
+from miralib.guide import checks
 from miralib.guide.camera import Camera
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import Dynamics
@@ -37,6 +38,9 @@ class GuideConfig:
     dynamics: NetworkConfig  # from a state and keys to the next state
     driver: NetworkConfig  # presses the keys of absent players
     tracker: NetworkConfig  # weighs the reader against the dynamics while a stream is primed
+    # If set, primed frames are checked. They are not of the arena if the reader expects a larger
+    # error than this in its cars' places and headings.
+    most_doubt: Positive | None = None
 
 
 class Belief(NamedTuple):
@@ -92,7 +96,15 @@ class Guide(nn.Module):
         return Belief(state, keys)
 
     def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
-        states, belief = self.track(z, keys, absent)
+        if self.cfg.most_doubt is None:
+            states, belief = self.track(z, keys, absent)
+            return seen(states), belief
+        reading, times = self.reader(z), torch.arange(z.shape[1], device=z.device)
+        first = checks.first_in_play(z, reading, self.cfg.most_doubt)
+        # A replay says nothing of the kickoff after it, whose first latent stands in for it.
+        z = z[torch.arange(len(z), device=z.device)[:, None], times.maximum(first)]
+        states, belief = self.track(z, keys & (times >= first)[..., None, None, None], absent)
+        checks.warn_of_lost_ball(states, reading, self.seconds)
         return seen(states), belief
 
     def advance(

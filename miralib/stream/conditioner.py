@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 
 
+class Unreadable(Exception):
+    """A conditioner can make nothing of the primed latents. The message tells the user so."""
+
+
 class Conditioner(Protocol):
     """It gives a state for each latent, which the model's `conditioning` adds to the tokens.
 
@@ -16,7 +20,10 @@ class Conditioner(Protocol):
     """
 
     def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Any]:
-        """The states of the real latents `z` [B, T, P, ...], and the memory after the last."""
+        """The states of the real latents `z` [B, T, P, ...], and the memory after the last.
+
+        If it raises `Unreadable`, the whole batch plays without it, with that warning.
+        """
 
     def advance(
         self, memory: Any, keys: Tensor, absent: Tensor, rngs: Sequence[torch.Generator]

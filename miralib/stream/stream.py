@@ -1,6 +1,7 @@
 """Running matches: keys go in, and frames come out."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from miralib.codec import Codec
 from miralib.errors import MiraError
-from miralib.stream.conditioner import Conditioner
+from miralib.stream.conditioner import Conditioner, Unreadable
 from miralib.stream.engine import Engine
 from miralib.stream.inputs import as_absent, as_keys
 from miralib.stream.runtime import Runtime
@@ -55,10 +56,6 @@ class Streams:
         self.runtime = runtime.on(z.device)
         self._conditioning = world.conditioning
         self.conditioner = conditioner if self._conditioning else None
-        if self.conditioner:
-            level = sampling.noise_on_previous(conditioned=True)
-            sampling = replace(sampling, previous_noise=level)
-        self.engine = Engine(codec, world, sampling, len(z), self.runtime, sampler)
         absent = torch.full((*z.shape[:2], world.cfg.key_streams), keys is None)
         if keys is None:
             keys = absent.new_zeros(*absent.shape, codec.cfg.time_stride, len(world.cfg.key_names))
@@ -66,8 +63,16 @@ class Streams:
         keys, absent = keys.to(z.device), absent.to(z.device)
         extra = z.new_zeros(*z.shape[:2], 1, 1, 1, 1)
         if self.conditioner and self._conditioning:
-            states, self.conditioner_state = self.conditioner.prime(z, keys, absent)
-            extra = self._conditioning(states)
+            try:
+                states, self.conditioner_state = self.conditioner.prime(z, keys, absent)
+            except Unreadable as reason:
+                self.conditioner = None
+                warnings.warn(str(reason), stacklevel=1)
+            else:
+                extra = self._conditioning(states)
+                level = sampling.noise_on_previous(conditioned=True)
+                sampling = replace(sampling, previous_noise=level)
+        self.engine = Engine(codec, world, sampling, len(z), self.runtime, sampler)
         inputs = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], extra)
         self._fetch(self.engine.prime(z, inputs))
 
