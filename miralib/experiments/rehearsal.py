@@ -32,6 +32,7 @@ from miralib.kernels import ops
 from miralib.loading import load
 from miralib.metrics import action_probe, frechet, pixels, spotter
 from miralib.model import Model
+from miralib.recipes.matches import make_opening
 from miralib.store import read_json, read_tensors, write_json
 from miralib.stream import Runtime
 from miralib.table import moments, scores
@@ -250,7 +251,12 @@ def _world(changes: Mapping[str, Any]) -> list[float]:
     """On pixels, so that no change of the codec's shows here."""
     recipe = changed(changed(parse(Recipe, RECIPE, "the rehearsal"), PIXELS), changes)
     with TemporaryDirectory() as folder:
-        return _losses(recipe, Path(folder), "all") + _drive(load(folder, "cpu", "fp32"))
+        losses, model = _losses(recipe, Path(folder), "all"), load(folder, "cpu", "fp32")
+    # No result depends on which match a model opens with.
+    opening = make_opening(
+        model.codec, Rendered(1, 1), model.players, model.world.cfg.key_streams, 1
+    )
+    return losses + _drive(replace(model, opening=opening))
 
 
 def _codec(changes: Mapping[str, Any]) -> list[float]:

@@ -54,16 +54,23 @@ def check_opening(data: Dataset, size: tuple[int, int]) -> None:
 
 
 def make_opening(
-    codec: Codec, data: Dataset, players: int, key_streams: int | None = None
+    codec: Codec,
+    data: Dataset,
+    players: int,
+    key_streams: int | None = None,
+    seed: int | None = None,
 ) -> Opening:
-    """A kickoff of the data's game, or the start of the data if that game has no simulator."""
+    """A kickoff of the data's game, or the start of the data if that game has no simulator.
+
+    `seed` chooses another match than the game's usual one.
+    """
     game = simulated_game(data)
-    seed = OPENING_SEEDS[game] if game else None
     if game is None:
+        seed = None
         clip = data.clip(0, 0, min(OPENING_FRAMES, len(data.spans(0)[0])), size=codec.cfg.size)
     else:
-        match = get_game(game).match(OPENING_SEEDS[game], False)
-        clip = record(match, OPENING_FRAMES, codec.cfg.size)
+        seed = OPENING_SEEDS[game] if seed is None else seed
+        clip = record(get_game(game).match(seed, False), OPENING_FRAMES, codec.cfg.size)
     keys = torch.from_numpy(clip.keys[: key_streams or players])
     z, causes = encode_clip(codec, clip.frames[:players], keys, OPENING_FRAMES)
     assert causes is not None
