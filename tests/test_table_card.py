@@ -9,6 +9,7 @@ import tiny
 
 from miralib import MiraError
 from miralib.metrics import report
+from miralib.metrics.action_probe import load_probe
 from miralib.metrics.arr import accuracy
 from miralib.metrics.card import report_card
 from miralib.metrics.clips import reconstruct
@@ -16,7 +17,7 @@ from miralib.metrics.intervals import summary
 from miralib.metrics.table import sections
 from miralib.metrics.table.card import figures, table_card
 from miralib.metrics.table.predictors import reconstructions, rollouts
-from miralib.metrics.table.probe import UNSEEN, colour_probe, load_colour_probe
+from miralib.metrics.table.probe import UNSEEN, ColourProbe, colour_probe
 from miralib.table import moments, scores
 from miralib.table.moments import video_of
 from scripts import train_colour_probe
@@ -75,7 +76,7 @@ def test_the_colour_probe_reads_real_play_and_fails_on_the_controls():
 
 def test_a_colour_probe_can_be_trained(tmp_path):
     train_colour_probe.train(tmp_path / "probe.safetensors", steps=40, matches=1)
-    probe, moment = load_colour_probe(tmp_path / "probe.safetensors"), moments.moment_of(0)
+    probe, moment = load_probe(tmp_path / "probe.safetensors", ColourProbe), moments.moment_of(0)
     videos = [video_of(moments.simulated, [moment], range(80))[0]] * 2
     assert accuracy(videos, [moment.causes()] * 2, probe)["keys"]["D"]["ap"]["mean"] > 0.8
 

@@ -6,6 +6,7 @@ small network on frames and their differences. It has never seen a codec or a wo
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -125,9 +126,10 @@ def pressed(keys: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.sliding_window_view(causes, WINDOW - 1, -2).max(-1)
 
 
-def load_probe(path: Path) -> ActionProbe:
+def load_probe(path: Path, kind: type[nn.Module] = ActionProbe) -> Any:
+    """A probe of that `kind`, with the weights in `path`."""
     with torch.random.fork_rng(devices=[]):
-        probe = ActionProbe()
+        probe = kind()
     load_weights(probe, path)
     return probe
 

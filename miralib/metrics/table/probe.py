@@ -6,7 +6,6 @@ finder. It learnt from random keys alone, so it cannot guess a key from what a b
 """
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from torch import Tensor, nn
 from miralib.errors import MiraError
 from miralib.metrics import action_probe
 from miralib.metrics.action_probe import WINDOW
-from miralib.model import load_weights
 from miralib.table import layout
 from miralib.table.finder import RADIUS, find_bodies, find_halos
 from miralib.table.layout import BLOW, KEYS, PIXEL, VIEW_SIZE
@@ -86,13 +84,6 @@ class ColourProbe(nn.Module):
         return np.where(lost, UNSEEN, np.concatenate([logits, blown], -1))
 
 
-def load_colour_probe(path: Path) -> ColourProbe:
-    with torch.random.fork_rng(devices=[]):
-        probe = ColourProbe()
-    load_weights(probe, path)
-    return probe
-
-
 @cache
 def colour_probe() -> ColourProbe:
-    return load_colour_probe(WEIGHTS).requires_grad_(False)
+    return action_probe.load_probe(WEIGHTS, ColourProbe).requires_grad_(False)
