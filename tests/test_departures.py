@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -16,12 +17,13 @@ from miralib.errors import MiraError
 from miralib.recipes import changed_recipe, load_recipe
 from miralib.store import write_tensors
 from miralib.table.layout import KEYS, ROLES
+from miralib.training import hard_clips
 from miralib.training.graphs import EAGER
 from miralib.training.latents import Latents
 from miralib.training.loop import Monitor, OutOfTime
 from miralib.training.own_past import WAIT, OwnPast
 from miralib.training.world import train_world
-from miralib.world.objective import Batch, ObjectiveConfig, world_loss
+from miralib.world.objective import Batch, ObjectiveConfig, pseudo_huber, world_loss
 from miralib.world.transformer import warm_start
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -73,8 +75,8 @@ def test_the_model_reads_the_given_past_and_its_estimate_is_kept(monkeypatch):
     assert close(loss, (seen["clean"] - z).square().mean())
 
 
-def test_a_stage_on_its_own_past_resumes_to_the_same_weights(numbered, tmp_path):
-    stage = load_recipe("smoke", game="table").stages[0]
+def test_a_stage_on_its_own_past_and_hard_clips_resumes_to_the_same_weights(numbered, tmp_path):
+    stage = load_recipe("smoke", game="table").stages[1]
     stage = changed(stage, {"fit": {"steps": WAIT + 2}})
     whole, resumed, plain = (tiny.world(players=1, previous=1) for _ in range(3))
     train_world(whole, numbered, stage)
@@ -86,8 +88,44 @@ def test_a_stage_on_its_own_past_resumes_to_the_same_weights(numbered, tmp_path)
     assert tiny.same_weights(whole, resumed) and not tiny.same_weights(whole, plain)
 
 
+def test_hard_clips_are_drawn_as_the_power_of_their_error(numbered):
+    clips, model = (
+        Latents(numbered, 1, 2, False),
+        tiny.world(players=1, previous=1, predict="clean"),
+    )
+    for weight in model.head.parameters():  # so its error is the square of what a latent holds
+        weight.data.zero_()
+    file, start, view = clips.every().T
+    errors = hard_clips.errors(model, clips)
+    assert errors.tolist() == pytest.approx((100 * file + start + 1) ** 2)
+    assert np.bincount(view).tolist() == [5] * 4
+
+    errors = torch.ones(len(errors))
+    errors[[3, 13]] = 2  # each is in two clips
+    clips.favour(hard_clips.odds(errors, 2, 3))
+    file, start, view = clips.draw(20_000).T
+    shares = np.bincount(10 * file + start) / 20_000
+    assert shares == pytest.approx(np.tile([2, 2, 9, 9, 2, 2, 2, 2, 2, 2], 2) / 68, abs=0.008)
+    assert np.bincount(view) == pytest.approx(5000, rel=0.05)
+
+
+def test_one_huge_error_does_not_fill_the_batches():
+    errors = torch.ones(100)
+    errors[7] = 1e6
+    assert hard_clips.odds(errors, 1, 3).std() == 0
+    assert (hard_clips.odds(0 * errors, 2, 3) > 0).all()
+
+
+def test_the_huber_loss_prefers_the_likelier_future_to_a_blend():
+    futures, guesses = torch.tensor([0.0, 0, 1]), torch.linspace(0, 1, 101)
+    error = (guesses[:, None] - futures).square()[..., None, None, None].expand(-1, -1, 2, 3, 4)
+    assert guesses[error.flatten(1).mean(1).argmin()] == pytest.approx(0.33)
+    assert guesses[pseudo_huber(error, 0.05).flatten(1).mean(1).argmin()] == pytest.approx(0.03)
+    assert close(pseudo_huber(error, 1e4), error)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("number, players", [(0, 1), (1, 4)])
+@pytest.mark.parametrize("number, players", [(0, 1), (-1, 4)])
 def test_cuda_graphs_learn_as_eager_updates_do(numbered, tmp_path, monkeypatch, number, players):
     stage = load_recipe("smoke", game="table").stages[number]
     stage = changed(stage, {"fit": {"steps": 3 * WAIT, "warmup": 0, "learning_rate": 1e-3}})
@@ -155,7 +193,7 @@ def test_the_tables_recipe_has_its_keys_and_reads_them_in_the_order_of_its_colou
 def test_a_stage_is_added_like_another():
     recipe = load_recipe(game="table")
     more = changed_recipe(recipe, {"stages": {"more": {"like": "multi", "fit": {"seed": 7}}}})
-    wanted = changed(recipe.stages[1], {"name": "more", "fit": {"seed": 7}})
+    wanted = changed(recipe.stages[2], {"name": "more", "fit": {"seed": 7}})
     assert more.stages == (*recipe.stages, wanted)
     with pytest.raises(MiraError, match="no stage 'mutli'"):
         changed_recipe(recipe, {"stages": {"more": {"like": "mutli"}}})

@@ -211,6 +211,7 @@ class Latents:
             raise MiraError(f"No match is long enough for a clip of {length + 1} latents.")
         self.ends, self.offsets = self.starts.cumsum(), lengths.cumsum() - lengths
         self._held: dict[torch.device, _Held | None] = {}
+        self._chances: Tensor | None = None  # of each clip or an earlier one. None is even odds.
 
     def sample(self, clips: int, device: torch.device, length: int | None = None) -> Batch:
         """This rank's share of `clips` clips. With a `length`, they are cut to that."""
@@ -221,10 +222,26 @@ class Latents:
 
         Drawn with torch's global generator, which the training loop seeds for each step.
         """
-        picks = torch.randint(int(self.ends[-1]), (clips,)).numpy()
+        if self._chances is None:
+            picks = torch.randint(int(self.ends[-1]), (clips,))
+        else:
+            picks = torch.searchsorted(self._chances, torch.rand(clips, dtype=torch.float64))
+        turns = torch.randint(int(np.lcm.reduce(self.views - self.players + 1)), (clips,))
+        return self._places(picks.numpy(), turns.numpy())
+
+    def every(self) -> np.ndarray:
+        """As `draw`, but each start once and in order. The views take turns to be the first."""
+        picks = np.arange(self.ends[-1])
+        return self._places(picks, picks)
+
+    def favour(self, odds: Tensor) -> None:
+        """From now on, draw the clips of `every` in proportion to their `odds`."""
+        sums = odds.double().cumsum(0)
+        self._chances = sums / sums[-1]
+
+    def _places(self, picks: np.ndarray, turns: np.ndarray) -> np.ndarray:
         index = np.searchsorted(self.ends, picks, side="right")
-        choices = self.views - self.players + 1
-        first = torch.randint(int(np.lcm.reduce(choices)), (clips,)).numpy() % choices[index]
+        first = turns % (self.views[index] - self.players + 1)
         return np.stack([index, picks - (self.ends - self.starts)[index], first], 1)
 
     def read(

@@ -10,10 +10,12 @@ import torch
 from torch import nn
 
 from miralib import ranks
-from miralib.config import Count, Few, Length, Share, config
+from miralib.config import Amount, Count, Few, Length, Share, config
+from miralib.device import autocast
 from miralib.fingerprint import fingerprint
 from miralib.layers.stack import Block, Context, StackConfig
 from miralib.names import name_of
+from miralib.training import hard_clips
 from miralib.training.critic import Critic, CriticConfig, critic_loss
 from miralib.training.latents import Latents, first_matches
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
@@ -36,6 +38,9 @@ class WorldStage:
     matches: Count | None = None  # learn from this many of the data's first matches alone
     critic: CriticConfig | None = None  # it also learns from its own rollouts
     own_past: Share = 0.0  # of the clips, whose previous latents are the model's own estimates
+    # Clips are drawn in proportion to this power of the error that the model has on them when the
+    # stage begins. So it is for a model that has learned something already.
+    hard_clips: Annotated[Amount, pydantic.Field(le=16)] = 0.0
 
     def __post_init__(self) -> None:
         if self.own_past == 1:
@@ -85,6 +90,10 @@ def train_world(
     files = first_matches(files, stage.matches)
     latents = Latents(files, stage.players, stage.latents, stage.skip_replays, model.cfg)
     device = model.head.weight.device
+    if stage.hard_clips:
+        with autocast(device, dtype):
+            errors = hard_clips.errors(model, latents)
+        latents.favour(hard_clips.odds(errors, stage.latents, stage.hard_clips))
     world = asdict(model.cfg) | model.attached_settings()
     settings = asdict(stage) | {"world": world, "start": start}
     settings["codec and data"] = files[0].parent.name

@@ -30,6 +30,7 @@ class ObjectiveConfig:
     spoiled_views: Share = 0.0  # of a clip's several, which can be predicted only from the others
     # Whose squared error counts. The clean latent's is (1 - tau)**2 times the velocity's.
     loss_on: Literal["velocity", "clean"] = "velocity"
+    huber: Amount = 0.0  # a view's error beyond this counts by its size, and not by its square
 
 
 class Batch(NamedTuple):
@@ -86,6 +87,16 @@ def spoil_views(
     return previous, torch.stack([tau, *more], -1) * torch.where(spoiled, SPOILED_TIME, 1.0)
 
 
+def pseudo_huber(error: Tensor, bend: float) -> Tensor:
+    """Squared errors [..., rows, columns, channels], with large ones scaled down. Not in the paper.
+
+    A view whose mean is e gets a mean of 2 bend (sqrt(e + bend**2) - bend). Where two futures are
+    possible the square is least for their blend, which is a ghost, and this for the likelier one.
+    """
+    mean = error.mean((-3, -2, -1), keepdim=True)
+    return error * 2 * bend / ((mean + bend**2).sqrt() + bend)
+
+
 def world_loss(
     model: WorldModel,
     batch: Batch,
@@ -140,6 +151,8 @@ def world_loss(
         keep((noisy + left * velocity).detach())
     if cfg.loss_on == "clean":
         error = error * left**2
+    if cfg.huber:
+        error = pseudo_huber(error, cfg.huber)
     loss = (error.mean(-1) * weights).sum() / ranks.mean(weights.sum())
     report = {name: loss.detach()}
     if term is None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from miralib.experiments.definition import Arm, Budget, Claim, Experiment
+from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper import table
 from miralib.experiments.paper.ablation import (
     BASELINE,
@@ -46,7 +46,6 @@ class Departure(NamedTuple):
 
     off: Mapping[str, Any]  # the changes that undo it, as in an arm's `recipe`
     score: str = QUALITY  # that it is there to improve
-    budget: Budget = "steps"  # "varied" if undoing it drops a stage
 
 
 def departures_of(recipe: Recipe) -> dict[str, Departure]:
@@ -72,11 +71,8 @@ def departures_of(recipe: Recipe) -> dict[str, Departure]:
         "the noise shift": Departure(training(objective={"noise_shift": 1})),
         "noise on the previous latent": Departure(training(objective={"previous_noise": 0}), LASTS),
         "spoiled views": Departure(UNSPOILED, AGREE),
-        "the critic": Departure(
-            {"stages": {stage.name: None for stage in recipe.stages if stage.critic}},
-            LASTS,
-            "varied",
-        ),
+        "hard clips": Departure(training(hard_clips=0), LASTS),
+        "the Huber loss": Departure(training(objective={"huber": 0}), LASTS),
         "Muon": Departure({"stages": adam}),
         "the place embedding": Departure({"world": {"place_embedding": False}}),
         "the short window": Departure({"world": {"stack": stack}, "stages": longer}),
@@ -94,7 +90,7 @@ def departures(scale: str) -> Experiment:
     for name, each in departures_of(recipe).items():
         arms[arm := f"without {name}"] = Arm(recipe=each.off)
         says = f"The recipe is better with {name}."
-        claims.append(better(says, "the recipe", arm, each.score, each.budget))
+        claims.append(better(says, "the recipe", arm, each.score))
     note = (
         "Each arm undoes one departure from the paper, and is not tuned again. Without the "
         "previous latent there is no own past either, and less context noise. AdamW has a third of "
