@@ -54,7 +54,8 @@ def recipe_for(dino):
     single, multi = changes["stages"]
     single["fit"], multi["fit"] = fit | {"muon": False}, fit
     multi["objective"] |= {"ball_weight": 5, "absent_clips": 0.3, "spoiled_views": 0.4}
-    multi["own_past"] = 0.7
+    multi |= {"own_past": 0.7, "hard_clips": 2}
+    multi["objective"]["huber"] = 0.1
     multi["critic"] |= {"rollouts": 4, "life": 3}
     return changed(load_recipe("smoke"), changes)
 

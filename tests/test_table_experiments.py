@@ -80,9 +80,9 @@ def test_the_spoiled_and_unspoiled_arms_part_only_after_their_warm_start(model):
     planned = jobs(define("spoiled-views", "cpu", "table"), model, 0)
     assert [job.seed for job in planned["spoiled"]] == [0, 1, 2]
     for spoiled, plain in zip(planned["spoiled"], planned["unspoiled"], strict=True):
-        assert spoiled.links[:2] == plain.links[:2] and spoiled.links[2] != plain.links[2]
-        assert [stage.players for stage in spoiled.recipe.stages[:2]] == [1, 4]
-        one, other = (job.recipe.stages[1] for job in (spoiled, plain))
+        assert spoiled.links[:3] == plain.links[:3] and spoiled.links[3] != plain.links[3]
+        assert [stage.players for stage in spoiled.recipe.stages] == [1, 1, 4]
+        one, other = (job.recipe.stages[2] for job in (spoiled, plain))
         assert one != other == changed(one, {"objective": {"spoiled_views": 0}})
 
 
