@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from miralib import reader_copy
+from miralib.assignments.blanks import blank_files
 from miralib.book.downloads import MEGABYTES
 from miralib.errors import MiraError
 from miralib.files import atomic
@@ -19,7 +20,7 @@ RERUNS = (
 
 
 def handout(folder: str | Path) -> list[Path]:
-    """Write each chapter as a notebook with no solutions in it, and the manual. Nothing is lost.
+    """Write the chapters and the assignments with no solutions, and the manual. Nothing is lost.
 
     The same call finishes a handout that was interrupted.
     """
@@ -30,6 +31,7 @@ def handout(folder: str | Path) -> list[Path]:
         if name.suffix == ".ipynb"
     }
     files = chapters | {folder / name: content for name, content in reader_copy.manual().items()}
+    files |= {folder / "assignments" / name: content for name, content in blank_files().items()}
     for path, content in files.items():
         paired = path in chapters and path.with_suffix(".py").exists()
         if paired or (path.exists() and path.read_bytes() != content):

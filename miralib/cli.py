@@ -4,14 +4,14 @@ import sys
 
 import tyro
 
-from miralib.commands.book import export, fetch, handout, lab, serve
+from miralib.commands.book import export, fetch, handout, lab, mark, serve
 from miralib.commands.data import generate, import_
 from miralib.commands.experiments import experiment, experiments
 from miralib.commands.model import bench, evaluate, rollout, train
 from miralib.errors import MiraError
 
 COMMANDS = (
-    *(lab, serve, export, handout, fetch),
+    *(lab, serve, export, handout, mark, fetch),
     *(generate, import_),
     *(train, rollout, evaluate, bench),
     *(experiments, experiment),

@@ -57,6 +57,11 @@ class Model:
         return self.world.cfg.players
 
     @property
+    def key_streams(self) -> int:
+        """How many players' keys it reads. A model of one view may read everybody's."""
+        return self.world.cfg.key_streams
+
+    @property
     def size(self) -> tuple[int, int]:
         """The height and width of one view."""
         return self.codec.cfg.size

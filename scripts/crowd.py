@@ -25,7 +25,7 @@ def host(links: Queue, viewers: int, replay: bool) -> None:
         stream = model.start()
         steps = cycle([stream.step(np.zeros((4, 9)), range(4)) for _ in range(10)])
         loop = SimpleNamespace(frames=stream.frames, step=lambda keys, absent: next(steps))
-        same = ("players", "size", "fps", "key_names", "opening")
+        same = ("players", "key_streams", "size", "fps", "key_names", "opening", "game")
         model = SimpleNamespace(start=lambda seed: loop, **{x: getattr(model, x) for x in same})
 
     async def stay() -> None:

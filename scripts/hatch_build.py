@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-BUNDLED = {"notebooks": "*", "data_samples": "*", "docs": "*.md"}
+BUNDLED = {"notebooks": "*", "data_samples": "*", "docs": "*.md", "solutions": "*.py"}
 
 
 class Bundle(BuildHookInterface):

@@ -38,7 +38,7 @@ SIZE = (16, 28)
 class FakeModel:
     """Frame `t` of a stream is flat grey, of level 4t. It keeps what it is given."""
 
-    players, size, fps, key_names = 4, SIZE, 20, KEYS
+    players, key_streams, size, fps, key_names = 4, 4, SIZE, 20, KEYS
     game, opening = "arena", SimpleNamespace(match_seed=1, frames=16)
 
     def __init__(self):

@@ -47,6 +47,7 @@ def outside(wheel, tmp_path_factory):
 
 def test_it_holds_the_package_weights_samples_and_chapters_and_nothing_else(wheel):
     expected = {f"miralib/_bundled/docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    expected |= {f"miralib/_bundled/solutions/{path.name}" for path in ROOT.glob("solutions/*.py")}
     for folder, prefix in [
         ("miralib", ""),
         ("notebooks", "miralib/_bundled/"),

@@ -75,14 +75,31 @@ def export(
 
 
 def handout(directory: Positional[Path]) -> None:
-    """Write a copy of the chapters for students, without the exercises' solutions.
+    """Write a copy of the chapters and the assignments for students, without the solutions.
 
     Args:
         directory: A folder that has no chapters yet.
     """
     from miralib.classroom import handout
 
-    print(f"Wrote {len(handout(directory))} chapters to {directory}")
+    print(f"Wrote {len(handout(directory))} chapters and the assignments to {directory}")
+
+
+def mark(
+    submissions: Positional[Path], out: Path = Path("marks.csv"), seconds: float = 120
+) -> None:
+    """Mark the assignments of a class. This runs the students' code, with your permissions.
+
+    Args:
+        submissions: It has a folder for each student.
+        out: A new CSV file, with each step's verdict.
+        seconds: The most that one student's code may take.
+    """
+    from miralib.assignments.checking import STEPS
+    from miralib.assignments.marking import mark
+
+    print(mark(submissions, out, seconds)[["student", *STEPS, "total"]].to_string(index=False))
+    print(f"There are {sum(map(len, STEPS.values()))} steps. Their verdicts are in {out}")
 
 
 def fetch(reruns: bool = False) -> None:

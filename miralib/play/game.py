@@ -44,7 +44,7 @@ class Game:
 
     def step(self, driven: Mapping[int, np.ndarray]) -> list[Frame]:
         """Frames T and T+1, given each driven car's rows T-1 and T, bool [2, K]."""
-        cars = range(self._model.world.cfg.key_streams)  # one view may read everybody's keys
+        cars = range(self._model.key_streams)  # one view may read everybody's keys
         keys = np.zeros((len(cars), ROWS, len(self._model.key_names)), bool)
         truths = []
         for row in range(ROWS):

@@ -80,7 +80,7 @@ def _views(video: str | Path, players: int, size: tuple[int, int], fps: float) -
 def _pictures(model: "Model", seed: int, priming: np.ndarray | None) -> Iterator[np.ndarray]:
     """The views in a grid, without end."""
     stream = model.start(seed=seed) if priming is None else model.stream(priming, seed=seed)
-    no_keys = np.zeros((model.world.cfg.key_streams, len(model.key_names)), bool)
+    no_keys = np.zeros((model.key_streams, len(model.key_names)), bool)
     while True:
         yield from mosaic(stream.step(no_keys, absent=range(len(no_keys))))
 

@@ -46,7 +46,7 @@ def _check(model: Model) -> None:
             "A page cannot run this model's guide. To export its transformer alone, add "
             "--no-guide, or load it with guide=False."
         )
-    if model.world.cfg.key_streams != model.players:
+    if model.key_streams != model.players:
         raise MiraError("A page needs a model that draws a view for each player.")
     weights = sum(x.numel() for net in (model.codec, model.world) for x in net.parameters())
     if weights > MAX_WEIGHTS:

@@ -38,7 +38,7 @@ class Step(nn.Module):
 
     def __init__(self, model: Model, seed: int = 0) -> None:
         super().__init__()
-        self.codec, self.world = (copy.deepcopy(x).cpu() for x in (model.codec, model.world))
+        self.codec, self.world = copy.deepcopy(model.codec).cpu(), copy.deepcopy(model.world).cpu()
         plain = replace(
             model, codec=self.codec, world=self.world, runtime=Runtime(kernels="reference")
         )
