@@ -1,7 +1,6 @@
 """Experiments on what the table's recipe adds to the paper's. Their claims are this book's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from miralib.experiments.definition import Arm, Claim, Experiment
@@ -21,7 +20,6 @@ from miralib.training import Recipe
 
 UNSPOILED = training(objective={"spoiled_views": 0})
 LATE = {"smoke": 2, "cpu": 60}  # seconds
-BUDGET = 1.0  # of `departures`
 
 
 def spoiled_views(scale: str) -> Experiment:
@@ -98,5 +96,4 @@ def departures(scale: str) -> Experiment:
         "half as large, every fourth layer attends over time, and a view has a register."
     )
     measure = AgainstSimulator(late=LATE[scale])
-    whole = table.experiment("departures", "", scale, recipe, arms, measure, claims, note)
-    return replace(whole, budget=BUDGET)
+    return table.experiment("departures", "", scale, recipe, arms, measure, claims, note)
