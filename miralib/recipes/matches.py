@@ -14,7 +14,8 @@ from miralib.model import Opening, encode_clip
 
 # An opening is just after a kickoff, in a match that no dataset holds. In the arena's, every car
 # faces the ball, and W alone takes Blue there in time.
-OPENING_SEEDS, OPENING_FRAMES = {ARENA: 14, TABLE: 1}, 16
+OPENING_SEEDS: dict[str, int] = {ARENA: 14, TABLE: 1}
+OPENING_FRAMES = 16
 
 
 @config
