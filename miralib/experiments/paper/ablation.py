@@ -96,8 +96,8 @@ def ablation(
     """
     recipe, scale = changed_recipe(on.baseline, base or {}), on.scale
     if on.game == TABLE:
-        scoring, (main, *others) = AgainstSimulator(**measure), claims
-        claims = main, *(replace(claim, aside=True) for claim in others)
+        scoring = AgainstSimulator(**measure)
+        claims = [replace(claim, aside=True) if n else claim for n, claim in enumerate(claims)]
         return table.experiment(name, paper, scale, recipe, arms, scoring, claims, *notes)
     return Experiment(
         name=name,
