@@ -52,7 +52,7 @@ def recipe_for(dino):
     changes["codec_stage"]["fit"] = fit
     changes["codec_stage"]["loss"] |= {"perceptual_frames": 0.3}
     single, multi = changes["stages"]
-    single["fit"], multi["fit"] = fit | {"muon": False}, fit
+    single["fit"], multi["fit"] = fit | {"muon": False}, fit | {"seed": 1}
     multi["objective"] |= {"ball_weight": 5, "absent_clips": 0.3, "spoiled_views": 0.4}
     multi |= {"own_past": 0.7, "hard_clips": 2}
     multi["objective"]["huber"] = 0.1

@@ -32,5 +32,5 @@ def test_it_follows_the_keys_and_its_views_agree(model):
     trials = scores.prediction(rollouts(model), some, horizons=[1])
     mean = {name: scores.by_match(trials[name]).mean() for name in trials}
     # A frozen frame places about a third of the players, and ignores the keys.
-    assert mean["players_placed_1s"] > 0.85 and mean["wrong_keys_cost"] > 5
-    assert mean["five_there_1s"] > 0.7 and mean["views_agree_1s"] > 0.8
+    assert mean["players_placed_1s"] > 0.9 and mean["wrong_keys_cost"] > 5
+    assert mean["five_there_1s"] > 0.85 and mean["views_agree_1s"] > 0.85

@@ -13,7 +13,7 @@ from miralib.metrics.action_probe import load_probe
 from miralib.metrics.arr import accuracy
 from miralib.metrics.card import report_card
 from miralib.metrics.clips import reconstruct
-from miralib.metrics.intervals import summary
+from miralib.metrics.intervals import share, summary
 from miralib.metrics.table import sections
 from miralib.metrics.table.card import figures, table_card
 from miralib.metrics.table.predictors import reconstructions, rollouts
@@ -84,7 +84,8 @@ def test_a_colour_probe_can_be_trained(tmp_path):
 def test_two_rollouts_that_happen_to_be_alike_do_not_settle_a_share():
     trials = np.arange(1000) < np.array([[490], [510]])
     found = sections._row("", scores.BY_HORIZON["five_there"], {"model": trials}).score
-    assert found["margin"] == pytest.approx(summary(trials.mean(1))["margin"], rel=0.05)
+    assert found["margin"] > summary(trials.mean(1))["margin"]
+    assert found["low"] == pytest.approx(share(np.ones((2, 1000)), few=True)["low"])
 
 
 def verdicts(result, kind="targets"):
@@ -145,3 +146,11 @@ def test_other_models_are_refused():
         table_card(tiny.model())
     with pytest.raises(MiraError, match="draws 4 of 16x24"):
         report_card(replace(tiny.model(), game="table"))
+
+
+def test_one_failed_picture_does_not_make_a_few_matches_surer():
+    trials = np.ones((4, 1200))
+    perfect = share(trials, few=True)
+    trials[0, 0] = 0
+    assert share(trials, few=True)["low"] == perfect["low"] == pytest.approx(0.51, abs=0.001)
+    assert share(1 - trials, few=True)["high"] == pytest.approx(0.49, abs=0.001)

@@ -87,7 +87,9 @@ def _encode_gif(target: Path, images: Iterable[np.ndarray], fps: float) -> None:
             if number == 0:
                 stream.height, stream.width = image.shape[:2]
             # The default method spends its colours on the scenery, and mottles the cars.
-            indexed = Image.fromarray(image).quantize(256, Image.Quantize.MAXCOVERAGE)
+            # Without k-means, a flat colour is a little off in each frame, and flickers.
+            unsettled = 1 + image.size // 100  # pixels that may still change when that stops
+            indexed = Image.fromarray(image).quantize(256, Image.Quantize.MAXCOVERAGE, unsettled)
             colours = np.reshape(indexed.getpalette() or [], (-1, 3))
             argb = np.full((256, 4), 255, np.uint8)
             argb[: len(colours), 1:] = colours

@@ -79,6 +79,8 @@ def share(trials: np.ndarray, few: bool = False) -> dict[str, float] | None:
         variance *= matches / (matches - 1) * (student(matches - 1) / student()) ** 2
     worth = min(count, mean * (1 - mean) / variance) if variance > 1e-12 else matches
     low, high = wilson(mean, worth)
+    if few:  # or one failed trial would give a narrower interval than none does
+        low, high = min(low, wilson(1, matches)[0]), max(high, wilson(0, matches)[1])
     found = {"mean": mean, "margin": max(mean - low, high - mean), "low": low, "high": high}
     rounded = {name: round(float(value), 4) for name, value in found.items()}
     return rounded | {"n": matches, "count": count}
