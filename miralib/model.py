@@ -127,12 +127,10 @@ class Model:
             raise MiraError("rollouts needs one or more clips, with keys and a seed for each.")
         clips = [as_frames(clip, self.players, self.size) for clip in frames]
         context, stride = clips[0].shape[1], self.codec.cfg.time_stride
-        rows = as_future_keys(
-            keys, self.world.cfg.key_streams, context, stride, len(self.key_names)
-        )
+        rows = as_future_keys(keys, self.key_streams, context, stride, len(self.key_names))
         if any(clip.shape[1] != context for clip in clips):
             raise MiraError("The clips of one batch must have the same length.")
-        away = as_absent(absent, self.world.cfg.key_streams).expand(len(clips), -1)
+        away = as_absent(absent, self.key_streams).expand(len(clips), -1)
         batch = self.streams(*self._encode_batch(clips, rows[:, :, :context]), seeds)
         ahead = range(1, 1 + reach(self.codec))  # the decoder must have seen a latent's past
         for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
@@ -158,7 +156,7 @@ class Model:
 
     def _encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
         frames = as_frames(frames, self.players, self.size)
-        shape = self.world.cfg.key_streams, frames.shape[1], len(self.key_names)
+        shape = self.key_streams, frames.shape[1], len(self.key_names)
         rows = None if keys is None else as_keys(keys, shape)
         return encode_clip(self.codec, frames, rows, self._context)
 

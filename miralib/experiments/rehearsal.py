@@ -243,7 +243,7 @@ def _given(model: Model) -> list[float]:
 
 def _drive(model: Model) -> list[float]:
     stream = replace(model, runtime=Runtime(kernels="reference")).start(0)
-    keys = np.random.RandomState(0).rand(2, model.world.cfg.key_streams, len(model.key_names)) < 0.4
+    keys = np.random.RandomState(0).rand(2, model.key_streams, len(model.key_names)) < 0.4
     return [x for held in keys for x in _video(stream.step(held))]
 
 
@@ -253,9 +253,7 @@ def _world(changes: Mapping[str, Any]) -> list[float]:
     with TemporaryDirectory() as folder:
         losses, model = _losses(recipe, Path(folder), "all"), load(folder, "cpu", "fp32")
     # No result depends on which match a model opens with.
-    opening = make_opening(
-        model.codec, Rendered(1, 1), model.players, model.world.cfg.key_streams, 1
-    )
+    opening = make_opening(model.codec, Rendered(1, 1), model.players, model.key_streams, 1)
     return losses + _drive(replace(model, opening=opening))
 
 

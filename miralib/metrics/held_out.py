@@ -36,7 +36,7 @@ class HeldOut:
                 f"{self._offsets(lengths)[-1] - self.model.fps} frames, and this needs more."
             )
         (match, start), model = self._starts(lengths)[number], self.model
-        streams, clips = range(model.world.cfg.key_streams), []
+        streams, clips = range(model.key_streams), []
         for offset, frames in zip(self._offsets(lengths), lengths, strict=False):
             clip = self.data.clip(match, start + offset, frames, players=streams, size=model.size)
             clips.append(Clip(clip.frames[: model.players], clip.keys, None, None, clip.fps))
@@ -99,7 +99,7 @@ def _check_fit(model: Model, data: Dataset) -> None:
             f"Import it with --keys {' '.join(model.key_names)}."
         )
     check_rate(data, model.codec.cfg)
-    if (views := min(match.n_players for match in data.matches)) < model.world.cfg.key_streams:
+    if (views := min(match.n_players for match in data.matches)) < model.key_streams:
         raise MiraError(f"The data has {views} players, which is too few for this model.")
 
 

@@ -204,7 +204,7 @@ def _next_play(match: Match, frames: int, model: Model) -> Clip:
         if match.phase == "play":
             clip = record(match, frames, model.size)
             if match.phase == "play":
-                views, keys = clip.frames[: model.players], clip.keys[: model.world.cfg.key_streams]
+                views, keys = clip.frames[: model.players], clip.keys[: model.key_streams]
                 return Clip(views, keys, None, clip.physics, clip.fps)
 
 

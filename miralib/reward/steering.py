@@ -44,7 +44,7 @@ def steer(
     frames = as_frames(frames, model.players, model.size)
     rows = as_future_keys(
         np.asarray(keys)[None],
-        model.world.cfg.key_streams,
+        model.key_streams,
         frames.shape[1],
         stride,
         len(model.key_names),

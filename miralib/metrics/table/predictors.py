@@ -32,7 +32,7 @@ def rollouts(model: Model, seed: int = 0) -> Predictor:
     A model of one view draws each of the four by itself. Only the wanted frames are decoded.
     """
     check_table(model)
-    stride, streams = model.codec.cfg.time_stride, model.world.cfg.key_streams
+    stride, streams = model.codec.cfg.time_stride, model.key_streams
     # [clips of a moment, streams]: whose keys each clip gets, in the order of training.
     order = np.array(model.world.cfg.keys_of_views(VIEWS)[: VIEWS // model.players])
 
