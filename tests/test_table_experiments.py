@@ -43,7 +43,7 @@ def model(dino):
 
 
 def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(model):
-    deciding = {table.QUALITY, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
+    deciding = {table.QUALITY, table.KEPT, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
     for experiment in (define(name, "cpu", "table") for name in ON_TABLE):
         assert define(experiment.name, "smoke", "table").scale == "smoke"
         if isinstance(experiment.measure, AgainstSimulator):
@@ -89,7 +89,7 @@ def test_the_spoiled_and_unspoiled_arms_part_only_after_their_warm_start(model):
 def test_a_frozen_frame_fails_every_score_that_decides_a_claim():
     real, frozen = (AgainstSimulator(late=3)(x, CLIPS, 0) for x in ("real", "frozen"))
     assert real[table.PLACED].tolist() == [1, 1] and frozen[table.PLACED].mean() < 0.7
-    for score in (table.OBEYS, table.LASTS, table.AGREE):
+    for score in (table.KEPT, table.OBEYS, table.LASTS, table.AGREE):
         assert frozen[score].tolist() == [0, 0] and real[score].mean() > 0.4, score
     real, frozen = (TableEmergent(seconds=4)(x, CLIPS, 0) for x in ("real", "frozen"))
     for score in ("touches", "mended", "one_moves"):

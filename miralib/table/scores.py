@@ -37,6 +37,7 @@ BY_HORIZON = {
     "moved_puck_placed": Figure("A puck that has moved, placed", "share"),
     "puck_error": Figure("Puck's error", "pixels", False),
     "five_there": Figure("All five bodies there, once each", "share"),
+    "five_there_moving": Figure("All five bodies there, and the puck moving", "share"),
     "views_agree": Figure("Views agree on the puck", "share"),
     "views_agree_moving": Figure("Views agree on a puck that is moving", "share"),
     "disagreement": Figure("Views' disagreement on a body", "pixels", False),
@@ -131,16 +132,17 @@ def _figures(
         now, before = (found[:, frames.index(x)] for x in (t, max(t - FPS // 2, 0)))
         error, apart = errors(now, truth[t]), instruments.disagreement(now)
         moved = errors(moment.match.places(), truth[t])[0] >= PLACED
-        moving = (_known(errors(now, before))[:, 0] >= MOVING).all()
+        moving, five = _known(errors(now, before))[:, 0] >= MOVING, instruments.present(now).all(-1)
         figures = {
             "players_placed": error[:, 1:] < PLACED,
             "players_error": _known(error[:, 1:]),
             "puck_placed": error[:, 0] < PLACED,
             "moved_puck_placed": np.where(moved, error[:, 0] < PLACED, np.nan),
             "puck_error": _known(error[:, 0]),
-            "five_there": instruments.present(now).all(-1),
+            "five_there": five,
+            "five_there_moving": five & moving,
             "views_agree": apart[0] < PLACED,
-            "views_agree_moving": (apart[0] < PLACED) & moving,
+            "views_agree_moving": (apart[0] < PLACED) & moving.all(),
             "disagreement": _known(apart),
         }
         yield from ((f"{name}_{seconds:g}s", value) for name, value in figures.items())

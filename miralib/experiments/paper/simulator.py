@@ -67,6 +67,7 @@ class AgainstSimulator:
         playing = "All five bodies there and the puck moving, after"
         return described(PREDICTED) | {
             "bodies_placed": higher("Players and puck placed, mean of 0.5, 1, 2 and 4 s", "share"),
+            "bodies_kept": higher(f"{playing} 0.5, 1, 2 and 4 s, as a mean", "share"),
             "bodies_there_4s": higher("Bodies that are there exactly once, at 4 s", "share"),
             "codec_psnr": higher("PSNR of the codec's copies", "dB"),
             "codec_error": lower("Bodies' error in the codec's copies", "pixels"),
@@ -84,6 +85,7 @@ class AgainstSimulator:
         figures = prediction(predict, moments)
         trials = {name: figures[name] for name in PREDICTED} | {
             "bodies_placed": np.stack([_bodies(figures, f"placed_{t:g}s") for t in HORIZONS], 1),
+            "bodies_kept": np.stack([figures[f"five_there_moving_{t:g}s"] for t in HORIZONS], 1),
             "bodies_there_4s": 1.0 * np.isfinite(_bodies(figures, "error_4s")),
         }
         if not isinstance(subject, str):

@@ -25,7 +25,7 @@ SMOKE = {
 
 # The scores that decide claims. A frozen frame does badly in each.
 PLACED, OBEYS, LASTS = "players_placed_1s", "wrong_keys_cost", "playing_late"
-QUALITY = "bodies_placed"
+QUALITY, KEPT = "bodies_placed", "bodies_kept"
 AGREE = "views_agree_moving_4s"
 MARGIN = 0.05  # of the bodies placed, within which two arms count as alike
 
