@@ -82,17 +82,17 @@ class Model:
 
     def start(self, seed: int = 0) -> Stream:
         """A stream primed on the opening. This needs no feature extractor, and so no download."""
-        return self._stream(self.opening.z, self.opening.keys, seed)
+        return self.primed(self.opening.z, self.opening.keys, seed)
 
     def stream(self, frames: Any, keys: Any = None, seed: int = 0) -> Stream:
         """A stream primed on uint8 `frames` [P, T, H, W, 3] and their `keys` [P, T, 9], if known.
 
         Of a long clip only the end is read: as much as can still affect the next frame.
         """
-        z, causes = self._encode(frames, keys)
-        return self._stream(z, causes, seed)
+        return self.primed(*self.encode(frames, keys), seed)
 
-    def _stream(self, z: Tensor, keys: Tensor | None, seed: int) -> Stream:
+    def primed(self, z: Tensor, keys: Tensor | None, seed: int) -> Stream:
+        """A stream that is primed on latents `z` [T, P, ...] and the `keys` that caused them."""
         return Stream(
             self.codec,
             self.world,
@@ -154,7 +154,8 @@ class Model:
             sampler=self.sampler,
         )
 
-    def _encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
+    def encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:
+        """What `stream` takes, as the latents and key rows that `primed` takes."""
         frames = as_frames(frames, self.players, self.size)
         shape = self.key_streams, frames.shape[1], len(self.key_names)
         rows = None if keys is None else as_keys(keys, shape)

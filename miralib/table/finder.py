@@ -48,8 +48,18 @@ def find_labels(video: np.ndarray) -> np.ndarray:
 
 def find_goals(video: np.ndarray) -> np.ndarray:
     """uint8 [4, ..., 48, 80, 3] -> bool [4, ...]: whether a goal lights most of the floor."""
-    lit = [((_shades(picture)[0] == len(COLOURS)) & INSIDE).sum() for picture in _pictures(video)]
-    return np.reshape(lit, video.shape[:-3]) > LIT * (INSIDE.sum() - AREA.sum())
+    return find_goal_ends(video) != 0
+
+
+def find_goal_ends(video: np.ndarray) -> np.ndarray:
+    """As `find_goals`, with 1 where more of the light is on the picture's right, and else -1.
+
+    The light spreads from the goal. So when it is first found, that is the end that was scored in.
+    """
+    lit = (((_shades(picture)[0] == len(COLOURS)) & INSIDE).sum(0) for picture in _pictures(video))
+    columns = np.reshape([*lit], (*video.shape[:-3], WIDTH))
+    found = columns.sum(-1) > LIT * (INSIDE.sum() - AREA.sum())
+    return found * np.where(columns @ X > 0, 1, -1)
 
 
 def find_halos(pictures: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -1,36 +1,30 @@
-"""The world model as a Gymnasium environment, and as a PettingZoo one.
-
-An observation is a player's latest frame, and an action is the keys that are held for one latent.
-A world model draws pictures and keeps no score, so the reward is 0 unless you give a function.
-"""
+"""One match as a PettingZoo environment, and as a Gymnasium one."""
 
 import copy
-import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from miralib.data.checks import whole
 from miralib.data.video import mosaic
+from miralib.envs.episodes import SEEDS, Episodes, Starts
 from miralib.errors import MiraError
-from miralib.game import check_learned
-from miralib.loading import load
 from miralib.model import Model
-from miralib.stream import Stream
 from miralib.stream.inputs import as_keys
 
-Reward = Callable[[Stream, int], float]  # of that player, after a step
+# The table's goals, or a function of the stream and the player after a step.
+Reward = Literal["goals"] | Callable[[Any, int], float]
 
 
 class ParallelWorldEnv(ParallelEnv):
     """Every player is an agent. The model plays for one that is given no action.
 
     Without a `model` it is the shipped one of `game`, which is the arena unless it is "table".
+    With `simulator`, the true game takes the model's place, and its bots play for the others.
     """
 
     metadata: dict[str, Any] = {"name": "mira_v0", "render_modes": ["rgb_array"]}
@@ -42,20 +36,24 @@ class ParallelWorldEnv(ParallelEnv):
         reward: Reward | None = None,
         render_mode: str | None = None,
         game: str | None = None,
+        *,
+        starts: Starts = "opening",
+        simulator: bool = False,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise MiraError(f"render_mode is None or 'rgb_array', not {render_mode!r}.")
-        self.model, self.render_mode = model or load(game=game), render_mode
-        check_learned(self.model.game, game, "This model")
+        if reward not in (None, "goals") and not callable(reward):
+            raise MiraError(f"reward is 'goals', a function or None, not {reward!r}.")
+        episodes = self._episodes = Episodes.of(model, game, starts, simulator)
+        self.model, self.render_mode = episodes.model, render_mode
+        self._referee = episodes.referee() if reward == "goals" else None
         self._steps, self._reward = whole("steps", steps, 1), reward
         self.metadata = self.metadata | {
             "render_fps": self.model.fps / self.model.codec.cfg.time_stride
         }
         names = self.possible_agents = [f"player_{n}" for n in range(self.model.players)]
-        self.observation_spaces = {
-            x: spaces.Box(0, 255, (*self.model.size, 3), np.uint8) for x in names
-        }
-        self.action_spaces = {x: spaces.MultiBinary(len(self.model.key_names)) for x in names}
+        self.observation_spaces = {x: episodes.observation_space() for x in names}
+        self.action_spaces = {x: episodes.action_space() for x in names}
         self.agents: list[str] = []
         self._rng = np.random.default_rng()
 
@@ -66,9 +64,10 @@ class ParallelWorldEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
-        """Every episode begins at the model's opening. The seed is that of its noise."""
+        """The seed decides the model's noise, and with varied starts the moment too."""
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
-        self.stream = self.model.start(int(self._rng.integers(2**63)))
+        self.stream = self._episodes.stream(int(self._rng.integers(SEEDS)))
+        self._referee = self._referee and self._episodes.referee()
         self.agents, self._left = list(self.possible_agents), self._steps
         return self._seen(), {agent: {} for agent in self.agents}
 
@@ -78,12 +77,12 @@ class ParallelWorldEnv(ParallelEnv):
         if unknown := actions.keys() - {*self.agents}:
             raise MiraError(f"There is no agent {min(unknown, key=str)!r}: they are {self.agents}.")
         names, count = self.agents, len(self.model.key_names)
-        keys = [as_keys(actions.get(agent, [0] * count), (count,)).numpy() for agent in names]
-        self.stream.step(keys, [n for n, agent in enumerate(names) if agent not in actions])
+        everybody = [f"player_{n}" for n in range(self.model.key_streams)]  # one view may read all
+        keys = [as_keys(actions.get(agent, [0] * count), (count,)).numpy() for agent in everybody]
+        self.stream.step(keys, [n for n, agent in enumerate(everybody) if agent not in actions])
         self._left -= 1
         self.agents = names if self._left else []
-        pay = self._reward or (lambda stream, player: 0)
-        rewards = {agent: float(pay(self.stream, n)) for n, agent in enumerate(names)}
+        rewards = {agent: float(paid) for agent, paid in zip(names, self._rewards(), strict=True)}
         ended, truncated = dict.fromkeys(names, False), dict.fromkeys(names, not self._left)
         return self._seen(), rewards, ended, truncated, {agent: {} for agent in names}
 
@@ -99,6 +98,12 @@ class ParallelWorldEnv(ParallelEnv):
         memo[id(self.model)] = self.model
         other.__dict__ = copy.deepcopy(dict(vars(self)), memo)
         return other
+
+    def _rewards(self) -> list[float]:
+        if self._referee:
+            return self._referee.look(self.stream.frames[:, -1]).tolist()
+        pay = self._reward if callable(self._reward) else lambda stream, player: 0.0
+        return [pay(self.stream, player) for player in range(self.model.players)]
 
     def _seen(self) -> dict[str, np.ndarray]:
         return dict(zip(self.possible_agents, self.stream.frames[:, -1].copy(), strict=True))
@@ -117,8 +122,13 @@ class WorldEnv(gymnasium.Env):
         reward: Reward | None = None,
         render_mode: str | None = None,
         game: str | None = None,
+        *,
+        starts: Starts = "opening",
+        simulator: bool = False,
     ) -> None:
-        match = self._match = ParallelWorldEnv(model, steps, reward, render_mode, game)
+        match = self._match = ParallelWorldEnv(
+            model, steps, reward, render_mode, game, starts=starts, simulator=simulator
+        )
         if whole("player", player, 0) >= match.model.players:
             raise MiraError(f"player must be from 0 to {match.model.players - 1}, not {player}.")
         self._agent, self.render_mode = match.possible_agents[player], render_mode
@@ -128,7 +138,7 @@ class WorldEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         super().reset(seed=seed)
-        seen, infos = self._match.reset(int(self.np_random.integers(2**63)))
+        seen, infos = self._match.reset(int(self.np_random.integers(SEEDS)))
         return seen[self._agent], infos[self._agent]
 
     def step(self, action: Any) -> Any:
@@ -140,12 +150,3 @@ class WorldEnv(gymnasium.Env):
     def fork(self) -> "WorldEnv":
         """As `ParallelWorldEnv.fork`. `copy.deepcopy` also copies any wrappers around it."""
         return copy.deepcopy(self)
-
-
-# Gymnasium's async vector environment makes one environment, and then forks its workers. OpenMP's
-# threads do not survive a fork, and a child that waited for them would hang. On one thread neither
-# PyTorch nor our kernels use them.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
-
-gymnasium.register("MIRA-v0", f"{__name__}:WorldEnv")
