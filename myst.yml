@@ -9,9 +9,18 @@ project:
       severity: ignore
   toc:
     - file: README.md
-    - title: Chapters
+    - title: Play, and take the model apart
       children:
-        - pattern: notebooks/[0-9][0-9]_*.ipynb
+        - pattern: notebooks/0[1-8]_*.ipynb
+    - title: Measure what it has learned
+      children:
+        - pattern: notebooks/{09,1[0-5]}_*.ipynb
+    - title: Find out which parts it needs
+      children:
+        - pattern: notebooks/{1[6-9],2[0-4]}_*.ipynb
+    - title: Go further
+      children:
+        - pattern: notebooks/{2[5-9],3[0-9]}_*.ipynb
     - title: Manual
       children:
         - pattern: docs/*.md

@@ -55,7 +55,8 @@ def book(tmp_path, monkeypatch):
     module.ROOT = root = tmp_path / "book"
     shutil.copytree(ROOT / "scripts/stub_theme", root / "scripts/stub_theme")
     shutil.copy(ROOT / "scripts/site.css", root / "scripts")
-    shutil.copy(ROOT / "myst.yml", root)
+    later_parts = re.compile(r"    - title: .*\n.*\n.*notebooks/\{.*\n")  # which would be empty
+    (root / "myst.yml").write_text(later_parts.sub("", (ROOT / "myst.yml").read_text()))
     for name, text in [
         ("README.md", "# Front\n\n[Toy](notebooks/01_toy.ipynb), [manual](docs/manual.md)\n"),
         ("docs/manual.md", "# Manual\n"),
