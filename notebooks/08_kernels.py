@@ -50,7 +50,7 @@ if has_triton := find_spec("triton") is not None:
     say(f"Kernels run {'on your GPU' if where.type == 'cuda' else 'in the interpreter'}.")
 else:
     jit, constexpr = lambda function: function, int  # so that the kernels can still be defined
-    say("**Triton is not installed**: it is made for Linux. Kernels are shown here, but not run.")
+    say("**Kernels are shown here, but not run.** They need Linux, and `pip install triton`.")
 
 
 def check(run, wanted):

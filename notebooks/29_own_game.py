@@ -17,7 +17,6 @@ import csv
 from pathlib import Path
 
 import numpy as np
-import vizdoom
 
 import miralib
 from miralib.book import begin
@@ -30,12 +29,15 @@ from miralib.book.text import say, table
 from miralib.config import changed
 from miralib.data.importer import import_videos
 from miralib.data.video import write_video
+from miralib.errors import needs
 from miralib.metrics.pixels import psnr
 from miralib.play import Player
 from miralib.training import load_recipe, train
 
 chapter = begin("29_own_game", scale, device, minutes={"smoke": 0.5, "cpu": 12})
 folder = chapter.folder / f"seed{seed}"
+with needs("vizdoom"):
+    import vizdoom
 
 # %% [markdown]
 # ## Record

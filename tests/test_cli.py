@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from inspect import signature
 from typing import get_args
 
@@ -13,6 +14,7 @@ import miralib
 from miralib import cli
 from miralib.data import open_dataset
 from miralib.data.video import read_video
+from miralib.errors import needs
 from miralib.recipes import NAMES
 from miralib.training import load_recipe
 
@@ -183,3 +185,13 @@ def test_an_interrupt_ends_with_status_130(monkeypatch, capsys):
     with pytest.raises(SystemExit) as stop:
         run("train")
     assert stop.value.code == 130 and capsys.readouterr().err == "miralib: interrupted\n"
+
+
+def test_a_missing_extra_is_named_and_no_other_failed_import_is_taken_for_one(monkeypatch):
+    monkeypatch.delitem(sys.modules, "miralib.play.web.export", raising=False)
+    monkeypatch.delitem(sys.modules, "miralib.play.web.graph", raising=False)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(SystemExit, match="pip install onnx onnxscript"):
+        cli.main(["export", "page"])
+    with pytest.raises(ImportError), needs("onnx"):
+        import_module("no_such_package")

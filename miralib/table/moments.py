@@ -76,7 +76,7 @@ def nudged(moments: Sequence[Moment], frames: Sequence[int]) -> Iterator[np.ndar
 
 
 def frozen(moments: Sequence[Moment], frames: Sequence[int]) -> list[np.ndarray]:
-    """The floor: the last frame, for ever."""
+    """What doing nothing earns: the last frame, for ever."""
     return [np.stack([x.video[:, -1] for x in moments])] * len(frames)
 
 

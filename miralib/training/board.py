@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from miralib import ranks
-from miralib.errors import MiraError
+from miralib.errors import needs
 from miralib.training.loop import History, Watcher
 
 
 @contextmanager
 def logged(folder: str | Path) -> Iterator[Watcher]:
     """A watcher that makes each stage a run in `folder`. A resumed one replaces its old curves."""
-    try:
+    with needs("tensorboard"):
         from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise MiraError("This needs TensorBoard: pip install tensorboard") from error
     runs: dict[str, tuple[Any, int]] = {}
 
     def write(name: str, history: History, steps: int) -> None:

@@ -8,17 +8,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import torch
-from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from miralib.errors import MiraError
+from miralib.errors import MiraError, needs
 from miralib.layers import Cache
 from miralib.model import Model
 from miralib.stream import Runtime
 from miralib.stream.engine import Engine
 from miralib.stream.sampling import StepInputs
+
+with needs("onnx", "onnxscript"):
+    import onnx
+    import onnxscript  # noqa: F401  PyTorch would ask for it only half way through an export.
+    from onnx import helper, numpy_helper
 
 INPUTS, OUTPUTS = ("past", "steps", "keys", "absent", "noise"), ("frames", "next_past")
 SMALL = 256  # values, with which a tensor is not worth storing at 16 bits
