@@ -9,7 +9,7 @@
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 weights = None  # a model's folder; None is the table's shipped model
-rerun = False  # train both arms of the experiment here, which takes hours at "cpu" scale
+rerun = False  # train both arms of the experiment here, which takes half an hour at "cpu" scale
 seed = 0
 
 # %%
@@ -232,7 +232,8 @@ trends(
 # ## Experiment: is it the spoiling that does it?
 #
 # One model cannot tell us that. So we train two from the same model of one view, for as many
-# updates, with spoiled views and without. Each of these two **arms** has three seeds. The claim is
+# updates, with spoiled views and without. Each of these two **arms** has three seeds. They are far
+# smaller than the shipped model and train for five minutes, so expect rougher play. The claim is
 # that the views agree more with spoiling. It may have a price, since a spoiled view is one fewer to
 # learn the physics from, so we also count the players that are **placed**: drawn within a disc's
 # radius of where the simulator has them.
@@ -249,6 +250,8 @@ spoiling.figure(judged, "The first panel has the gain, and the other two any pri
 spoiling.tables(judged)
 
 # %% [markdown]
+# The two claims are judged apart. A small model that learns to read the other views has less left
+# for the physics, so agreement is not free: see how far the second claim's interval is from zero.
 # You can train the arms yourself, here or with `miralib experiment spoiled-views --game table`.
 
 # %%
