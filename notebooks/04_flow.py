@@ -33,7 +33,7 @@ from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import flow
 from miralib.world.objective import flow_times
 
-chapter = begin("04_flow", scale, device, minutes={"smoke": 0.35, "cpu": 2})
+chapter = begin("04_flow", scale, device, minutes={"smoke": 0.35, "cpu": 1})
 STEPS = chapter.pick(smoke=20, cpu=1500, gpu=5000)  # the toys are tiny, and stay on the CPU
 SEEDS = range(chapter.pick(smoke=2, cpu=5, gpu=12))
 

@@ -31,7 +31,7 @@ from miralib.loading import shipped
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
 
-chapter = begin("05_transformer", scale, device, minutes={"smoke": 0.3, "cpu": 0.9})
+chapter = begin("05_transformer", scale, device, minutes={"smoke": 0.3, "cpu": 0.4})
 weights = weights or shipped("table")
 model = miralib.load(weights, chapter.device, guide=False)  # the transformer alone, as in the paper
 world, cfg = model.world.requires_grad_(False), model.world.cfg.stack

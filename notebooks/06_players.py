@@ -42,7 +42,7 @@ from miralib.world.conditioning import KeyEmbedding, keys_by_latent
 from miralib.world.objective import SPOILED_TIME, Batch, ObjectiveConfig, flow_times, spoil_views
 from miralib.world.transformer import warm_start
 
-minutes = {} if rerun else {"smoke": 0.4, "cpu": 2}
+minutes = {} if rerun else {"smoke": 0.4, "cpu": 1}
 chapter = begin("06_players", scale, device, minutes=minutes)
 weights = weights or shipped("table")
 model = miralib.load(weights, chapter.device, guide=False)  # the transformer alone, as in the paper
@@ -307,7 +307,8 @@ verdict(
 # Sharing a world is learnt, not built in, and a model learns only what its loss asks for. The paper
 # finds that its views agree with no such help, at thousands of times our size and in a game where
 # one view often lacks what another shows. Spoiling makes that need on purpose. So our attention
-# result is weaker evidence than the paper's: we taught the views to look.
+# result is weaker evidence than the paper's: we taught the views to look. And if the two rows above
+# are alike, the token does look at the puck in the other views, but finds it by its mirrored place.
 #
 # Views that agree need not be right, since all four can share one mistake. And the table is the
 # easy case, because its views are mirror images. In the arena they are four moving cameras, and

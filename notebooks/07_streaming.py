@@ -39,7 +39,7 @@ from miralib.table.moments import frozen, moment_of, simulated, video_of
 from miralib.table.scores import by_match, prediction
 from miralib.world import flow
 
-chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 4})
+chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 2})
 model = miralib.load(weights or shipped("table"), chapter.device)
 world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 
@@ -214,9 +214,10 @@ HORIZONS = (0.5, 1, 2)
 
 
 def placed(predictor):
-    """[matches, horizons]: the percentage of players that are placed."""
-    found = prediction(predictor, starts, HORIZONS)
-    return 100 * np.stack([by_match(found[f"players_placed_{t:g}s"]) for t in HORIZONS], axis=1)
+    """[matches, horizons]: the percentage of the four players and the puck that are placed."""
+    found = {name: by_match(x) for name, x in prediction(predictor, starts, HORIZONS).items()}
+    counts = [4 * found[f"players_placed_{t:g}s"] + found[f"puck_placed_{t:g}s"] for t in HORIZONS]
+    return 100 / 5 * np.stack(counts, axis=1)
 
 
 levels = sorted({0, 0.2, model.sampling.context_noise})  # with the model's own
@@ -226,16 +227,16 @@ trends(
     HORIZONS,
     curves | {"the simulator": placed(simulated), "last frame, frozen": placed(frozen)},
     "time into the rollout (s)",
-    "players placed (%)",
+    "bodies placed (%)",
     "Prediction gets harder with time. The frozen frame knows nothing of motion.",
     within=(0, 100),
 )
 verdict(
     chapter,
-    (curves["context noise 0.2"] - curves["context noise 0"])[:, 1],
+    (curves["context noise 0.2"] - curves["context noise 0"])[:, -1],
     paper="With a pretrained codec, quality is flat in the level of context noise (Figure 10, by "
     "gFID, up to 12 s).",
-    ours="Players placed at 1 s with context noise 0.2, minus those with none",
+    ours="Bodies placed at 2 s with context noise 0.2, minus those with none",
     unit="points",
     above=-5,
     below=5,

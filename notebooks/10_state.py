@@ -38,7 +38,7 @@ from miralib.metrics.state_probe import (
     true_states,
 )
 
-chapter = begin("10_state", scale, device, minutes={"smoke": 0.3, "cpu": 3})
+chapter = begin("10_state", scale, device, minutes={"smoke": 0.3, "cpu": 1.2})
 model = plain(miralib.load(weights or shipped(game), chapter.device))
 game, stride = game_of(model, "This chapter").name, model.codec.cfg.time_stride
 ball, unit = ("puck", "pixels") if game == "table" else ("ball", "Unreal units")

@@ -43,7 +43,7 @@ from miralib.table.forks import find_fork, fork_trials
 from miralib.table.instruments import PLACED
 from miralib.table.moments import video_of
 
-chapter = begin("11_control", scale, device, minutes={"smoke": 0.4, "cpu": 3})
+chapter = begin("11_control", scale, device, minutes={"smoke": 0.4, "cpu": 1.5})
 model = miralib.load(table_weights, chapter.device, game="table")
 drawing = rollouts(model)
 

@@ -45,7 +45,7 @@ from miralib.table import moments, watching
 from miralib.table.moments import video_of
 from miralib.table.scores import by_match, idle, prediction
 
-chapter = begin("13_emergent", scale, device, minutes={"smoke": 0.3, "cpu": 3})
+chapter = begin("13_emergent", scale, device, minutes={"smoke": 0.3, "cpu": 1.5})
 drawing = rollouts(miralib.load(table_weights, chapter.device, game="table"), seed)
 count = chapter.pick(smoke=2, cpu=16, gpu=128)
 played = [moments.moment_of(TEST_SEED + n) for n in range(count)]
@@ -177,7 +177,7 @@ verdict(
 wait = chapter.pick(smoke=4, cpu=5 * FPS, gpu=10 * FPS)
 resting = [moments.idle_kickoff(TEST_SEED + n, wait) for n in range(count)]
 compare(resting[0], 5, "Nobody presses a key. Left: the simulator. Right: the model.")
-stays = {name: estimate(100 * by_match(x)) for name, x in idle(drawing, resting).items()}
+stays = {name: 100 * by_match(x).mean() for name, x in idle(drawing, resting).items()}
 finding(
     chapter,
     f"After {wait / FPS:g} s, {stays['idle_puck']:.0f}% of pucks and {stays['idle_players']:.0f}% "
