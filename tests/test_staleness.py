@@ -54,6 +54,14 @@ def test_only_the_results_that_trained_a_codec_are_stale():
     assert all({"training a codec"} <= why <= rehearsal.CODECS.keys() for why in changed.values())
 
 
+def test_the_tables_results_are_current():
+    found = [each for each in statuses(game="table") if each["source"] == "recorded"]
+    assert {each["name"]: each["changed"] for each in found} == {
+        "spoiled-views": [],
+        "departures": [],
+    }
+
+
 def test_the_layer_norm_is_all_that_makes_them_stale(monkeypatch):
     monkeypatch.setitem(rehearsal.RECIPE["codec"], "normalise_blocks", False)
     assert {each["name"]: each["changed"] for each in statuses() if each["stale"]} == {}

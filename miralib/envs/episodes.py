@@ -66,7 +66,7 @@ class Episodes:
     def streams(self, seeds: list[int]) -> Streams:
         """The model's, in one batch."""
         openings = [self._opening(seed) for seed in seeds]
-        z, keys = (torch.stack([each[part] for each in openings]) for part in (0, 1))
+        z, keys = torch.stack([x.z for x in openings]), torch.stack([x.keys for x in openings])
         return self.model.streams(z, keys, seeds)
 
     def simulated(self, seed: int) -> SimulatedStream:
