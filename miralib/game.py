@@ -66,6 +66,14 @@ class Game:
     # None where that takes a network.
     find_bodies: Callable[[np.ndarray], np.ndarray] | None = None
 
+    def after_opening(self, seed: int | None, frames: int) -> Match:
+        """The match of a model's opening, at the last of that opening's `frames`."""
+        assert seed is not None
+        match = self.match(seed, False)
+        for _ in range(frames - 1):
+            match.step()
+        return match
+
 
 def get_game(name: str) -> Game:
     """A simulator is imported only here, so that reading data never loads one."""

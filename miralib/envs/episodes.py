@@ -70,14 +70,13 @@ class Episodes:
         return self.model.streams(z, keys, seeds)
 
     def simulated(self, seed: int) -> SimulatedStream:
-        if self.starts == "varied":
-            match, frames = self._varied(seed), CONTEXT
+        if self.starts == "opening":
+            rules, opening = game_of(self.model, "A start"), self.model.opening
+            match = rules.after_opening(opening.match_seed, opening.frames)
         else:
-            assert self.model.opening.match_seed is not None
-            match = game_of(self.model, "A start").match(self.model.opening.match_seed, False)
-            frames = self.model.opening.frames
-        for _ in range(frames - 1):
-            match.step()
+            match = self._varied(seed)
+            for _ in range(CONTEXT - 1):
+                match.step()
         return SimulatedStream(self.model, match)
 
     def _opening(self, seed: int) -> Opening:

@@ -35,10 +35,7 @@ class Game:
         self._match = None
         if compare:
             rules = game_of(model, "The comparison")
-            assert model.opening.match_seed is not None
-            self._match = rules.match(model.opening.match_seed, False)
-            for _ in range(model.opening.frames - 1):
-                self._match.step()
+            self._match = rules.after_opening(model.opening.match_seed, model.opening.frames)
         no_keys = np.zeros((model.players, len(model.key_names)), bool)
         self.latest = Frame(0, self._picture(self._stream.frames[:, -1], self._truth()), no_keys)
 

@@ -4,9 +4,7 @@ import numpy as np
 
 from miralib.table.finder import find_goal_ends
 
-DARK = (
-    0.5  # seconds without a goal's light before the next one counts, in case a drawn one flickers
-)
+DARK = 0.5  # seconds without a goal's light before the next counts, since a drawn one may flicker
 
 
 class Referee:

@@ -15,6 +15,7 @@ from miralib.experiments.paper.ablation import (
 )
 from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table import AGREE, KEPT, QUALITY
+from miralib.experiments.plan import CODEC_FIELDS
 from miralib.recipes.recipe import changed_recipe
 from miralib.training import Recipe
 
@@ -44,7 +45,7 @@ def short_recipe(scale: str) -> Recipe:
 
 def _arm(changes: Mapping[str, Any]) -> Arm:
     """With the given model's codec, unless the changes are to the codec."""
-    of_codec = changes.keys() & {"codec", "codec_stage"}
+    of_codec = changes.keys() & {"codec", *CODEC_FIELDS}
     return Arm(recipe=changes, codec="shared" if of_codec else "given")
 
 
