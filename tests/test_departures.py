@@ -133,12 +133,12 @@ def test_cuda_graphs_learn_as_eager_updates_do(numbered, tmp_path, monkeypatch, 
     wanted = [row["loss"] for row in train_world(eager, numbered, stage)]
     monkeypatch.setenv("MIRALIB_CUDA_GRAPHS", "1")
     passes, path = [], tmp_path / "checkpoint.safetensors"
-    graphed.register_forward_hook(lambda *_: passes.append(0))
+    graphed.register_forward_hook(lambda *_: passes.append(torch.is_grad_enabled()))
     steps = iter(range(3 * WAIT))
     with pytest.raises(OutOfTime):
         train_world(graphed, numbered, stage, path, monitor=Monitor(stop=lambda: next(steps) > 9))
     found = [row["loss"] for row in train_world(graphed, numbered, stage, path)]
-    assert len(passes) == 2 * (EAGER + 1) and found == pytest.approx(wanted, rel=1e-4)
+    assert sum(passes) == 2 * (EAGER + 1) and found == pytest.approx(wanted, rel=1e-4)
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), atol=2e-4, rtol=0)
 
 

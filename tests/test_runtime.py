@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import miralib
 from miralib.device import choose
 from miralib.errors import MiraError
+from miralib.kernels import plain
+from miralib.layers.stack import window_mask
 from miralib.stream import Runtime, runtime
 from miralib.stream.engine import Engine
 from miralib.stream.sampling import StepInputs
@@ -106,6 +108,26 @@ def test_the_cuda_graphs_equal_the_reference_on_a_cpu(kernels, precision, most, 
     model.codec.cuda(), model.world.cuda()
     found = play(model, 8, kernels=kernels, precision=precision, compile=compile)
     assert np.abs(found - wanted).mean() < most
+
+
+@needs_gpu
+@pytest.mark.parametrize("heads, head", [(2, 8), (3, 32), (4, 32), (6, 64)])
+@pytest.mark.parametrize("tokens, masked", [(2, True), (15, False), (116, False), (300, True)])
+def test_attention_in_bf16_on_a_gpu_equals_that_on_a_cpu(seeded, heads, head, tokens, masked):
+    """The gates make a projected row no multiple of 16 bytes, which fused kernels assume."""
+    packed, angles = torch.randn(5, tokens, (heads + 2) * head + heads), torch.randn(tokens, 1)
+    turn = (f(angles).expand(-1, head // 2) for f in (torch.cos, torch.sin))
+    rest = torch.zeros(2, 1, 0, head), torch.ones(head), *turn
+    found = []
+    for device, dtype in (("cpu", torch.float32), ("cuda", torch.bfloat16)):
+        x, mask = packed.to(device, dtype).requires_grad_(), window_mask(tokens, 2, device)
+        y = plain.attention(x, *(each.to(device) for each in rest), mask if masked else None)
+        found.append(
+            [each.float().cpu() for each in (y, *torch.autograd.grad(y.square().sum(), x))]
+        )
+        packed = packed.detach()
+    for wanted, got in zip(*found, strict=True):
+        assert (got - wanted).norm() < 0.03 * wanted.norm()
 
 
 def test_auto_takes_the_best_kernels_that_the_machine_has(monkeypatch, tmp_path):

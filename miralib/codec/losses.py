@@ -139,8 +139,9 @@ class CodecLoss:
         They are drawn from the whole batch. A rank that gets none looks at one, for nothing.
         """
         total = frames * ranks.world_size()
-        drawn = torch.randperm(total)[: max(1, round(self.cfg.perceptual_frames * total))]
+        count = max(1, round(self.cfg.perceptual_frames * total))
+        drawn = torch.randperm(total, device=device)[:count]
+        if not ranks.is_distributed():
+            return drawn, 1.0
         mine = drawn[drawn // frames == ranks.rank()] % frames
-        seen = mine if len(mine) else mine.new_zeros(1)
-        part = len(mine) * ranks.world_size() / len(drawn)
-        return seen.to(device, non_blocking=device.type == "cuda"), part
+        return mine if len(mine) else mine.new_zeros(1), len(mine) * ranks.world_size() / count

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from miralib.codec.config import CodecConfig
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 def to_pixels(frames: Tensor) -> Tensor:
     """Uint8 to float, of any shape."""
@@ -18,8 +20,9 @@ def to_uint8(pixels: Tensor) -> Tensor:
 
 def for_imagenet(pixels: Tensor) -> Tensor:
     """[N, H, W, 3] to [N, 3, H, W], standardised as DINO and ResNet were trained."""
-    mean, std = pixels.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-    return (((pixels + 1) / 2 - mean) / std).permute(0, 3, 1, 2)
+    # A channel at a time, since a CUDA graph can hold no copy of a tensor from the CPU.
+    channels = zip(((pixels + 1) / 2).unbind(-1), IMAGENET_MEAN, IMAGENET_STD, strict=True)
+    return torch.stack([(x - mean) / std for x, mean, std in channels], -1).permute(0, 3, 1, 2)
 
 
 def patches(pixels: Tensor, cfg: CodecConfig) -> Tensor:

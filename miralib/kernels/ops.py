@@ -19,7 +19,7 @@ from miralib.kernels import plain
 
 Backend = Literal["torch", "numba", "triton"]
 # Of plain.py. Set it to `plain_digest()` once the kernels agree with a new one.
-PLAIN_DIGEST = "64dbc23cb20af03b"
+PLAIN_DIGEST = "e7048a44fde6e3af"
 FEWEST = 2**15  # values. With fewer, a kernel saves less than it costs to call.
 
 

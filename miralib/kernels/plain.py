@@ -103,7 +103,9 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
 
     Each key head serves a group of query heads. `mask` is bool [N, M].
     """
-    if not q.is_cpu or k.shape[2] > SHORT:
+    if k.shape[2] > SHORT or (mask is None and not q.is_cpu):
+        if not q.is_cpu:  # in the projection its rows are not aligned, and fused kernels misread it
+            v = v.clone(memory_format=torch.contiguous_format)
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
     groups = q.reshape(*k.shape[:2], -1, q.shape[-1])
     scores = (groups * q.shape[-1] ** -0.5) @ k.mT

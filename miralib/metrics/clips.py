@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from miralib.codec import to_pixels, to_uint8
+from miralib.codec import Codec, to_pixels, to_uint8
 from miralib.data import Clip, record
 from miralib.errors import MiraError
 from miralib.game import ARENA, TABLE, Match, get_game
@@ -58,10 +58,11 @@ def next_play(match: Match, frames: int, size: tuple[int, int], players: int) ->
 
 
 @torch.no_grad()
-def reconstruct(model: Model, frames: np.ndarray) -> np.ndarray:
+def reconstruct(model: Model | Codec, frames: np.ndarray) -> np.ndarray:
     """Uint8 [P, T, H, W, 3] through the codec and back."""
-    pixels = to_pixels(torch.from_numpy(frames).to(model.codec.latent_std.device))
-    return to_uint8(model.codec.decode(model.codec.encode(pixels))).cpu().numpy()
+    codec = model.codec if isinstance(model, Model) else model
+    pixels = to_pixels(torch.from_numpy(frames).to(codec.latent_std.device))
+    return to_uint8(codec.decode(codec.encode(pixels))).cpu().numpy()
 
 
 def predict(model: Model, clip: Clip, keys: np.ndarray, context: int, seed: int) -> np.ndarray:

@@ -7,6 +7,8 @@ each other can share that: they go side by side, and their rows lie end to end i
 import math
 from collections import defaultdict
 from dataclasses import replace
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 from itertools import pairwise
 
 from miralib.stream.calls import PRODUCTS, Call, Memory, View, map_nested
@@ -16,17 +18,22 @@ Places = dict[Memory, tuple[Memory, int]]  # the larger block that each lies in,
 
 def batched(calls: list[Call], result: View) -> tuple[list[Call], View]:
     """The same work, and where its `result` now is."""
-    waiting, places, ordered = _dependencies(calls), Places(), []
-    while waiting:
-        ready = [n for n, needs in waiting.items() if not needs]
-        # All else goes first, so that as many products as possible are ready together.
-        group = [n for n in ready if calls[n].operator not in PRODUCTS][:1]
-        if not group:
-            first = calls[ready[0]]
-            group = [n for n in ready if _without_rows(calls[n]) == _without_rows(first)]
+    sorter, places, ordered = TopologicalSorter(_dependencies(calls)), Places(), []
+    sorter.prepare()
+    others: list[int] = []  # heaps of the calls that are ready
+    products: list[int] = []
+    while sorter.is_active():
+        for n in sorter.get_ready():
+            heappush(products if calls[n].operator in PRODUCTS else others, n)
+        if others:  # they go first, so that as many products as possible are ready together
+            group = [heappop(others)]
+        else:
+            first = _without_rows(calls[products[0]])
+            group = [n for n in sorted(products) if _without_rows(calls[n]) == first]
+            products = sorted({*products} - {*group})
         joined = _joined([calls[n] for n in group], places) if len(group) > 1 else None
         ordered += [joined] if joined else [calls[n] for n in group]
-        waiting = {n: needs.difference(group) for n, needs in waiting.items() if n not in group}
+        sorter.done(*group)
 
     def moved(view: View) -> View:
         block, start = places.get(view.memory, (view.memory, 0))

@@ -89,10 +89,13 @@ def train_codec(
         )
     criterion = CodecLoss(stage.loss, codec)
 
-    def loss(step: int) -> tuple[Tensor, Report]:
+    def feed(step: int) -> tuple[Tensor, Tensor | None]:
         pixels, masks = clips(step)
         weights = None if masks is None else stage.loss.pixel_weights(send(masks, device))
-        return criterion(send(pixels, device), weights)
+        return send(pixels, device), weights
+
+    def loss(fed: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Report]:
+        return criterion(*fed)
 
     codec.bottleneck.requires_grad_(codec.cfg.bottleneck == "learned" and not decoder_only)
     if decoder_only and codec.cfg.features != "frozen":
@@ -107,6 +110,8 @@ def train_codec(
         parallel=parallel,
         recompute=recompute,
         monitor=monitor,
+        feed=feed,
+        uniform=data.rendered and not recompute,  # other data may have masks in some batches only
     )
     if not decoder_only:
         sample = sample if codec.cfg.features == "frozen" else features()
