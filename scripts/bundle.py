@@ -8,7 +8,7 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -21,8 +21,10 @@ from safetensors.torch import load_file, save
 
 from miralib.codec import CodecConfig, resnet
 from miralib.errors import MiraError
+from miralib.experiments.paper import define
 from miralib.files import atomic
 from miralib.recipes import load_recipe
+from miralib.recipes.recipe import changed_recipe
 
 FORMAT_VERSION = 1
 CONSTRAINTS = Path(__file__).parents[1] / "constraints.txt"
@@ -64,17 +66,23 @@ def model(name: str, keep: Callable[[str], bool], config: dict | None = None) ->
         yield f"{entry}/snapshots/{commit}/config.json", json.dumps(config).encode()
 
 
-def extractor(cfg: CodecConfig) -> Files:
-    if Path(cfg.extractor).is_dir():
-        raise MiraError(f"The extractor {cfg.extractor!r} is a folder. A bundle takes hub models.")
-    config = json.loads(Path(hf_hub_download(cfg.extractor, "config.json")).read_bytes())
-    layers = config["num_hidden_layers"] = min(config["num_hidden_layers"], max(*cfg.blocks, 1))
+def extractors(codecs: Sequence[CodecConfig]) -> Iterator[Files]:
+    """Each one that they read, as far as the deepest block that is read."""
+    for name in dict.fromkeys(cfg.extractor for cfg in codecs):
+        yield extractor(name, max(max(cfg.blocks) for cfg in codecs if cfg.extractor == name))
+
+
+def extractor(name: str, deepest: int) -> Files:
+    if Path(name).is_dir():
+        raise MiraError(f"The extractor {name!r} is a folder. A bundle takes hub models.")
+    config = json.loads(Path(hf_hub_download(name, "config.json")).read_bytes())
+    layers = config["num_hidden_layers"] = min(config["num_hidden_layers"], max(deepest, 1))
 
     def used(key: str) -> bool:
         layer = re.search(r"\blayer\.(\d+)\.", key)
         return not layer or int(layer[1]) < layers
 
-    return model(cfg.extractor, used, config)
+    return model(name, used, config)
 
 
 def main(
@@ -84,6 +92,7 @@ def main(
     machine: Literal["x86_64", "aarch64"] = "x86_64",
     scale: Literal["smoke", "cpu", "gpu", "shipped"] = "gpu",
     recipe: Path | None = None,
+    experiments: tuple[str, ...] = (),
 ) -> None:
     """Write the bundle.
 
@@ -93,6 +102,7 @@ def main(
         machine: The node's processor.
         scale: The recipe that says which blocks of which extractor are used.
         recipe: A JSON file of settings that replace the scale's.
+        experiments: Also hold the extractors that the arms of these experiments read.
     """
     if out.exists():
         raise MiraError(f"{out} exists already. Delete it, or choose another name.")
@@ -101,10 +111,15 @@ def main(
     settings, trunk = load_recipe(scale, recipe), resnet.ResNetTrunk().state_dict()
     if any(stage.loss.perceptual == "lpips" for stage in settings.codec_stages.values()):
         raise MiraError("A bundle cannot hold LPIPS. Set each loss.perceptual to resnet18.")
+    codecs = [settings.codec] + [
+        changed_recipe(experiment.baseline, arm.recipe or {}).codec
+        for experiment in map(define, experiments)
+        for arm in experiment.arms.values()
+    ]
     about = {"format_version": FORMAT_VERSION, "python": python, "machine": machine}
     with atomic(out) as partial, ZipFile(partial, "w", ZIP_DEFLATED) as bundle:
         bundle.writestr("bundle.json", json.dumps(about))
-        parts = extractor(settings.codec), model(resnet.NAME, trunk.__contains__)
+        parts = *extractors(codecs), model(resnet.NAME, trunk.__contains__)
         for files in (*parts, packages(python, machine)):
             for name, content in files:
                 bundle.writestr(name, content)
