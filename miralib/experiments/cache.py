@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from miralib.codec import Codec
 from miralib.device import describe
 from miralib.errors import MiraError
 from miralib.experiments.definition import Further
-from miralib.experiments.plan import Job, parts, sampled
+from miralib.experiments.plan import Job, sampled
 from miralib.experiments.results import Curve
 from miralib.experiments.scores import SAMPLE
 from miralib.experiments.training import CODEC, locked, train_link
 from miralib.files import home
 from miralib.loading import load
-from miralib.model import Model, save_weights
+from miralib.model import Model, load_weights, save_weights
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.training import Recipe
 from miralib.training.loop import UNWATCHED, Monitor
@@ -114,13 +115,16 @@ class ExperimentCache:
         return read_json(path)["seconds"][key] if path.exists() else None
 
     def subject(self, job: Job) -> Any:
-        """What the job scores. A model that has not been trained yet is trained first."""
+        """What the job scores: a control, a model or a codec. It is trained first if need be."""
         if job.arm.control:
             return job.arm.control
         assert job.sampling is not None
         model, cut = self.model, len(job.links) - len(job.further)
         if job.recipe:
             folder = self._trained(job, job.recipe, *job.links[:cut])
+            if not job.arm.world:
+                load_weights(codec := Codec(job.recipe.codec), folder / CODEC)
+                return codec.to(self.device)
             trained = load(folder, self.device, block=job.arm.block, sampler=job.arm.sampler)
             model = replace(trained, runtime=model.runtime)
         subject = sampled(model, job.arm, job.sampling)
@@ -135,7 +139,7 @@ class ExperimentCache:
             folder = self._model(codec, self._keep_codec)
         else:
             folder = self._model(codec, partial(trainer, recipe=recipe, before=None))
-        for part, link in zip(parts(recipe), stages, strict=True):
+        for part, link in zip(job.parts, stages, strict=True):
             folder = self._model(link, partial(trainer, recipe=part, before=folder))
         return folder
 

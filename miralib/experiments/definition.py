@@ -54,6 +54,7 @@ class Arm:
     recipe:   changes to the baseline, which is then trained. {} is the baseline itself. `stages`
               may be changes by name, with None to drop a stage and "*" for all of them.
     codec:    of a trained arm: one for all its seeds, one for each, or the given model's.
+    world:    False trains the recipe's codec alone, and the measure is given that codec.
     sampling: changes to the model's `Sampling`.
     prompt:   changes to the options of the experiment's measure.
     guide:    keep the model's guide. Without it, it is the paper's plain transformer.
@@ -66,6 +67,7 @@ class Arm:
 
     recipe: Mapping[str, Any] | None = None
     codec: Literal["shared", "own", "given"] = "shared"
+    world: bool = True
     sampling: Mapping[str, Any] = field(default_factory=dict)
     prompt: Mapping[str, Any] = field(default_factory=dict)
     guide: bool = False
@@ -84,6 +86,9 @@ class Arm:
             raise MiraError(f"An arm's codec is shared, own or given, not {self.codec!r}.")
         if self.recipe is None and self.codec != "shared":
             raise MiraError("Only an arm with a recipe has a choice of codec.")
+        drawing = self.sampling or self.further or self.block or self.loss or self.sampler
+        if not self.world and (self.recipe is None or self.codec == "given" or drawing):
+            raise MiraError("An arm without a world model has a recipe for a codec, and no more.")
         if self.control not in (None, *get_args(Control)):
             raise MiraError(f"A control is real, frozen or nudged, not {self.control!r}.")
         if self.control and (self.trained or self.sampling or self.sampler or self.guide):

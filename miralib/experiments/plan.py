@@ -39,6 +39,22 @@ class Job:
     links: tuple[str, ...] = ()
     hash: str = ""  # of its scores
 
+    @property
+    def parts(self) -> list[Recipe]:
+        """A recipe for each stage of its world model, which starts from the one before.
+
+        A guide's stages stay together.
+        """
+        if not (recipe := self.recipe) or not self.arm.world:
+            return []
+        found: list[Recipe] = []
+        for number, stage in enumerate(recipe.stages):
+            if recipe.guide and stage.objective.guided:
+                return [*found, replace(recipe, stages=recipe.stages[number:])]
+            world = replace(recipe.world, players=stage.players)
+            found.append(replace(recipe, world=world, stages=(stage,), guide=None))
+        return found
+
 
 def outline(experiment: Experiment, model: Model, seed: int) -> dict[str, list[Job]]:
     """The `jobs` without their hashes."""
@@ -86,7 +102,7 @@ class _Hasher:
         if arm.control:
             subject = digest(arm.control, model.size, model.players)
         elif job.recipe:
-            links = self._links(job.recipe, arm)
+            links = self._links(job, job.recipe)
             drawing = self._code(Model, load, sampled, arm.sampler, model.runtime)
             subject = digest(links[-1], drawing, arm.guide and job.recipe.guide is not None)
         else:
@@ -99,13 +115,13 @@ class _Hasher:
         scoring = self._settings_and_code(job.measure), job.clips.start, len(job.clips), job.seed
         return replace(job, links=tuple(links), hash=digest(subject, job.sampling, scoring))
 
-    def _links(self, recipe: Recipe, arm: Arm) -> list[str]:
-        if arm.codec == "given":
+    def _links(self, job: Job, recipe: Recipe) -> list[str]:
+        if (arm := job.arm).codec == "given":
             links = [self._code(self._model.codec)]
         else:
             code = self._code(train_link, without=not_run(world=False, drawing=False))
             links = [digest(code, recipe.data, recipe.codec, *recipe.codec_stages.values())]
-        for part in parts(recipe):
+        for part in job.parts:
             idea = arm.block, arm.loss, arm.sampler if draws(part) else None
             code = self._code(train_link, *idea, without=not_run(world=True, drawing=draws(part)))
             # All of the recipe, whatever it comes to hold, but for what does not touch the weights.
@@ -173,14 +189,3 @@ def _each_fit(settings: Any, field: str, change: Callable[[int], int], name: str
     if isinstance(settings, list | tuple):
         return [_each_fit(x, field, change) for x in settings]
     return settings
-
-
-def parts(recipe: Recipe) -> list[Recipe]:
-    """A recipe for each stage, which starts from the one before. A guide's stages stay together."""
-    found: list[Recipe] = []
-    for number, stage in enumerate(recipe.stages):
-        if recipe.guide and stage.objective.guided:
-            return [*found, replace(recipe, stages=recipe.stages[number:])]
-        world = replace(recipe.world, players=stage.players)
-        found.append(replace(recipe, world=world, stages=(stage,), guide=None))
-    return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from miralib.experiments.cache import ExperimentCache, Scored
-from miralib.experiments.plan import Job, parts
+from miralib.experiments.plan import Job
 from miralib.training.loop import History
 
 CODEC, WORLD, SCORING = "codec", "world model", "scoring"
@@ -44,7 +44,7 @@ def tasks(job: Job) -> dict[str, Task]:
     if recipe := job.recipe:
         codec = () if job.arm.codec == "given" else recipe.codec_stages.values()
         found.append(Task(CODEC, sum(stage.fit.steps for stage in codec)))
-        for part in parts(recipe):
+        for part in job.parts:
             found.append(Task(WORLD, sum(s.fit.steps * s.players for s in part.stages)))
     found += [Task(WORLD, stage.steps) for stage in job.further]
     found.append(Task(SCORING, 0 if job.arm.control else 1))

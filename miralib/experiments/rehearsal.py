@@ -155,7 +155,7 @@ def scenes(jobs: Iterable[Job], model: Model, game: str) -> dict[str, Scene]:
             found["the guide"] = partial(_given, model)
         if job.further:
             found["training a world model"] = partial(_world, {})
-        if recipe:
+        if recipe and arm.world:
             found |= {name: partial(_world, x) for name, (has, x) in WORLDS.items() if has(recipe)}
         if recipe and recipe.codec_stages and arm.codec != "given":
             found |= {name: partial(_codec, x) for name, (has, x) in CODECS.items() if has(recipe)}

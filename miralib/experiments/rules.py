@@ -46,10 +46,11 @@ def _budget(job: Job, recipe: Recipe) -> dict[str, int]:
         )
     codec_steps = sum(plan.fit.steps for plan in plans)
     places = math.prod(recipe.codec.decoder_grid) * recipe.codec.time_fold
-    views = sum(s.fit.steps * s.fit.batch * s.latents * s.players for s in recipe.stages)
+    stages = recipe.stages if job.arm.world else ()
+    views = sum(s.fit.steps * s.fit.batch * s.latents * s.players for s in stages)
     work = decoder * places * sum(p.fit.steps * p.fit.batch * p.latents for p in plans)
     work += world * cells * views
-    steps = sum(stage.fit.steps for stage in recipe.stages)
+    steps = sum(stage.fit.steps for stage in stages)
     return {"codec_steps": codec_steps, "world_steps": steps, "flops": 6 * work}
 
 

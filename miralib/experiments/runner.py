@@ -62,6 +62,8 @@ def arm_model(experiment: Experiment, arm: str, model: Model | None = None, seed
     """
     if arm not in experiment.arms or experiment.arms[arm].control:
         raise MiraError(f"Choose one of the arms {list(experiment.arms)}, not {arm!r}.")
+    if not experiment.arms[arm].world:
+        raise MiraError(f"The arm {arm!r} trains a codec alone, so it has no model to drive.")
     cache = ExperimentCache(model or load(game=experiment.game))
     return cache.subject(prepare(experiment.only([arm]), cache.model, seed)[arm][0])
 

@@ -22,6 +22,7 @@ from miralib.experiments.paper.others.generalisation import generalisation
 from miralib.experiments.paper.others.intentions import intentions
 from miralib.experiments.paper.others.memory import memory
 from miralib.experiments.paper.others.reward import rewards
+from miralib.experiments.paper.tries import tried
 from miralib.experiments.rehearsal import Numbers
 from miralib.experiments.results import latest, recorded
 from miralib.experiments.staleness import why_stale
@@ -52,7 +53,7 @@ ABLATIONS: dict[str, Callable[[Setting], Experiment]] = {  # the eight that matt
 
 def _ablations(game: str) -> dict[str, Callable[[str], Experiment]]:
     def at(make: Callable[[Setting], Experiment], scale: str) -> Experiment:
-        return make(Setting(scale, game))
+        return tried(make(Setting(scale, game)))
 
     return {name: partial(at, make) for name, make in ABLATIONS.items()}
 

@@ -10,8 +10,9 @@ from miralib.config import changed
 from miralib.experiments.definition import Arm, Budget, Claim, Experiment
 from miralib.experiments.paper import table
 from miralib.experiments.paper.generation import Generation
+from miralib.experiments.paper.reconstruction import Reconstruction
 from miralib.experiments.paper.simulator import AgainstSimulator
-from miralib.experiments.plan import scaled
+from miralib.experiments.plan import CODEC_FIELDS, scaled
 from miralib.game import ARENA, TABLE
 from miralib.layers import StackConfig
 from miralib.recipes.recipe import changed_recipe
@@ -33,6 +34,12 @@ NO_PREVIOUS: Changes = {  # all of the past then comes through attention, so it 
     "stages": {"*": {"own_past": 0}},
     "sampling": {"context_noise": 0.2},
 }
+CODECS: Changes = {  # in the arena, where no world model follows them
+    "data": {"matches": 64, "render": True},
+    "codec_stage": {"fit": {"steps": 1000, "batch": 20}},
+}
+CODEC_PARTS = "codec", *CODEC_FIELDS
+SHARPER = 0.1  # dB, the least that counts as a better reconstruction
 GIVEN = "Every arm has the given model's codec, and trains a world model alone."
 PAPER_LOSSES = {"perceptual_weight": 1, "dino_weight": 1, "perceptual_frames": 0.25}
 
@@ -53,6 +60,11 @@ class Setting:
     def steps(self) -> int:
         """Of the baseline's world model."""
         return self.baseline.stages[0].fit.steps
+
+    @property
+    def codecs_alone(self) -> bool:
+        """Whether claims on reconstruction go without world models, which would not work here."""
+        return self.game == ARENA and self.scale != "gpu"
 
     def pick(self, arena: T, table: T) -> T:
         return table if self.game == TABLE else arena
@@ -97,7 +109,7 @@ def ablation(
     recipe, scale = changed_recipe(on.baseline, base or {}), on.scale
     if on.game == TABLE:
         scoring = AgainstSimulator(**measure)
-        claims = [replace(claim, aside=True) if n else claim for n, claim in enumerate(claims)]
+        claims = _first_decides(claims)
         return table.experiment(name, paper, scale, recipe, arms, scoring, claims, *notes)
     return Experiment(
         name=name,
@@ -110,6 +122,47 @@ def ablation(
         claims=tuple(claims),
         notes=notes,
     )
+
+
+def of_codecs(
+    name: str,
+    paper: str,
+    on: Setting,
+    arms: Mapping[str, Arm],
+    claims: Iterable[Claim],
+    *notes: str,
+    base: Mapping[str, Any] | None = None,
+) -> Experiment:
+    """In the arena, with a codec for each seed and no world model. The first claim is the main one.
+
+    Of an arm's changes, only those to its codec are kept.
+    """
+    recipe = changed_recipe(on.baseline, {} if on.scale == "smoke" else CODECS)
+    changes = {
+        arm: {part: x for part, x in (each.recipe or {}).items() if part in CODEC_PARTS}
+        for arm, each in arms.items()
+    }
+    return Experiment(
+        name=name,
+        paper=paper,
+        scale=on.scale,
+        baseline=changed_recipe(recipe, base or {}),
+        arms={arm: Arm(recipe=x, codec="own", world=False) for arm, x in changes.items()},
+        measure=Reconstruction(),
+        clips=CLIPS[on.scale],
+        first_clip=table.FIRST_CLIP,
+        claims=_first_decides(claims),
+        notes=notes,
+    )
+
+
+def _first_decides(claims: Iterable[Claim]) -> tuple[Claim, ...]:
+    return tuple(replace(claim, aside=True) if n else claim for n, claim in enumerate(claims))
+
+
+def own_codecs(on: Setting, arms: Mapping[str, Arm]) -> dict[str, Arm]:
+    """For claims about the codec. On the table, each seed of these arms trains one."""
+    return {name: on.pick(arm, replace(arm, codec="own")) for name, arm in arms.items()}
 
 
 def shortened(experiment: Experiment) -> Experiment:
@@ -138,6 +191,10 @@ def better(says: str, winner: str, loser: str, score: str, budget: Budget = "ste
     way = {**Generation.scores, **AgainstSimulator(late=1).scores}[score].better
     sign = {"higher": 1, "lower": -1}[str(way)]
     return Claim(says, {(winner, score): sign, (loser, score): -sign}, budget=budget)
+
+
+def sharper(says: str, winner: str, loser: str) -> Claim:
+    return replace(better(says, winner, loser, "codec_psnr"), above=SHARPER)
 
 
 def generates_better(says: str, winner: str, loser: str, budget: Budget = "steps") -> list[Claim]:

@@ -36,6 +36,7 @@ SHORT = {
 }
 ONE_VIEW = {"world": {"players": 1}, "stages": {"multi": None}}
 CLIPS = 48  # of `departures`, whose scoring would else take as long as its training
+FIRST_CLIP = 500_000  # the ablations have other matches, since these results shaped their baseline
 
 
 def short_recipe(scale: str) -> Recipe:
@@ -62,7 +63,8 @@ def spoiled_views(scale: str) -> Experiment:
         "The other spoils none, as in the paper."
     )
     measure = AgainstSimulator(tiled=True)
-    return table.experiment("spoiled-views", "", scale, recipe, arms, measure, claims, note)
+    whole = table.experiment("spoiled-views", "", scale, recipe, arms, measure, claims, note)
+    return replace(whole, first_clip=FIRST_CLIP)
 
 
 class Departure(NamedTuple):
@@ -128,4 +130,4 @@ def departures(scale: str) -> Experiment:
     whole = table.experiment(
         "departures", "", scale, recipe, arms, AgainstSimulator(), claims, note
     )
-    return replace(whole, clips=min(whole.clips, CLIPS))
+    return replace(whole, clips=min(whole.clips, CLIPS), first_clip=FIRST_CLIP)

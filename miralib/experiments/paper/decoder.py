@@ -1,6 +1,5 @@
 """The ablations of the decoder and of the losses that train it."""
 
-from dataclasses import replace
 from typing import Any
 
 from miralib.experiments.definition import Arm, Claim, Experiment
@@ -9,14 +8,17 @@ from miralib.experiments.paper.ablation import (
     DEEPER,
     LEARNED,
     PAPER_LOSSES,
+    SHARPER,
     Setting,
     ablation,
     better,
     generates_better,
+    of_codecs,
+    own_codecs,
     resized,
-    shortened,
+    sharper,
 )
-from miralib.experiments.paper.table import QUALITY
+from miralib.experiments.paper.table import wins
 
 STAND_IN = "The perceptual loss is that of ResNet-18, where the paper has LPIPS."
 SHAPED = "Every bottleneck is learned, as the paper's is, so that the losses shape the latent."
@@ -30,66 +32,68 @@ def loss(**fields: Any) -> Arm:
 
 
 def perceptual_losses(on: Setting) -> Experiment:
+    name, paper = "perceptual-losses", "Table 6"
     arms = {
         "both": BASELINE,
         "perceptual": loss(dino_weight=0),
         "p-dino": loss(perceptual="none"),
         "none": loss(perceptual="none", dino_weight=0),
     }
+    sharp = sharper("PSNR is best with neither loss.", "none", "both")
+    notes = STAND_IN, on.pick("The codec and P-DINO read DINO's third block.", SHAPED)
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], *notes, base=DEEPER)
     arena = [
         better("Without P-DINO, generation is worse.", "both", "perceptual", "frames"),
         better("So it is without the perceptual loss.", "both", "p-dino", "frames"),
         *generates_better("And with neither.", "both", "none"),
-        better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
+        sharp,
     ]
     table = [
-        better("Generation is worse with neither loss.", "both", "none", QUALITY),
-        better("So it is without P-DINO.", "both", "perceptual", QUALITY),
-        better("And without the perceptual loss.", "both", "p-dino", QUALITY),
-        better("Yet PSNR is best with neither.", "none", "both", "codec_psnr"),
+        wins("Generation is worse with neither loss.", "both", "none"),
+        wins("It is worse without P-DINO.", "both", "perceptual"),
+        wins("It is worse without the perceptual loss.", "both", "p-dino"),
     ]
-    arms = on.pick(arms, {name: replace(arm, codec="own") for name, arm in arms.items()})
-    notes = STAND_IN, on.pick("The codec and P-DINO read DINO's third block.", SHAPED)
     claims, base = on.pick(arena, table), on.pick(DEEPER, BOTH_LOSSES | LEARNED)
-    return ablation("perceptual-losses", "Table 6", on, arms, claims, *notes, base=base)
+    return ablation(name, paper, on, own_codecs(on, arms), claims, *notes, base=base)
 
 
 def loss_balancing(on: Setting) -> Experiment:
+    name, paper = "loss-balancing", "Table 24"
     arms = {"adaptive": BASELINE, "fixed": loss(adaptive=False)}
-    arena = [
-        better("Adaptive weights reconstruct better.", "adaptive", "fixed", "codec_frames"),
-        better("They generate better.", "adaptive", "fixed", "frames"),
-    ]
-    table = [
-        better("Adaptive weights generate better.", "adaptive", "fixed", QUALITY),
-    ]
-    claims, base = on.pick(arena, table), on.pick({}, BOTH_LOSSES)
-    return shortened(ablation("loss-balancing", "Table 24", on, arms, claims, STAND_IN, base=base))
+    sharp = sharper("Adaptive weights reconstruct better.", "adaptive", "fixed")
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], STAND_IN)
+    arena = [sharp, better("They generate better.", "adaptive", "fixed", "frames")]
+    table = [wins("Adaptive weights generate better.", "adaptive", "fixed")]
+    claims, base = on.pick(arena, table), on.pick({}, BOTH_LOSSES | LEARNED)
+    notes = STAND_IN, *on.pick([], [SHAPED])
+    return ablation(name, paper, on, own_codecs(on, arms), claims, *notes, base=base)
 
 
 def decoder_size(on: Setting) -> Experiment:
-    stack = on.baseline.codec.decoder
+    name, paper, stack = "decoder-size", "Table 7", on.baseline.codec.decoder
     small, large = (Arm(recipe={"codec": {"decoder": resized(stack, x)}}) for x in (0.5, 1.25))
-    less = {("medium", "codec_psnr"): 2, ("small", "codec_psnr"): -1, ("large", "codec_psnr"): -1}
-    claims = [
-        better("A small decoder reconstructs worse.", "medium", "small", "codec_psnr"),
-        Claim("The next step up gains less.", less),
-    ]
     arms = {"small": small, "medium": BASELINE, "large": large}
+    less = {("medium", "codec_psnr"): 2, ("small", "codec_psnr"): -1, ("large", "codec_psnr"): -1}
+    arena = [
+        Claim("The second step up in size gains less than the first.", less, above=SHARPER),
+        sharper("A small decoder reconstructs worse.", "medium", "small"),
+    ]
+    table = [wins("A small decoder generates worse.", "medium", "small")]
     note = "As in the paper, the first step up is the larger one."
-    return shortened(ablation("decoder-size", "Table 7", on, arms, claims, note))
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, arena, note)
+    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
 
 
 def upsample_placement(on: Setting) -> Experiment:
+    name, paper = "upsample-placement", "Table 25"
     arms = {"before": BASELINE, "after": Arm(recipe={"codec": {"upsample_last": True}})}
-    arena = [
-        better("Upsampling first reconstructs better.", "before", "after", "codec_psnr"),
-        *generates_better("It generates better.", "before", "after"),
-    ]
-    table = [
-        better("Upsampling first generates better.", "before", "after", QUALITY),
-    ]
+    sharp = sharper("Upsampling first reconstructs better.", "before", "after")
     note = "With equal updates, as in the paper. 'after' attends to a quarter of the tokens."
-    return shortened(
-        ablation("upsample-placement", "Table 25", on, arms, on.pick(arena, table), note)
-    )
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], note)
+    arena = [sharp, *generates_better("It generates better.", "before", "after")]
+    table = [wins("Upsampling first generates better.", "before", "after")]
+    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)

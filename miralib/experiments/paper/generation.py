@@ -11,22 +11,20 @@ import torch
 
 from miralib.arena import FPS
 from miralib.config import Count, Whole, config
-from miralib.data import Clip
 from miralib.experiments.evidence import pseudo_values
-from miralib.experiments.paper.common import each_clip
+from miralib.experiments.paper.common import ball_errors, each_clip
 from miralib.experiments.paper.truth import NETWORKS, Scores, truth
 from miralib.experiments.scores import SAMPLE, Score, Subject, higher, lower
 from miralib.experiments.videos import SHOWN, draw
 from miralib.files import file_hash
 from miralib.guide.played import play
 from miralib.keys import BOOST, JUMP, KEYS, A, D, E, Q, W
-from miralib.metrics import action_probe, spotter, state_probe
+from miralib.metrics import action_probe, spotter
 from miralib.metrics.arr import precisions
 from miralib.metrics.clips import CONTEXT, HORIZON
 from miralib.metrics.networks import RESNET
 from miralib.metrics.objects import object_trials
 from miralib.metrics.pixels import psnr
-from miralib.model import Model
 
 COMMON, RARE = [W, A, D, BOOST], [JUMP, Q, E]  # in the bots' play
 DRIFT = {  # `frames` along a long rollout
@@ -119,7 +117,7 @@ class Generation:
                 found[SAMPLE] = np.concatenate([drawn[SHOWN], video[SHOWN]])
             found |= {name: real.distance("frames", ends[t]) for name, t in self.marks.items()}
         if self.probe and model:
-            found["ball_error"] = _ball_errors(model, real.played, self.probe)
+            found["ball_error"] = ball_errors(model, real.played, self.probe)
         return found
 
     def _obedience(self, each_key: Callable[[np.ndarray], np.ndarray], clips: int) -> Scores:
@@ -136,15 +134,3 @@ class Generation:
         frames = CONTEXT + self.late * FPS
         more = np.stack([play(frames, seed)[1].swapaxes(0, 1) for seed in clips[: len(keys)]])
         return np.concatenate([keys, more], 2)[:, :, :frames]
-
-
-def _ball_errors(model: Model, played: list[Clip], matches: int) -> np.ndarray:
-    """On the real clips, so that they tell what the features hold and not how a rollout strays."""
-    probe, stride = state_probe.state_probes(model, matches).true, model.codec.cfg.time_stride
-    views, found = slice(model.players), []
-    for clip in played:
-        own = Clip(clip.frames[views], clip.keys[views], None, None, clip.fps)
-        read = probe.read(state_probe.real_features(model, own))
-        states = state_probe.true_states(clip)[stride - 1 :: stride]
-        found.append(state_probe.errors(read, states)["ball_position"][1:].mean())
-    return np.array(found)

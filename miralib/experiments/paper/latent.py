@@ -10,16 +10,21 @@ from miralib.experiments.paper.ablation import (
     FIVE_MINUTES,
     LEARNED,
     PREVIOUS,
+    Changes,
     Setting,
     ablation,
     about_as_good,
     better,
     drifts_less,
     generates_better,
+    of_codecs,
+    own_codecs,
+    sharper,
     shortened,
     training,
 )
-from miralib.experiments.paper.table import LASTS, OBEYS, QUALITY, within_margin
+from miralib.experiments.paper.table import LASTS, OBEYS, wins, within_margin
+from miralib.game import TABLE
 
 FEATURES = {"pretrained": "frozen", "scratch": "scratch", "distilled": "distilled"}  # by arm
 NARROW = (
@@ -38,9 +43,8 @@ def latent_vs_pixels(on: Setting) -> Experiment:
     longer = {"steps": base.codec_stage.fit.steps + on.steps}
     pixels |= training(fit=longer)
     jit = {"world": {"predict": "clean", "input_rank": base.world.stack.width // 2}}
-    plain = pixels | {"world": {"predict": "velocity"}}  # the table's baseline has "clean"
-    plain |= training(fit=longer, objective={"loss_on": "velocity"})
-    arms = {"latent": BASELINE, "pixels": Arm(recipe=plain), "jit": Arm(recipe=pixels | jit)}
+    arms = own_codecs(on, {"latent": BASELINE})
+    arms |= {"pixels": Arm(recipe=pixels), "jit": Arm(recipe=pixels | jit)}
     arena = [
         *generates_better("A latent generates better than plain pixels.", "latent", "pixels"),
         *generates_better("It generates better than the JiT recipe.", "latent", "jit"),
@@ -48,12 +52,16 @@ def latent_vs_pixels(on: Setting) -> Experiment:
         better("And better than the JiT recipe.", "latent", "jit", "arr"),
     ]
     table = [
-        better("A latent generates better than pixels with JiT.", "latent", "jit", QUALITY),
-        better("It obeys keys better.", "latent", "jit", OBEYS),
-        better("It generates better than plain pixels.", "latent", "pixels", QUALITY),
+        wins("A latent generates better than pixels with JiT.", "latent", "jit"),
+        wins("It obeys keys better.", "latent", "jit", OBEYS),
+        wins("It generates better than plain pixels.", "latent", "pixels"),
     ]
     note = "The pixel arms get the codec's updates as well as the world model's."
-    narrow = NARROW.format(arms="plain pixels") + "The paper's do too."
+    narrow = on.pick(
+        NARROW.format(arms="plain pixels") + "The paper's do too.",
+        "Like the baseline, both predict clean tokens: a velocity of pixels would not fit through "
+        "the transformer's width. So JiT adds only its narrow first layer.",
+    )
     return ablation(
         "latent-vs-pixels",
         "Table 2",
@@ -68,34 +76,35 @@ def latent_vs_pixels(on: Setting) -> Experiment:
 
 def extractor_pretraining(on: Setting) -> Experiment:
     arms = {arm: replace(codec(features=kind), codec="own") for arm, kind in FEATURES.items()}
+    name, paper = "extractor-pretraining", "Table 3, Figures 7 and 8"
+    sharp = sharper("From scratch reconstructs more sharply.", "scratch", "pretrained")
+    deep = "Every extractor has three blocks, and is read at the last. "
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], deep.strip(), base=DEEPER)
     for arm in ("pretrained", "scratch"):
         brief = {"codec": {"features": FEATURES[arm]}} | training(fit={"steps": on.steps // 4})
         arms[f"{arm}, brief"] = Arm(recipe=brief, codec="own", prompt={"late": 0})
+    if on.game == TABLE:
+        arms["pretrained, solved"] = replace(codec(bottleneck="least_squares"), codec="own")
     arena = [
-        better("From scratch reconstructs more sharply.", "scratch", "pretrained", "codec_psnr"),
+        sharp,
         *generates_better("Yet frozen generates better.", "pretrained", "scratch"),
         better("Distillation wins some of that back.", "distilled", "scratch", "frames"),
         better("Frozen learns sooner.", "pretrained, brief", "scratch, brief", "frames"),
         drifts_less("Frozen drifts less in five minutes.", "pretrained", "scratch"),
     ]
     table = [
-        better(
-            "A frozen extractor generates better than one from scratch.",
-            "pretrained",
-            "scratch",
-            QUALITY,
-        ),
-        better("From scratch reconstructs more sharply.", "scratch", "pretrained", "codec_psnr"),
-        better("Distillation generates better than scratch.", "distilled", "scratch", QUALITY),
-        better("Frozen learns sooner.", "pretrained, brief", "scratch, brief", QUALITY),
-        better("Frozen is in better shape after five minutes.", "pretrained", "scratch", LASTS),
+        wins("A frozen extractor generates better than one from scratch.", "pretrained", "scratch"),
+        wins("Distillation generates better than scratch.", "distilled", "scratch"),
+        wins("Frozen learns sooner.", "pretrained, brief", "scratch, brief"),
+        wins("Frozen is in better shape after five minutes.", "pretrained", "scratch", LASTS),
     ]
     note = on.pick(
-        "Every extractor has three blocks, and is read at the last. ",
-        "Every extractor has one block, and every bottleneck is learned, as the paper's is. ",
+        deep,
+        "Every extractor has one block. Bottlenecks are learned, as the paper's is, except in "
+        "'pretrained, solved', which is the baseline with its least-squares one. ",
     )
     note += "A brief arm's world model has a quarter of the updates."
-    name, paper, late = "extractor-pretraining", "Table 3, Figures 7 and 8", FIVE_MINUTES[on.scale]
     return ablation(
         name,
         paper,
@@ -104,7 +113,7 @@ def extractor_pretraining(on: Setting) -> Experiment:
         on.pick(arena, table),
         note,
         base=on.pick(DEEPER, LEARNED),
-        late=late,
+        late=FIVE_MINUTES[on.scale],
     )
 
 
@@ -128,30 +137,36 @@ def extractor_choice(on: Setting) -> Experiment:
         "Each arm's P-DINO loss uses its own extractor. The ViT was trained on ImageNet's labels."
     )
     return shortened(
-        ablation("extractor-choice", "Table 21", on, arms, on.pick(arena, table), note)
+        ablation(
+            "extractor-choice", "Table 21", on, own_codecs(on, arms), on.pick(arena, table), note
+        )
     )
 
 
 def extractor_layers(on: Setting) -> Experiment:
     arms = {"several": codec(blocks=(0, 1, 2, 3)), "last": codec(blocks=(3,))}
-    arena = [
-        better("Several blocks reconstruct better.", "several", "last", "codec_psnr"),
-        *generates_better("They generate better.", "several", "last"),
-    ]
+    sharp = sharper("Several blocks reconstruct better.", "several", "last")
+    arena = [sharp, *generates_better("They generate better.", "several", "last")]
     table = [
-        better("Several blocks generate better.", "several", "last", QUALITY),
+        wins("Several blocks generate better.", "several", "last"),
     ]
     note = "The arms read blocks 0 to 3, or 3 alone."
     note += on.pick(" The paper's deep blocks lose our ball.", "")
-    return shortened(
-        ablation("extractor-layers", "Table 22", on, arms, on.pick(arena, table), note)
-    )
+    name, paper = "extractor-layers", "Table 22"
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], note)
+    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
 
 
 def bottleneck(on: Setting) -> Experiment:
     cfg = on.baseline.codec
-    pool = {"codec": {"bottleneck": "pool", "channels": cfg.extractor_width}}
+    pool: Changes = {"codec": {"bottleneck": "pool", "channels": cfg.extractor_width}}
+    if on.game == TABLE:  # a transformer that is as wide as those tokens, and half as deep
+        stack = on.baseline.world.stack
+        wide = {"width": cfg.extractor_width, "layers": max(1, stack.layers // 2)}
+        pool["world"] = {"stack": wide | {"heads": 3 * stack.heads}}
     shift = round((cfg.extractor_width / cfg.channels) ** 0.5, 1)
+    shift *= on.baseline.stages[0].objective.noise_shift
     arms = {
         "learned": Arm(recipe=LEARNED),
         "random": codec(bottleneck="random"),
@@ -164,11 +179,21 @@ def bottleneck(on: Setting) -> Experiment:
         about_as_good("Its lead over a random one is small.", "random", "learned"),
         about_as_good("And so is its lead over PCA.", "pca", "learned"),
     ]
-    table = [better(f"Learned beats {arm}.", "learned", arm, QUALITY) for arm in list(arms)[1:]]
-    narrow = NARROW.format(arms="the pooled latents") + "The paper's fit within its width."
+    table = [
+        within_margin("A random bottleneck trails a learned one by little.", "random", "learned"),
+        within_margin("So does PCA.", "pca", "learned"),
+        wins("A learned one beats pooling alone.", "learned", "pool"),
+        wins("It still does when the noise is shifted.", "learned", "pool, shifted"),
+    ]
+    narrow = on.pick(
+        NARROW.format(arms="the pooled latents") + "The paper's fit within its width.",
+        "The pooled arms have a transformer as wide as their tokens, and half as deep.",
+    )
     note = "The noise is shifted by the root of the ratio of channels."
     return shortened(
-        ablation("bottleneck", "Table 4", on, arms, on.pick(arena, table), narrow, note)
+        ablation(
+            "bottleneck", "Table 4", on, own_codecs(on, arms), on.pick(arena, table), narrow, note
+        )
     )
 
 
@@ -180,8 +205,9 @@ def latent_rate(on: Setting) -> Experiment:
         "world": {"stack": {"window": 2 * base.world.stack.window}},
     }
     full |= training(latents=2 * base.stages[0].latents)
+    sharp = sharper("The full rate reconstructs better.", "20 Hz", "10 Hz")
     arena = [
-        better("The full rate reconstructs better.", "20 Hz", "10 Hz", "codec_psnr"),
+        sharp,
         about_as_good("Half the rate costs generation nothing.", "10 Hz", "20 Hz"),
         about_as_good("The same in motion.", "10 Hz", "20 Hz", "clips"),
     ]
@@ -190,16 +216,21 @@ def latent_rate(on: Setting) -> Experiment:
     ]
     arms = {"10 Hz": BASELINE, "20 Hz": Arm(recipe=full)}
     note = "Both see as many seconds."
-    return shortened(ablation("latent-rate", "Table 5", on, arms, on.pick(arena, table), note))
+    name, paper = "latent-rate", "Table 5"
+    if on.codecs_alone:
+        return of_codecs(name, paper, on, arms, [sharp], note)
+    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
 
 
 def compression_placement(on: Setting) -> Experiment:
     cfg = on.baseline.codec
     time = {"time_fold": 2, "decoder": {"window": 2 * cfg.decoder.window}}
+    width = on.baseline.world.stack.width
+    most = on.pick(8 * cfg.channels, min(8 * cfg.channels, width))
     arms = {
         "codec": BASELINE,
         "time in world": codec(channels=2 * cfg.channels, **time),
-        "both in world": codec(channels=8 * cfg.channels, space_fold=2, **time),
+        "both in world": codec(channels=most, space_fold=2, **time),
     }
     arena = [
         about_as_good("Time can be compressed in the world model.", "time in world", "codec"),
@@ -207,12 +238,16 @@ def compression_placement(on: Setting) -> Experiment:
         *generates_better("Space belongs in the codec.", "codec", "both in world"),
     ]
     table = [
-        better("Space belongs in the codec.", "codec", "both in world", QUALITY),
+        wins("Space belongs in the codec.", "codec", "both in world"),
         within_margin("Time can be compressed in the world model.", "time in world", "codec"),
     ]
     finer = {"extractor_size": [2 * cfg.extractor_patch * n for n in cfg.grid], "space_stride": 2}
     note = "Every arm's extractor has 2×2 patches for each token, so there is space to compress."
-    narrow = NARROW.format(arms="the tokens of 'both in world' may") + "The paper's fit."
+    narrow = on.pick(
+        NARROW.format(arms="the tokens of 'both in world' may") + "The paper's fit.",
+        f"A token of 'both in world' has {most} channels, so that it fits the transformer.",
+    )
+    arms = own_codecs(on, arms)
     name, base = "compression-placement", {"codec": finer | LEARNED["codec"]}
     return shortened(
         ablation(name, "Table 23", on, arms, on.pick(arena, table), note, narrow, base=base)

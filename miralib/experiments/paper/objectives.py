@@ -9,10 +9,10 @@ from miralib.experiments.paper.ablation import (
     BASELINE,
     DEEPER,
     FIVE_MINUTES,
-    LEARNED,
     NO_PREVIOUS,
     PREVIOUS,
     SLACK,
+    Changes,
     Setting,
     ablation,
     about_as_good,
@@ -22,10 +22,18 @@ from miralib.experiments.paper.ablation import (
     training,
 )
 from miralib.experiments.paper.latent import FEATURES
-from miralib.experiments.paper.table import LASTS, OBEYS, QUALITY, within_margin
+from miralib.experiments.paper.table import KEPT, LASTS, OBEYS, wins, within_margin
 
 BYPASS = "No arm reads the clean previous latent, which would bypass the noise on its context."
 EVEN: dict[str, Any] = {"sampling": {"knee": 0.5}}  # steps in flow time
+
+
+def attending(on: Setting) -> Changes:
+    """On the table: no previous latent, and in its place the paper's attention over time."""
+    (stage,) = on.baseline.stages
+    longer = {"own_past": 0, "latents": 2 * stage.latents, "fit": {"batch": stage.fit.batch // 2}}
+    stack = {"window": 2 * stage.latents, "time_every": 2}
+    return NO_PREVIOUS | {"world": {"previous": 0, "stack": stack}} | training(**longer)
 
 
 def forcing(on: Setting) -> Experiment:
@@ -38,22 +46,24 @@ def forcing(on: Setting) -> Experiment:
         drifts_less("Teacher forcing drifts more.", "diffusion", "teacher"),
     ]
     table = [
-        better("Diffusion forcing generates better.", "diffusion", "teacher", QUALITY),
-        better("It is in better shape after five minutes.", "diffusion", "teacher", LASTS),
+        wins("Diffusion forcing generates better.", "diffusion", "teacher"),
+        wins("It keeps the bodies better.", "diffusion", "teacher", KEPT),
+        wins("It is in better shape after five minutes.", "diffusion", "teacher", LASTS),
     ]
     clean = "Teacher forcing is sampled on a clean context, the only kind that it has seen."
     notes = BYPASS, clean, *on.pick(["The codec reads DINO's third block."], [])
-    claims, base = on.pick(arena, table), on.pick(DEEPER, NO_PREVIOUS)
+    claims, base = on.pick(arena, table), on.pick(DEEPER, attending(on))
     paper, late = "Table 8, Figure 9", FIVE_MINUTES[on.scale]
     return ablation("forcing", paper, on, arms, claims, *notes, base=base, late=late)
 
 
 def context_noise(on: Setting) -> Experiment:
+    trained = {"bottleneck": "learned"}  # an extractor that is trained needs the paper's
+    codecs = {arm: {"codec": {"features": kind} | trained} for arm, kind in FEATURES.items()}
+    codecs["pretrained"] = {}
     arms = {
-        f"{arm}, {noise:g}": Arm(
-            recipe={"codec": {"features": kind}}, codec="own", sampling={"context_noise": noise}
-        )
-        for arm, kind in FEATURES.items()
+        f"{arm}, {noise:g}": Arm(recipe=recipe, codec="own", sampling={"context_noise": noise})
+        for arm, recipe in codecs.items()
         for noise in (0, 0.2, 0.5)
     }
     arena = [
@@ -66,9 +76,10 @@ def context_noise(on: Setting) -> Experiment:
     ]
     table = [
         within_margin("A frozen codec needs no noise.", "pretrained, 0", "pretrained, 0.2"),
-        better("Noise rescues the distilled one.", "distilled, 0.2", "distilled, 0", LASTS),
+        wins("Noise rescues the distilled one.", "distilled, 0.2", "distilled, 0", LASTS),
     ]
-    late: dict[str, Any] = {"late": 2} if on.scale == "smoke" else {"late": 12, "late_matches": 24}
+    late: dict[str, Any] = {"late": 12, "late_matches": on.pick(24, 64)}
+    late = {"late": 2} if on.scale == "smoke" else late
     paper = "Figures 10 and 24 to 26"
     return ablation(
         "context-noise",
@@ -77,7 +88,7 @@ def context_noise(on: Setting) -> Experiment:
         arms,
         on.pick(arena, table),
         BYPASS,
-        base=on.pick({}, NO_PREVIOUS | LEARNED),
+        base=on.pick({}, attending(on)),
         **late,
     )
 
@@ -96,8 +107,8 @@ def few_step(on: Setting) -> Experiment:
         Claim("It wins by more at two.", {(arm, "frames"): sign for arm, sign in signs.items()}),
     ]
     table = [
-        better("Distillation wins at two steps.", "distilled, 2", "plain, 2", QUALITY),
-        better("It wins at eight too.", "distilled, 8", "plain, 8", QUALITY),
+        wins("Distillation wins at two steps.", "distilled, 2", "plain, 2"),
+        wins("It wins at eight too.", "distilled, 8", "plain, 8"),
     ]
     note = "A tenth of the distilled model's updates are self-distillation, from the start. "
     note += "The steps are even, where the paper's begin short."
@@ -118,7 +129,7 @@ def controllability(on: Setting) -> Experiment:
         Claim("Rare keys lag.", {("all", "arr_common"): 1, ("all", "arr_rare"): -1}),
     ]
     table = [
-        better("Obedience to the keys still rises after half way.", "all", "1/2", OBEYS, "varied"),
+        wins("Obedience to the keys still rises after half way.", "all", "1/2", OBEYS, "varied"),
     ]
     note = (
         "The arms are points along one run of twice the usual length, at a constant learning rate. "

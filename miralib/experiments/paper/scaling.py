@@ -16,7 +16,7 @@ from miralib.experiments.paper.ablation import (
     resized,
     training,
 )
-from miralib.experiments.paper.table import OBEYS, QUALITY, within_margin
+from miralib.experiments.paper.table import AGREE, OBEYS, PROBE, QUALITY, wins, within_margin
 from miralib.game import TABLE
 
 MATCHES = {"smoke": (1, 2, 3, 4), "cpu": (1, 3, 10, 30)}  # of `data-scaling` on the table
@@ -59,8 +59,9 @@ def multiplayer_budget(on: Setting) -> Experiment:
         ),
     ]
     table = [
-        better("A warm start beats four views from scratch.", "25%", "0%", QUALITY, "flops"),
+        wins("A warm start beats four views from scratch.", "25%", "0%", QUALITY, "flops"),
         within_margin("With twice the budget, scratch catches up.", "0%, double", "25%, double"),
+        wins("Views that are drawn together agree better.", "25%", "100%", AGREE, "flops"),
     ]
     note = (
         "An arm is named for the share of its views that it trains on alone. An update on four "
@@ -103,8 +104,8 @@ def _data_scaling_on_table(on: Setting) -> Experiment:
     arms = {f"{n * seconds:g} s": Arm(recipe=training(matches=n)) for n in counts}
     least, _, ample, most = arms
     claims = [
-        better("With too little data, generation collapses.", most, least, QUALITY),
-        better("With enough, obedience to the keys still climbs.", most, ample, OBEYS),
+        wins("With too little data, generation collapses.", most, least),
+        wins("With enough, obedience to the keys still climbs.", most, ample, OBEYS),
     ]
     note = (
         "An arm is named for the play that its world model sees, in four views. Each has the "
@@ -126,12 +127,15 @@ def model_scaling(on: Setting) -> Experiment:
         better("Its features hold the ball's position better.", "large", "tiny", "ball_error"),
     ]
     table = [
-        better("A larger model generates better.", "large", "tiny", QUALITY),
+        wins("A larger model generates better.", "large", "tiny"),
+        wins("Its features hold the puck's place better.", "large", "tiny", PROBE),
     ]
     note = (
         "The models have four views, after a warm start, and see as many views in each update as "
-        "the baseline."
-    ) + on.pick(" The probe reads real clips.", "")
-    probe: dict[str, Any] = on.pick({"probe": 2 if on.scale == "smoke" else 48}, {})
+        "the baseline. The probe reads real clips."
+    )
+    probe = 2 if on.scale == "smoke" else 48
     notes = note, *on.pick([GIVEN], [])
-    return ablation("model-scaling", "Figure 16", on, arms, on.pick(arena, table), *notes, **probe)
+    return ablation(
+        "model-scaling", "Figure 16", on, arms, on.pick(arena, table), *notes, probe=probe
+    )

@@ -7,9 +7,11 @@ import numpy as np
 
 from miralib.config import Count, Whole, config
 from miralib.data.video import tile
+from miralib.experiments.paper.common import ball_errors
 from miralib.experiments.scores import SAMPLE, Score, Subject, higher, lower
 from miralib.experiments.videos import table_moments, table_predictor
-from miralib.metrics.clips import reconstruct
+from miralib.game import TABLE
+from miralib.metrics.clips import CONTEXT, reconstruct, unseen_clip
 from miralib.metrics.pixels import psnr
 from miralib.model import Model
 from miralib.table import FPS, find_bodies
@@ -50,8 +52,9 @@ class AgainstSimulator:
     """Rollouts of 4 s with the true keys. A model of one view draws each of the four on its own."""
 
     late: Whole = 0  # seconds of the long rollouts, if any
-    late_matches: Count = 16  # how many of the clips get a long rollout
+    late_matches: Count = 32  # how many of the clips get a long rollout
     tiled: bool = False  # its sample has all four views, and not the first alone
+    probe: Whole = 0  # matches that a state probe is fitted on, if any
 
     @property
     def marks(self) -> dict[str, int]:
@@ -65,6 +68,7 @@ class AgainstSimulator:
     @property
     def scores(self) -> Mapping[str, Score]:
         playing = "All five bodies there and the puck moving, after"
+        probed = lower("The state probe's error in the puck's place", "pixels")
         return described(PREDICTED) | {
             "bodies_placed": higher("Players and puck placed, mean of 0.5, 1, 2 and 4 s", "share"),
             "bodies_kept": higher(f"{playing} 0.5, 1, 2 and 4 s, as a mean", "share"),
@@ -75,6 +79,7 @@ class AgainstSimulator:
                 name: higher(f"{playing} {seconds} s", "share")
                 for name, seconds in self.marks.items()
             },
+            **({"puck_probe_error": probed} if self.probe else {}),
         }
 
     def identity(self) -> Any:
@@ -90,6 +95,9 @@ class AgainstSimulator:
         }
         if not isinstance(subject, str):
             trials |= _copies(subject, moments)
+            if self.probe:
+                played = [unseen_clip(n, CONTEXT, subject.size, game=TABLE) for n in clips]
+                trials["puck_probe_error"] = ball_errors(subject, played, self.probe)
         if self.late:
             trials |= self._lasting(predict, clips[: self.late_matches])
         found = {name: by_match(each) for name, each in trials.items()}

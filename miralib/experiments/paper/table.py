@@ -5,7 +5,7 @@ from pathlib import Path
 
 from miralib.config import parse
 from miralib.errors import MiraError
-from miralib.experiments.definition import Arm, Claim, Experiment
+from miralib.experiments.definition import Arm, Budget, Claim, Experiment
 from miralib.experiments.scores import Measure
 from miralib.formats import RECIPE
 from miralib.game import TABLE
@@ -14,7 +14,7 @@ from miralib.store import read_json
 from miralib.training import Recipe, load_recipe
 
 CLIPS = {"smoke": 2, "cpu": 128}
-FIRST_CLIP = 500_000  # no recipe was tuned on the matches from this seed on
+FIRST_CLIP = 600_000  # no recipe was tuned on the matches from this seed on
 SMOKE = {
     "data": {"matches": 4, "seconds": 1},
     "codec": {"decoder": {"width": 32, "layers": 1, "heads": 2}},
@@ -27,7 +27,10 @@ SMOKE = {
 PLACED, OBEYS, LASTS = "players_placed_1s", "wrong_keys_cost", "playing_late"
 QUALITY, KEPT = "bodies_placed", "bodies_kept"
 AGREE = "views_agree_moving_4s"
-MARGIN = 0.05  # of the bodies placed, within which two arms count as alike
+PROBE = "puck_probe_error"
+# One threshold divides a win from "about as good", so that no gap counts as both.
+MARGIN = 0.05  # of a share
+MARGINS = {OBEYS: 0.5, PROBE: -0.5}  # in pixels, and below 0 where less is better
 
 
 def recipe(scale: str) -> Recipe:
@@ -72,6 +75,16 @@ def experiment(
         claims=tuple(claims),
         notes=notes,
     )
+
+
+def wins(
+    says: str, winner: str, loser: str, score: str = QUALITY, budget: Budget = "steps"
+) -> Claim:
+    """`winner` leads by the score's margin or more. So a lead that is surely less disagrees."""
+    margin = MARGINS.get(score, MARGIN)
+    sign = 1 if margin > 0 else -1
+    terms = {(winner, score): sign, (loser, score): -sign}
+    return Claim(says, terms, above=abs(margin), budget=budget)
 
 
 def within_margin(says: str, arm: str, other: str, aside: bool = False) -> Claim:
