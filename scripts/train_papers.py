@@ -4,7 +4,6 @@
 They need `pose` and `motion-critic`. Stop it at any time, and run it again to go on.
 """
 
-from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
-from torch import Tensor, nn
+from torch import Tensor
 
 from miralib import bodies, load
-from miralib.codec import to_pixels
+from miralib.arena import VIEW_SIZE
 from miralib.data.generate import match_seed
 from miralib.disk_cache import cached, concatenated
 from miralib.experiments.cache import ExperimentCache
@@ -33,16 +32,15 @@ from miralib.memory.poses import FACING, PoseConfig, PoseProbe, latent_pairs
 from miralib.metrics import state_probe
 from miralib.metrics.clips import unseen_clip
 from miralib.metrics.state_probe import POSITION, VALUES, VELOCITY
-from miralib.reward.jepa import WINDOWS, JepaConfig, SmallJepa, future_tokens
-from miralib.reward.surprise import TUBELET
+from miralib.reward.jepa import JepaConfig
+from miralib.reward.training import train_jepa
 from miralib.training.loop import Loss, Report
 from miralib.training.optimiser import FitConfig
 
 Name = Literal["pose", "motion-critic", "small-jepa", "memory", "intentions"]
 ARMS = {"memory": "retrieval", "intentions": "self-play"}
-CRITIC_SEED, JEPA_SEED = 23, 24  # of their matches
+CRITIC_SEED = 23  # of its matches
 FRAMES = 64  # that the JEPA sees of each
-MOMENTUM = 0.99  # of the encoder that gives its targets
 
 
 def fit_probe(z: Tensor, poses: Tensor, epochs: int = 20) -> PoseProbe:
@@ -87,36 +85,8 @@ def _critic_loss(net: MotionCritic, batch: int, matches: int) -> Loss:
     return loss
 
 
-def train_jepa(out: Path, cfg: FitConfig, matches: int) -> SmallJepa:
-    torch.manual_seed(cfg.seed)
-    net, settings = SmallJepa(JepaConfig()), {"fit": asdict(cfg), "matches": matches}
-    both = nn.ModuleDict({"net": net, "teacher": deepcopy(net.encoder).requires_grad_(False)})
-    loss = partial(_jepa_loss, net, both["teacher"], cfg.batch, matches)
-    train_stage(both, loss, cfg, out, "jepa", settings)
-    return net
-
-
-def _jepa_loss(net: SmallJepa, teacher: nn.Module, batch: int, matches: int) -> Loss:
-    size = net.cfg.size
-
-    def make(seed: int) -> dict[str, Tensor]:
-        return {"views": torch.from_numpy(unseen_clip(seed, FRAMES, size).frames)}
-
-    seeds = (match_seed(JEPA_SEED, number) for number in range(matches))
-    views = concatenated(cached("views", make, seeds))["views"]
-
-    def loss(step: int) -> tuple[Tensor, Report]:
-        window = WINDOWS[step % len(WINDOWS)]
-        context = TUBELET * int(torch.randint(window // 8, window // TUBELET, ()))
-        times = torch.randint(FRAMES - window + 1, (batch, 1)) + torch.arange(window)
-        pixels = to_pixels(views[torch.randint(len(views), (batch, 1)), times])
-        with torch.no_grad():
-            torch._foreach_lerp_([*teacher.parameters()], [*net.encoder.parameters()], 1 - MOMENTUM)
-            target = future_tokens(teacher, pixels, context)
-        error = F.l1_loss(net.guess(pixels[:, :context], window - context), target)
-        return error, {"loss": error.detach(), "deviation": target.std(0).mean()}  # 0 is a collapse
-
-    return loss
+def _arena_views(seed: int) -> np.ndarray:
+    return unseen_clip(seed, FRAMES, VIEW_SIZE).frames
 
 
 def main(names: list[Name], /) -> None:
@@ -129,7 +99,8 @@ def main(names: list[Name], /) -> None:
         elif name == "motion-critic":
             save_network(train_critic(out, schedule("cpu", 2000, 12, 0.002), 96), path)
         elif name == "small-jepa":
-            save_network(train_jepa(out, schedule("cpu", 1500, 8, 0.001), 96), path)
+            fit = schedule("cpu", 1500, 8, 0.001)
+            save_network(train_jepa(out, JepaConfig(), fit, _arena_views, 96), path)
         else:
             experiment = define(name).only([ARMS[name]])
             ExperimentCache(model).subject(jobs(experiment, model, 0)[ARMS[name]][0]).save(path)

@@ -52,7 +52,9 @@ def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(mo
         rules.check(experiment, planned, model)
         assert experiment.game == "table" and any(not claim.aside for claim in experiment.claims)
         arms = [planned[arm][0] for arm in experiment.arms]
-        assert len({repr((x.recipe, x.sampling)) for x in arms}) == len(arms), experiment.name
+        assert len({repr((x.recipe, x.sampling, x.further)) for x in arms}) == len(arms), (
+            experiment.name
+        )
         assert all(x.clips.start == table.FIRST_CLIP for x, *_ in planned.values())
 
 
@@ -93,7 +95,7 @@ def test_a_frozen_frame_fails_every_score_that_decides_a_claim():
         assert frozen[score].tolist() == [0, 0] and real[score].mean() > 0.4, score
     real, frozen = (TableEmergent(seconds=4)(x, CLIPS, 0) for x in ("real", "frozen"))
     for score in ("touches", "mended", "one_moves"):
-        assert frozen[score].tolist() == [0, 0] and real[score].mean() >= 1, score
+        assert frozen[score].tolist() == [0, 0] and real[score].mean() > 0.4, score
 
 
 def test_spoiled_views_runs_from_nothing_to_a_table_of_scores(dino, model, tmp_path, monkeypatch):

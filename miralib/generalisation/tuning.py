@@ -9,24 +9,32 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from miralib.arena import FPS, Match
+from miralib.arena import Match
 from miralib.codec import Codec
-from miralib.config import Count, config
+from miralib.config import Count, Share, config
 from miralib.data import record
 from miralib.data.generate import match_seed
 from miralib.disk_cache import cached
-from miralib.extras import dtype_of, train_stage
+from miralib.extras import dtype_of
+from miralib.game import ARENA, TABLE, game_of
+from miralib.generalisation.table import TableWalk
 from miralib.generalisation.walker import Walk
 from miralib.model import Model
-from miralib.training.latents import Latents, encode_span
-from miralib.training.loop import UNWATCHED, Loss, Monitor
+from miralib.table import Match as TableMatch
+from miralib.training.checkpoint import History
+from miralib.training.latents import encode_span
+from miralib.training.loop import UNWATCHED, Monitor
 from miralib.training.optimiser import FitConfig
-from miralib.world import WorldModel, objective
+from miralib.training.stages import Stage
+from miralib.training.world import WorldStage, train_world
 from miralib.world.objective import ObjectiveConfig
 from miralib.world.transformer import without_conditioning
 
 VERSION, DATA_SEED = 1, 21
-PLAYERS = {"bots": Match, "walker": Walk}
+PLAYERS: dict[str, dict[str, Any]] = {  # by game, each kind of match
+    ARENA: {"bots": Match, "walker": Walk},
+    TABLE: {"bots": TableMatch, "walker": TableWalk},
+}
 
 
 @config
@@ -38,6 +46,7 @@ class FineTune:
     matches: Count  # of each kind
     seconds: Count  # of each match
     objective: ObjectiveConfig = ObjectiveConfig()  # the options of its loss
+    own_past: Share = 0.0  # as in `WorldStage`
 
     def __post_init__(self) -> None:
         if not self.on:
@@ -56,24 +65,34 @@ class FineTune:
             if before.world.conditioning
             else deepcopy(before.world)
         )
-        loss = partial(self._loss, world, before.codec)
-        train_stage(
-            world, loss, self.fit, out, "tune", asdict(self), dtype_of(before), monitor=monitor
-        )
+        stage = Stage(out, "tune", self.fit, asdict(self))
+
+        def train(rest: FitConfig) -> History:
+            plan = WorldStage(
+                name=stage.name,
+                players=world.cfg.players,
+                latents=world.cfg.stack.window,
+                fit=rest,
+                objective=self.objective,
+                skip_replays=True,
+                own_past=self.own_past,
+            )
+            files, dtype = self._latents(before), dtype_of(before)
+            return train_world(world, files, plan, stage.checkpoint, dtype, monitor=monitor)
+
+        stage.run(world, train)
         return replace(before, world=world, guide=None)
 
-    def _loss(self, world: WorldModel, codec: Codec) -> Loss:
+    def _latents(self, model: Model) -> list[Path]:
         seeds, files = [match_seed(DATA_SEED, number) for number in range(self.matches)], []
+        players = PLAYERS[game_of(model, "Fine-tuning").name]
         for kind in self.on:
-            files += cached("drivers", partial(_encoded, codec, kind, self.seconds), seeds)
-        cfg, device = world.cfg, codec.latent_std.device
-        latents = Latents(files, cfg.players, cfg.stack.window, True, cfg)
-        return lambda _: objective.world_loss(
-            world, latents.sample(self.fit.batch, device), self.objective
-        )
+            make = partial(_encoded, model.codec, players[kind], self.seconds)
+            files += cached("drivers", make, seeds)
+        return files
 
 
-def _encoded(codec: Codec, kind: str, seconds: int, seed: int) -> dict[str, Tensor]:
-    match = PLAYERS[kind](seed)
-    clips = [record(match, FPS, codec.cfg.size) for _ in range(seconds)]
-    return encode_span(codec, clips, lambda: match.events, range(seconds * FPS), torch.float32)
+def _encoded(codec: Codec, kind: Any, seconds: int, seed: int) -> dict[str, Tensor]:
+    match, fps = kind(seed), codec.cfg.fps
+    clips = [record(match, fps, codec.cfg.size) for _ in range(seconds)]
+    return encode_span(codec, clips, lambda: match.events, range(seconds * fps), torch.float32)

@@ -1,4 +1,4 @@
-"""A small JEPA, trained on the arena's play. It stands in for V-JEPA 2, and is not that model."""
+"""A small JEPA that stands in for V-JEPA 2, and is not that model. The arena's is shipped."""
 
 import torch
 import torch.nn.functional as F

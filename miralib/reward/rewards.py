@@ -32,6 +32,11 @@ def predictor(
     return net.requires_grad_(False).to(device)
 
 
+def mean_surprise(predict: Predictor, windows: Windows, device: str | torch.device) -> Reward:
+    """The reward of a predictor that is on `device`."""
+    return lambda pixels: surprise(predict, pixels.to(device), windows).mean(1)
+
+
 def reward(
     name: str = "small-jepa",
     windows: Windows | None = None,
@@ -47,8 +52,7 @@ def reward(
     if name not in NAMES:
         raise MiraError(f"Unknown reward {name!r}. Choose one of: {', '.join(NAMES)}.")
     if name != "smolvlm":
-        predict, cfg = predictor(name, side, device, precision), windows or Windows()
-        return lambda pixels: surprise(predict, pixels.to(device), cfg).mean(1)
+        return mean_surprise(predictor(name, side, device, precision), windows or Windows(), device)
     vlm = VLM(SMOLVLM, device)
 
     def doubt(pixels: Tensor) -> Tensor:

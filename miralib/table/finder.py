@@ -6,7 +6,7 @@ from numba import njit
 from miralib.errors import MiraError
 from miralib.labels import BALL_LABEL
 from miralib.table import layout
-from miralib.table.drawing import HALO_RADIUS
+from miralib.table.drawing import CLOCK, HALO_RADIUS, RAIL
 from miralib.table.layout import COLOURS, FLOOR, MIRRORS, NEON, PIXEL, RADII, ROLES, VIEW_SIZE
 
 HEIGHT, WIDTH = VIEW_SIZE
@@ -60,6 +60,13 @@ def find_goal_ends(video: np.ndarray) -> np.ndarray:
     columns = np.reshape([*lit], (*video.shape[:-3], WIDTH))
     found = columns.sum(-1) > LIT * (INSIDE.sum() - AREA.sum())
     return found * np.where(columns @ X > 0, 1, -1)
+
+
+def find_clock(pictures: np.ndarray) -> np.ndarray:
+    """uint8 [..., 48, 80, 3] -> [...]: the share of a round that is left, by the rail's light."""
+    light = np.subtract(CLOCK, RAIL, dtype=np.float32)
+    lit = (pictures[..., [0, -1], :, :] - np.float32(RAIL)) @ light / (light @ light)
+    return (lit > 0.5).mean((-2, -1))
 
 
 def find_halos(pictures: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from miralib.errors import MiraError
 from miralib.table.bots import random_keys
-from miralib.table.layout import FPS, KEYS, TEAMS
+from miralib.table.layout import FPS, KEYS, PIXEL, TEAMS
 from miralib.table.match import CELEBRATION, Match
 
 CONTEXT = 16  # frames that a predictor is shown
@@ -99,11 +99,14 @@ def video_of(predict: Predictor, moments: Sequence[Moment], frames: Sequence[int
     return np.stack(list(checked(predict, moments, frames)), 2)
 
 
-def moment_at(seed: int, frame: int, ahead: int = AHEAD) -> Moment:
-    """The bots' match of that `seed` at `frame`, with their keys for the next `ahead` frames."""
+def moment_at(seed: int, frame: int, ahead: int = AHEAD, kind: type[Match] = Match) -> Moment:
+    """The bots' match of that `seed` at `frame`, with their keys for the next `ahead` frames.
+
+    Another `kind` of match has other players in the bots' place.
+    """
     if frame < CONTEXT - 1 or frame % 2 == 0:
         raise MiraError(f"A moment is at an odd frame, {CONTEXT - 1} or later, not at {frame}.")
-    match, views, keys = Match(seed), [], []
+    match, views, keys = kind(seed), [], []
     for _ in range(frame - CONTEXT + 1):
         match.step()
     for _ in range(CONTEXT - 1):
@@ -114,9 +117,9 @@ def moment_at(seed: int, frame: int, ahead: int = AHEAD) -> Moment:
     return Moment(video, np.stack(keys, 1), match, bot_keys(match, ahead))
 
 
-def moment_of(seed: int, ahead: int = AHEAD) -> Moment:
+def moment_of(seed: int, ahead: int = AHEAD, kind: type[Match] = Match) -> Moment:
     """At random, in the match's first 30 s. No dataset has a seed under a million."""
-    return moment_at(seed, Random(seed).randrange(CONTEXT - 1, 30 * FPS, 2), ahead)
+    return moment_at(seed, Random(seed).randrange(CONTEXT - 1, 30 * FPS, 2), ahead, kind)
 
 
 def before_goal(seed: int) -> Moment | None:
@@ -130,9 +133,10 @@ def before_goal(seed: int) -> Moment | None:
     return None
 
 
-def idle_kickoff(seed: int, ahead: int) -> Moment:
-    """A match in which nobody has pressed a key, and nobody will."""
+def idle_kickoff(seed: int, ahead: int, puck: tuple[int, int] = (0, 0)) -> Moment:
+    """A match in which nobody has pressed a key, and nobody will. The `puck` lies at that pixel."""
     match, views = Match(seed), []
+    match.bodies[0].x, match.bodies[0].y = (PIXEL * place for place in puck)
     for _ in range(CONTEXT - 1):
         views.append(match.render())
         match.step(no_keys(1)[:, 0])

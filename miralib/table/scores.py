@@ -103,6 +103,12 @@ def idle(predict: Predictor, moments: Sequence[Moment]) -> Trials:
     return {"idle_players": stays[..., 1:], "idle_puck": stays[..., 0]}
 
 
+def body_errors(predict: Predictor, moments: Sequence[Moment], frames: Sequence[int]) -> np.ndarray:
+    """[M, 4, len(frames), 5]: pixels from the true places, or infinity for a body that is lost."""
+    truth = np.stack([x.truth[None, frames] for x in moments])
+    return errors(_found(predict, moments, frames), truth)
+
+
 def by_match(trials: np.ndarray) -> np.ndarray:
     """[M, ...] -> [M]: the mean of each match's trials, or NaN if it has none."""
     return np.ma.masked_invalid(trials.reshape(len(trials), -1)).mean(1).filled(np.nan)
@@ -171,8 +177,7 @@ def _found(predict: Predictor, moments: Sequence[Moment], frames: Sequence[int])
 
 def _last_errors(predict: Predictor, moments: Sequence[Moment]) -> np.ndarray:
     """[M, 4, 5], when the moments' keys run out."""
-    found = _found(predict, moments, [len(moments[0].truth) - 1])[:, :, 0]
-    return errors(found, np.stack([x.truth[-1:] for x in moments]))
+    return body_errors(predict, moments, [len(moments[0].truth) - 1])[:, :, 0]
 
 
 def _known(distances: np.ndarray) -> np.ndarray:

@@ -13,11 +13,13 @@ from miralib.experiments.paper import (
     objectives,
     scaling,
     table_emergent,
+    table_failures,
 )
 from miralib.experiments.paper.ablation import Setting
 from miralib.experiments.paper.attention import cross_view_attention
 from miralib.experiments.paper.emergent import emergent
 from miralib.experiments.paper.failures import failures
+from miralib.experiments.paper.others import table_generalisation, table_reward
 from miralib.experiments.paper.others.generalisation import generalisation
 from miralib.experiments.paper.others.intentions import intentions
 from miralib.experiments.paper.others.memory import memory
@@ -74,18 +76,18 @@ EXPERIMENTS: dict[str, dict[str, Callable[[str], Experiment]]] = {
         "departures": additions.departures,
         "cross-view-attention": partial(cross_view_attention, game=TABLE),
         "emergent": table_emergent.emergent,
+        "failures": table_failures.failures,
         **_ablations(TABLE),
+        "generalisation": table_generalisation.generalisation,
+        "reward": table_reward.rewards,
     },
 }
 NAMES = tuple(EXPERIMENTS[ARENA])
 ONE_GAME = {  # why each of these has only one
     "spoiled-views": "its arms are the table's recipe, and it finds the puck by its colour",
     "departures": "its arms are changes to the table's recipe",
-    "failures": "it tests boost, the drawn clock and score, replays, and cars that leave a view",
     "memory": "it tests a camera that looks away and back, and a view of the table hides nothing",
-    "generalisation": "its kinds of play are the arena's walker and its repeated moves",
     "intentions": "its words describe the flight of a camera through the arena",
-    "reward": "its scenes break the physics of the arena's ball and cars",
 }
 
 

@@ -15,6 +15,7 @@ from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.training import load_recipe
 
 TIMES = "times an even spread"
+MARGIN = 0.25  # of an even spread: on the table, the least that counts as more attention
 
 
 @config
@@ -44,25 +45,36 @@ class CrossView:
 def cross_view_attention(scale: str, game: str = ARENA) -> Experiment:
     name, paper, arms = "cross-view-attention", "Figure 17", {"plain": Arm()}
     player = "A player" if game == TABLE else "A car"
+    on_table = game == TABLE
+    margin = MARGIN if on_table else 0.0
     claims = (
-        Claim("The ball draws more attention than chance.", {("plain", "ball"): 1}, above=1),
+        Claim(
+            "The ball draws more attention than chance.",
+            {("plain", "ball"): 1},
+            above=1 + margin,
+        ),
         Claim(
             "It is the ball that draws it, and not its usual place.",
             {("plain", "ball"): 1, ("plain", "ball_control"): -1},
+            above=margin,
+            aside=on_table,
         ),
         Claim(
             f"{player} is picked out in the other views that see it.",
             {("plain", "cars"): 1, ("plain", "cars_control"): -1},
+            above=margin,
+            aside=on_table,
         ),
     )
     method = (
         "Attention is the mean of all layers and heads, on real clips. The paper reads four "
         "layers, on a rollout. Its third query, the clock, never moves and so has no control."
     )
-    if game == TABLE:
+    if on_table:
         mirrors = (
-            "The ball is the puck. Views are mirror images, so a token can find it by place alone, "
-            "and the control is high. The shipped model was trained with spoiled views."
+            "The ball is the puck. Views are mirror images, so a token finds its object by place "
+            "alone, as no token of the paper's can. The claims against the control ask for more "
+            "than that, and have no say. The shipped model was trained with spoiled views."
         )
         notes = method, mirrors
         recipe = table.recipe(scale)

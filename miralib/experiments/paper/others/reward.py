@@ -1,7 +1,7 @@
 """`reward`: does a surprised network notice broken physics, and does it pick the truer future?"""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -38,6 +38,28 @@ def _played(clips: range) -> list[tuple[Clip, int]]:
     return [(c, int(np.sum(c.masks == BALL_LABEL, (1, 2, 3)).argmax())) for c in played]
 
 
+def fault_scores(faults: Sequence[str]) -> dict[str, Score]:
+    """Those of `faults_noticed`."""
+    return {
+        **{
+            x: higher(f"Scenes in which the fault '{x}' costs more than none", "share")
+            for x in faults
+        },
+        "faults": higher("Scenes in which a fault costs more than none", "share"),
+        "frozen": lower("Scenes in which a frozen picture costs less than the real one", "share"),
+    }
+
+
+def faults_noticed(
+    cost: Reward, scenes: Sequence[Mapping[str, np.ndarray]], faults: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """Each of the `scenes` has a video for "real", "frozen" and each fault. A tie counts half."""
+    rated = {x: rate(cost, np.stack([scene[x] for scene in scenes])) for x in scenes[0]}
+    found = {x: (1 + np.sign(rated[x] - rated["real"])) / 2 for x in faults}
+    found["faults"] = np.mean([found[x] for x in faults], 0)
+    return found | {"frozen": (1 + np.sign(rated["real"] - rated["frozen"])) / 2}
+
+
 @config
 class Selection:
     reward: str = "small-jepa"  # or "oracle", which is told each candidate's true error
@@ -47,12 +69,7 @@ class Selection:
     steering: Steering | None = None  # draw one future with this guidance, and select nothing
 
     scores: ClassVar[Mapping[str, Score]] = {
-        **{
-            x: higher(f"Scenes in which the fault '{x}' costs more than none", "share")
-            for x in FAULTS
-        },
-        "faults": higher("Scenes in which a fault costs more than none", "share"),
-        "frozen": lower("Scenes in which a frozen picture costs less than the real one", "share"),
+        **fault_scores(FAULTS),
         "psnr": higher("PSNR of a future that nothing chose", "dB"),
         **{f"best_of_{n}": higher(f"PSNR of the best of {n} futures", "dB") for n in COUNTS[1:]},
         "surprise": lower("Surprise at a guided future", "1 - cosine"),
@@ -76,11 +93,7 @@ class Selection:
         found, costs = {"psnr": quality.mean(1)}, -quality
         if self.reward != "oracle":
             cost = self._cost(subject)
-            scenes = [stage(each) for each in clips]
-            rated = {x: rate(cost, np.stack([s[x] for s in scenes])) for x in scenes[0]}
-            found |= {x: (1 + np.sign(rated[x] - rated["real"])) / 2 for x in FAULTS}
-            found["faults"] = np.mean([found[x] for x in FAULTS], 0)
-            found["frozen"] = (1 + np.sign(rated["real"] - rated["frozen"])) / 2
+            found |= faults_noticed(cost, [stage(each) for each in clips], FAULTS)
             times = [time.monotonic()]
             for number, pair in enumerate(zip(pasts, drawn, strict=True)):
                 costs[number] = rate(cost, with_lead(*pair))
