@@ -65,7 +65,7 @@ def find_goal_ends(video: np.ndarray) -> np.ndarray:
 def find_clock(pictures: np.ndarray) -> np.ndarray:
     """uint8 [..., 48, 80, 3] -> [...]: the share of a round that is left, by the rail's light."""
     light = np.subtract(CLOCK, RAIL, dtype=np.float32)
-    lit = (pictures[..., [0, -1], :, :] - np.float32(RAIL)) @ light / (light @ light)
+    lit = (pictures[..., [0, -1], :, :] - np.array(RAIL, np.float32)) @ light / (light @ light)
     return (lit > 0.5).mean((-2, -1))
 
 
