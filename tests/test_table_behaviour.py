@@ -14,6 +14,7 @@ from miralib.experiments.paper.others.table_generalisation import TableTransfer,
 from miralib.experiments.paper.others.table_reward import Rewarded, TableSelection
 from miralib.experiments.paper.table_emergent import TableEmergent
 from miralib.experiments.paper.table_failures import TableFailures, held_back
+from miralib.metrics.table.predictors import rollouts
 from miralib.reward.table import FAULTS, HALF, stage
 from miralib.table import Match, find_bodies, moments
 from miralib.table.finder import find_clock
@@ -110,3 +111,9 @@ def test_a_trained_arm_runs_and_leaves_the_given_model_alone(dino, name, arm):
     score = "random" if name == "reward" else "bots"
     assert result.arms["real"].values[score][0][0] == 1 > result.arms[arm].values[score][0][0]
     assert torch.equal(before, torch.nn.utils.parameters_to_vector(model.world.parameters()))
+
+
+def test_each_seed_of_a_predictor_has_its_own_noise(dino):
+    model, starts = tiny.table_model(dino), [moments.moment_at(100, 15, 2)]
+    first, again, other = (moments.video_of(rollouts(model, s), starts, [1]) for s in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)

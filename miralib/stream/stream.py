@@ -24,7 +24,8 @@ def _generator(seed: int) -> torch.Generator:
     """On the CPU, so that a seed means the same on any device."""
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
         raise MiraError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
-    return torch.Generator().manual_seed(int(seed))
+    high, low = divmod(int(seed), 2**32)  # torch reads only the low 32 bits
+    return torch.Generator().manual_seed((low + high * 0x9E3779B9) % 2**32)
 
 
 class Streams:
