@@ -156,7 +156,8 @@ def rewards(scale: str) -> Experiment:
         "The reward is a small JEPA that each seed trains on the bots' matches, and not V-JEPA 2. "
         f"Futures of {measure.frames / FPS:g} s come from the given model. The puck counts once "
         "the true one has moved. V-JEPA 2, the vision-language model and guidance by the gradient "
-        "are arms of this experiment on the arena."
+        "are arms of this experiment on the arena. Where the small JEPA misses the staged faults, "
+        "a poor pick is its own failure, and says nothing against the paper."
     )
     arms, paper = {arm: Arm(further=(learn,))}, "Appendices A and B (WMReward)"
     return table.experiment("reward", paper, scale, baseline, arms, measure, claims, note)
