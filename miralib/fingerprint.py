@@ -10,6 +10,7 @@ Installed libraries count by their names alone. It does not read the files that 
 
 import dis
 import hashlib
+import re
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -350,8 +351,18 @@ def _is_library(module: str) -> bool:
     spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
     if spec is None:
         return top not in sys.modules
-    where = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-    return bool({"site-packages", "dist-packages"} & {*Path(where).parts})
+    where = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
+    if {"site-packages", "dist-packages"} & {*where.parts}:
+        return True
+    return where.name in _installed_in(where.parent)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders there that a wheel brought, as `pip install --target` leaves them."""
+    records = folder.glob("*.dist-info/RECORD")
+    lines = (x for path in records for x in path.read_text("utf-8", "replace").splitlines())
+    return {re.split("[/,]", line)[0] for line in lines}
 
 
 def _hash(description: Any) -> str:

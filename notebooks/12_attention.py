@@ -10,6 +10,8 @@ scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 game = "table"  # or "arena"
 weights = None  # the folder of a model of either game; None is the shipped model of `game`
+rerun = False  # run the recorded experiment here, on that model
+seed = 0
 
 # %%
 import numpy as np
@@ -20,9 +22,11 @@ from miralib.book import begin
 from miralib.book.attention_map import ball_name, explore, heat_maps
 from miralib.book.exercise import Exercise
 from miralib.book.plots import grids
-from miralib.book.results import finding, scores, verdict
-from miralib.book.text import source, table
+from miralib.book.recorded import conclude, find_results, warn
+from miralib.book.results import finding, ranges
+from miralib.book.text import say, source, table
 from miralib.data import Clip
+from miralib.experiments import report
 from miralib.experiments.evidence import estimate
 from miralib.game import game_of
 from miralib.kernels.plain import split_heads
@@ -43,9 +47,47 @@ from miralib.metrics.attention import (
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 
 chapter = begin("12_attention", scale, device, minutes={"smoke": 0.3, "cpu": 1})
-model = plain(miralib.load(weights or shipped(game), chapter.device))
+given = miralib.load(weights or shipped(game), chapter.device)
+model = plain(given)
 stack, stride = model.world.stack, model.codec.cfg.time_stride
 game, ball = game_of(model, "This chapter").name, ball_name(model)
+
+# %% [markdown]
+# ## A first look
+#
+# Here is one moment in all four views. As in the paper, the model has drawn these frames itself,
+# so we find the objects in its pictures. Of a few rollouts, we take the one in which the views have
+# the puck in the most different cells.
+
+# %%
+length = stride * (stack.cfg.window + 2)
+seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=1, cpu=6, gpu=6))
+real = [unseen_clip(seed, 2 * length, model.size, game=game) for seed in seeds]
+starts = np.stack([each.frames[:, :length] for each in real])
+videos = np.concatenate([starts, model.rollouts(starts, [each.keys for each in real], seeds)], 2)
+drawn = [
+    with_masks(model, Clip(frames, each.keys, None, None, model.fps))
+    for frames, each in zip(videos, real, strict=True)
+]
+
+
+def off_centre(clip):
+    """In how many different cells the views have the ball, and how much of it one token holds."""
+    shown = cover(model, clip).reshape(model.players, -1)
+    return len({*shown.argmax(1)[shown.any(1)]}), shown.max()
+
+
+clip = max(drawn, key=off_centre)
+looks = read_attention(model, clip)
+mean, query = looks.space[0].mean((0, 1)), token_on(cover(model, clip))
+mate = token_on(cover(model, clip, FIRST_CAR_LABEL + 1)[:1])
+heat_maps(
+    model,
+    clip,
+    {ball: (mean, query), "team-mate": (mean, mate)},
+    "Where the token in the white frame looks in the other views, over all layers and heads. Does "
+    "it find the same thing there, or only the same place?",
+)
 
 # %% [markdown]
 # ## Weights that nobody keeps
@@ -100,42 +142,31 @@ assert torch.allclose(by_hand, layer(x, turn), atol=1e-3)
 
 # %%
 source(same_object)
-count, length = chapter.pick(smoke=4, cpu=64, gpu=256), stride * (stack.cfg.window + 2)
-clips = [unseen_clip(TEST_SEED + n, length, model.size, game=game) for n in range(count)]
-result = cross_view(model, clips)
-objects = {"ball": f"the {ball}", "cars": "a player"}
-if chapter.scale != "smoke":  # its few clips may never show one object twice
-    scores(
-        chapter,
-        {
-            words + kind: result[name + suffix]
-            for name, words in objects.items()
-            for kind, suffix in {"": "", ", from habit": "_control"}.items()
-        },
-        "attention to the same object in other views, as a multiple of chance",
-        "The mean of all layers and heads. A grey dot is one match.",
-    )
-    for name, words in objects.items():
-        verdict(
-            chapter,
-            result[name],
-            paper="A token on an object attends to that object in other views (Figure 17).",
-            ours=f"Attention from {words} to itself in the other views",
-            unit="times chance",
-            above=1,
-        )
-    gains = {name: estimate(result[name] - result[f"{name}_control"]) for name in objects}
-    finding(
-        chapter,
-        f"Beyond habit, the {ball} gets {gains['ball']:+.2f} times chance, and a player "
-        f"{gains['cars']:+.2f}. Of all attention, {estimate(100 * result['elsewhere']):.0f}% "
-        "leaves its view.",
-    )
+results = find_results(chapter, "cross-view-attention", rerun, seed, given)
+warn("cross-view-attention", game, results.get("recorded"))
+names = {"ball": f"the {ball}", "cars": "a player"}
+names = {
+    name + suffix: words + kind
+    for name, words in names.items()
+    for suffix, kind in {"": "", "_control": ", from habit"}.items()
+}
+for whose, each in results.items():
+    shares = {words: each.arms["plain"].scores[name] for name, words in names.items()}
+    rows = {words: (x.mean, x.mean - x.margin, x.mean + x.margin) for words, x in shares.items()}
+    axis = "attention to the same object in other views (times chance)"
+    ranges({axis: rows | {"chance": (1, 1, 1)}}, f"{whose.title()}: over all layers and heads.")
+    say(report.claims(each, each.findings))
+    conclude(whose, each)
 
 # %% [markdown]
-# On the table, habit is a strong rival. The views are mirror images, so a cell of one view always
-# shows what one particular cell of another does. A token that has learnt those mirrors finds the
-# puck without looking for it. What is left beyond habit is the part that depends on the picture.
+# Read the figure twice. Against `chance`, attention finds the puck and the players by a wide
+# margin. That is the paper's claim, and the first row of the table. But each point has its habit
+# almost level with it, so the two claims in brackets, which ask for more than habit, fail.
+#
+# The table's views are mirror images, so a cell of one view always shows what one particular cell
+# of another does. A token that has learnt those mirrors finds the puck by its place, without
+# looking for it. So the result shows that the model links the right tokens across views. It does
+# not show that it recognises an object, as the paper's model must, whose cameras move freely.
 #
 # ## Is there a head for it?
 #
@@ -143,6 +174,9 @@ if chapter.scale != "smoke":  # its few clips may never show one object twice
 # choose the best on half of the matches, and score it on the other half.
 
 # %%
+count = chapter.pick(smoke=4, cpu=64, gpu=256)
+clips = [unseen_clip(TEST_SEED + n, length, model.size, game=game) for n in range(count)]
+result = cross_view(model, clips)
 by_head, habit = result["ball_by_head"], result["ball_by_head_control"]
 number, head = best_head(by_head[0::2]) or (0, 0)
 if chapter.scale != "smoke":
@@ -158,45 +192,11 @@ if chapter.scale != "smoke":
         f"{estimate(by_head[1::2, number, head]):.1f} times chance, where habit gives "
         f"{estimate(habit[1::2, number, head]):.1f}.",
     )
-
-# %% [markdown]
-# Now we look at one moment. As in the paper, the model has drawn these frames itself, so we find
-# the objects in its pictures. Of a few rollouts, we take the one in which the views have the
-# puck in the most different cells.
-
-# %%
-seeds = range(TEST_SEED, TEST_SEED + chapter.pick(smoke=1, cpu=6, gpu=6))
-real = [unseen_clip(seed, 2 * length, model.size, game=game) for seed in seeds]
-starts = np.stack([each.frames[:, :length] for each in real])
-videos = np.concatenate([starts, model.rollouts(starts, [each.keys for each in real], seeds)], 2)
-drawn = [
-    with_masks(model, Clip(frames, each.keys, None, None, model.fps))
-    for frames, each in zip(videos, real, strict=True)
-]
-
-
-def off_centre(clip):
-    """In how many different cells the views have the ball, and how much of it one token holds."""
-    shown = cover(model, clip).reshape(model.players, -1)
-    return len({*shown.argmax(1)[shown.any(1)]}), shown.max()
-
-
-clip = max(drawn, key=off_centre)
-looks = read_attention(model, clip)
-mean, query = looks.space[0].mean((0, 1)), token_on(cover(model, clip))
-mate = token_on(cover(model, clip, FIRST_CAR_LABEL + 1)[:1])
-heat_maps(
-    model,
-    clip,
-    {ball: (mean, query), "team-mate": (mean, mate)},
-    "Where the token in the white frame looks in the other views, over all layers and heads. Does "
-    "it find the same thing there, or only the same place?",
-)
 heat_maps(
     model,
     clip,
     {ball: (looks.space[0, number, head], query)},
-    f"Head {head} of layer {number} alone. A head may serve just one of the other views.",
+    f"Head {head} of layer {number} alone, at the moment of the first figure.",
 )
 
 # %% [markdown]

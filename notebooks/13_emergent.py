@@ -6,15 +6,15 @@
 # slips. Which of these happen on a laptop? After this chapter you can put a model in a situation of
 # your own, and turn an anecdote about it into a claim that can be wrong.
 #
-# We begin on the table, where the paper's method works at our size, and measure everything here.
-# Then we go to the arena, which is nearer to the paper's game and far harder for a small model.
+# We begin on the table, where the paper's method works at our size, and end in the arena, which
+# is nearer to the paper's game and far harder for a small model.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 weights = None  # the folder of a model of the arena; None is the shipped one
 table_weights = None  # and of the table
-rerun = False  # run the arena's three experiments here, which is slow at "cpu" scale
+rerun = False  # run the two recorded experiments here, which is slow at "cpu" scale
 seed = 0
 
 # %%
@@ -26,27 +26,29 @@ import numpy as np
 import miralib
 from miralib.arena import FPS
 from miralib.book import begin
+from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.media import video
-from miralib.book.pictures import beside, gallery
+from miralib.book.pictures import beside
 from miralib.book.plots import chain
-from miralib.book.recorded import open_results, show_part
+from miralib.book.recorded import conclude, find_results, show_part, warn, warn_of_gate
 from miralib.book.results import finding, scores, trends, verdict
 from miralib.book.text import source
 from miralib.data.video import tile
-from miralib.experiments import Claim
+from miralib.experiments import Claim, report
 from miralib.experiments.evidence import estimate, over_seeds_and_clips
 from miralib.experiments.paper import situations
-from miralib.experiments.paper.hud import read_clock
 from miralib.experiments.paper.situations import go_on
+from miralib.experiments.paper.table_failures import resting_puck
 from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.table.predictors import rollouts
 from miralib.table import moments, watching
 from miralib.table.moments import video_of
-from miralib.table.scores import by_match, idle, prediction
+from miralib.table.scores import by_match, prediction
 
 chapter = begin("13_emergent", scale, device, minutes={"smoke": 0.3, "cpu": 1.5})
-drawing = rollouts(miralib.load(table_weights, chapter.device, game="table"), seed)
+table_model = miralib.load(table_weights, chapter.device, game="table")
+drawing = rollouts(table_model, seed)
 count = chapter.pick(smoke=2, cpu=16, gpu=128)
 played = [moments.moment_of(TEST_SEED + n) for n in range(count)]
 
@@ -62,7 +64,9 @@ def compare(moment, seconds, caption):
 
 
 # %% [markdown]
-# ## On the table
+# ## What emerges on the table
+#
+# Everything in this part is measured as you run it, on a few matches.
 #
 # ### It plays the absent players
 #
@@ -168,37 +172,6 @@ verdict(
 # The paper does not train for this, and we partly do. The table's model learnt with spoiled views
 # ([chapter 6](06_players.ipynb)), though never from pictures of noise.
 #
-# ### Does a resting puck stay at rest?
-#
-# A model draws what usually happens, and in the data the puck is nearly always moving. The paper's
-# model lets a resting ball roll off. So we start from a kickoff, and nobody presses a key.
-
-# %%
-wait = chapter.pick(smoke=4, cpu=5 * FPS, gpu=10 * FPS)
-resting = [moments.idle_kickoff(TEST_SEED + n, wait) for n in range(count)]
-compare(resting[0], 5, "Nobody presses a key. Left: the simulator. Right: the model.")
-stays = {name: 100 * by_match(x).mean() for name, x in idle(drawing, resting).items()}
-finding(
-    chapter,
-    f"After {wait / FPS:g} s, {stays['idle_puck']:.0f}% of pucks and {stays['idle_players']:.0f}% "
-    f"of players are still on their spots, over {count} rollouts. In the simulator all are.",
-)
-
-# %% [markdown]
-# ## In the arena
-#
-# The rest of the chapter opens on results that were recorded with the book. With `rerun`, yours are
-# drawn beside them, and never replace them. The videos are always made here.
-
-# %%
-model = miralib.load(weights, chapter.device, game="arena")
-plain = replace(model, guide=None)
-attention, emergent, failures = (
-    open_results(chapter, name, rerun, seed, model)
-    for name in ("cross-view-attention", "emergent", "failures")
-)
-
-# %% [markdown]
 # ## From an anecdote to a claim
 #
 # The paper shows most of these things with one rollout each. We have the simulator, so we can stage
@@ -206,10 +179,11 @@ attention, emergent, failures = (
 #
 # | Arm | What it is |
 # |---|---|
-# | plain | The transformer alone, as in the paper. Verdicts are about this arm. |
-# | guided | The same with its guide, which tracks the ball and the cars. The paper has none. |
+# | plain | The shipped transformer alone, as in the paper. Verdicts are about this arm. |
 # | real | The simulator's own video. It shows the best that our instruments can report. |
+# | nudged | On the table, the simulator from places that are half a pixel out. |
 # | frozen | The last real frame, held still. It shows what doing nothing earns. |
+# | guided | In the arena, the model with its guide, which tracks the ball and the cars. |
 #
 # A **claim** says that a weighted sum of scores $s$ lies between two bounds, which were written
 # down before any result was. "Keeps moving", for one, means at least half the bots' speed:
@@ -231,11 +205,66 @@ chain(
     ],
     "Every arm gets the same matches and keys, and every model the same noise.",
 )
-source(situations.standstill, over_seeds_and_clips)
+source(resting_puck, over_seeds_and_clips)
 
 # %% [markdown]
+# ## What fails on the table
+#
+# The paper also lists where its model slips. Does ours slip in the same places? From here on the
+# results were recorded with the book. With `rerun`, yours are drawn beside them.
+#
+# A model draws what usually happens, and in the data the puck is nearly always moving. The paper's
+# model lets a resting ball roll off. So we lay the puck somewhere, and nobody presses a key.
+
+# %%
+failures = Ablation(chapter, "failures", rerun, seed, table_model)
+failures.rollouts("Four resting pucks, one after another. Nothing should move.")
+
+# %% [markdown]
+# The paper's model also boosts and jumps unasked, and loses the clock and the score. On the table
+# we look for a player who sets off or blows with no key down, for a clock that drifts, and for a
+# goal that some view does not show.
+
+# %%
+failures.figure(
+    ["puck_leaves", "sets_off", "blows"], "What happens unasked. A frozen frame cannot fail these."
+)
+failures.figure(["clock_error", "goal_shown"], "What should happen. A frozen frame fails both.")
+failures.tables(["puck_leaves", "puck_kept", "clock_error", "goal_shown"])
+
+
+# %%
+def reading(result):
+    ours, nudged = (result.arms[arm].scores for arm in ("plain", "nudged"))
+    return (
+        f"In the first panel, {ours['puck_leaves'].mean:.0%} of resting pucks leave their place, "
+        "so our model has the paper's first fault. The next two panels show no sign of its "
+        f"unasked moves, and the clock is off by only {report.figure(ours['clock_error'])} s. "
+        f"A goal shows and play restarts in {ours['goal_shown'].mean:.0%} of trials, but even the "
+        f"nudged simulator misses some goals, and scores {nudged['goal_shown'].mean:.0%}."
+    )
+
+
+failures.explain(reading)
+
+# %% [markdown]
+# Here **agrees** means that our model has the paper's fault, and **disagrees** that it does not.
+# Neither tests the paper's method, so [the scoreboard](24_scoreboard.ipynb) shows this experiment
+# and does not count it. Our faults are also easier to avoid: the table's clock is a bar that
+# shrinks in every frame, and its bots were made to stand idle now and then.
+#
 # ## What emerges in the arena
 #
+# The videos of this part are made here, and its figures are of a recorded result.
+
+# %%
+model = miralib.load(weights, chapter.device, game="arena")
+plain = replace(model, guide=None)
+emergent = find_results(chapter, "emergent", rerun, seed, model)
+warn_of_gate("emergent")
+warn("emergent", "arena", emergent.get("recorded"))
+
+# %% [markdown]
 # ### It plays the absent players
 #
 # With a player's keys withheld, the model has to guess them. The bots that it learnt from saw the
@@ -270,14 +299,6 @@ show_part(
 )
 
 # %% [markdown]
-# The paper explains this by attention from an object to the same object in other views, which
-# chapter 12 lets you point at. The control is the same tokens' attention in another match.
-
-# %%
-show_part(attention, ["ball", "ball_control"], "At 1, the ball gets no more than any other token.")
-show_part(attention, ["cars", "cars_control"], "The same for the cars.")
-
-# %% [markdown]
 # ### It copes with keys that it has not seen
 #
 # The paper's bots never stand still, and press keys far faster than people do. Its model holds a
@@ -310,74 +331,8 @@ show_part(
     ["heading", "slow_heading", "spoilt_heading"],
     "The error with the bots' keys, with keys that are held for up to 2 s, and after noise.",
 )
-
-# %% [markdown]
-# ## What fails in the arena
-#
-# In this half, **agrees** mostly means that our model has the paper's fault.
-#
-# ### The resting ball, and the eager kickoff
-#
-# A model draws what usually happens. In the data the ball is nearly always moving, and a kickoff
-# nearly always begins with a boost. So we leave the ball alone, and we drive off without boosting.
-# An action probe, like that of chapter 11, tells which keys the video shows.
-
-# %%
-rest = situations.standstill(TEST_SEED + 4, frames)
-still, drawn = (go_on(subject, [rest], seed=seed)[0] for subject in ("real", plain))
-watch(still, drawn, "Nobody presses a key. Left: the simulator. Right: the plain transformer.")
-show_part(
-    failures, ["ball_move", "ball_kept"], "A ball that vanishes has no distance, so read both."
-)
-show_part(failures, ["boost", "jump"], "What the probe reads in real video is its own error.")
-
-# %% [markdown]
-# ### The clock and the score
-#
-# To tick once a second, the model must know how long ago the last tick was. Its window may be
-# shorter than that. We read a clock by finding the nearest one that the arena can draw.
-
-# %%
-times = np.linspace(0, frames - 1, 5).astype(int)
-middle = model.size[1] // 2
-gallery(
-    {
-        "real": still[0, times, :10, middle - 16 : middle + 16],
-        "plain": drawn[0, times, :10, middle - 16 : middle + 16],
-    },
-    [
-        f"{(time + 1) / FPS:g} s: read as {left // 60}:{left % 60:02}"
-        for time, left in zip(times, read_clock(drawn[0, times]), strict=True)
-    ],
-    "The clock in that rollout, magnified. Each title has what our reader makes of the lower one.",
-)
-show_part(
-    failures,
-    ["clock_first", "clock_last"],
-    "A clock that is wrong from the first is blurred, not lost.",
-)
-show_part(
-    failures,
-    ["score_in_play", "score_after_goal"],
-    "The ball is 0.1 s from the line when the model takes over.",
-)
-
-# %% [markdown]
-# ### Replays, and cars that leave the view
-#
-# A replay needs a memory of several seconds. Our recipes cut replays out of the training data, so
-# that claim is shown and has no say. A car that leaves a view also outlasts the window, but there
-# the other views can remember it.
-
-# %%
-show_part(
-    failures, ["replay"], "The banner must be there, and the ball at its true size and place."
-)
-show_part(
-    failures,
-    ["cars_stay", "cars_return"],
-    "If cars that never left are lost too, memory is not the cause.",
-)
+for whose, result in emergent.items():
+    conclude(whose, result)
 
 # %% [markdown]
 # ## What this means, and what it does not show
@@ -389,6 +344,9 @@ show_part(
 #
 # Where the guided arm does better, nothing has *emerged*: the guide was taught the true state of
 # the match. The gap between the two arms is what the transformer did not find by itself.
+#
+# `miralib experiment failures` looks for the paper's faults in the arena, where there are replays
+# and cars that leave the view. The book has no recorded result of that.
 #
 # ## Exercises
 #

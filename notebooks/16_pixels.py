@@ -9,9 +9,9 @@
 # are drawn beside them, and never replace them.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-rerun = False  # train every arm here, which takes hours at "cpu" scale
+rerun = False  # train every arm here, which takes an hour or more at "cpu" scale
 seed = 0
 
 # %%
@@ -29,23 +29,25 @@ from miralib.book.pictures import gallery
 from miralib.book.text import source
 from miralib.codec import to_pixels, to_uint8
 from miralib.codec.pixels import patches
-from miralib.experiments import Arm, Claim
+from miralib.experiments import Arm, report
 from miralib.experiments.paper.latent import latent_vs_pixels
+from miralib.experiments.paper.table import MARGIN, wins
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world.flow import interpolate
 
 chapter = begin("16_pixels", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
+model = miralib.load(device=chapter.device, game="table")
 pixels = Ablation(chapter, "latent-vs-pixels", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Three small models, called **arms**, go on from one moment with the same keys. One predicts a
-# codec's latents, and two predict pixels. `real` is the simulator.
+# Three small models of the table, called **arms**, go on from one moment with the same keys.
+# `latent` predicts a codec's latents, and `pixels` and `jit` predict pixels. `real` is the
+# simulator.
 
 # %%
-pixels.rollouts("Look for noise that never clears, and for the moment when the arena is lost.")
+pixels.rollouts("All three draw the game. Follow one disc, and see when it parts from `real`.")
 
 # %% [markdown]
 # ## The idea
@@ -55,7 +57,7 @@ pixels.rollouts("Look for noise that never clears, and for the moment when the a
 
 # %%
 cfg = model.codec.cfg
-frames = torch.from_numpy(unseen_clip(TEST_SEED + 4, 2, model.size).frames[:1])
+frames = torch.from_numpy(unseen_clip(TEST_SEED + 4, 2, model.size, game="table").frames[:1])
 picture = to_pixels(frames).to(chapter.device)
 print(f"A latent token has {cfg.channels} values. A token of pixels has {cfg.token_values}.")
 source(patches)
@@ -84,54 +86,83 @@ with torch.no_grad():
 gallery(
     rows,
     [f"τ = {tau:g}" for tau in times],
-    "Leftover noise, in each space. The shipped decoder turns even a poor latent into a scene.",
+    "Leftover noise, in each space. The decoder draws a clean table from a noisy latent.",
 )
 
 # %% [markdown]
 # ## The experiment
 #
 # An experiment is data. Its **arms** are changes to one baseline, and its **claims** were written
-# down before any arm was trained. Each arm is trained with three seeds. It has claims for each
-# game, and this chapter shows those for the arena.
+# down before any arm was scored on the test matches. Each arm is trained with three seeds. It has
+# claims for each game, and this chapter shows those for the table.
+#
+# Both of our pixel arms predict the clean patch, as the baseline predicts the clean latent.
+# Otherwise they would lose only because our transformer is narrow. So `jit` differs from `pixels`
+# in the recipe's other part, a narrow first layer.
 
 # %%
-source(latent_vs_pixels)
+source(latent_vs_pixels, wins)
 
 # %% [markdown]
-# Every ablation has the same scores, on the same unseen matches:
+# The paper asks whether a rollout looks real. We have the simulator, so we can ask whether it is
+# right. Each arm goes on for 4 s from the same unseen matches, with the true keys, and we find the
+# five bodies in its pictures by their colours.
 #
-# | Score | Asks | The paper's | Better |
+# | Score | What it measures | Better | In place of |
 # |---|---|---|---|
-# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
-# | Distance from real motion | Do they move like it? | gFVD | lower |
-# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
-# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
+# | Players and puck placed | The share within a disc's radius of the truth | higher | gFID |
+# | Error that wrong keys add | How much further off they put the players | higher | ARR |
+# | Players' error | Their distance from their true places, in pixels | lower | |
 #
-# The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
-# compare the order of the arms with the paper's, and never the numbers. Two controls frame each
-# score: `real` is the best that anything can do, and `frozen` holds the last true frame still.
+# Three **controls** frame each score. `real` is the simulator's own video, and shows the best that
+# the instrument can report. `nudged` is the simulator, started half a pixel out, which no model
+# that reads pixels can hope to beat. `frozen` holds the last true frame still, and shows what
+# doing nothing earns.
 
 # %%
-pixels.figure(["frames", "clips", "arr"], "A frozen frame looks real, and fails the other two.")
-pixels.tables(["frames", "clips", "arr"])
+shown = ["bodies_placed", "wrong_keys_cost", "players_error_1s"]
+pixels.figure(
+    shown,
+    "Every arm is far from the frozen frame, so these are models that work. The lower row is the "
+    "paper's, in its own measures: compare the order of the arms, and never the numbers.",
+)
+pixels.tables(shown)
+
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the latent wins in frames and obeys the keys, where neither pixel arm does
-# better than a frozen frame. Plain pixels stay noise, as the argument above says that they must.
+# A claim that one arm wins has a **threshold**, the least lead that counts as a win. It **agrees**
+# with the paper if the lead's whole 95% interval is above the threshold, and **disagrees** if all
+# of it is below. The first claim is the main one. A verdict in brackets has no say in the whole.
+
+# %%
+def reading(result):
+    main, obeys, _ = result.findings
+    return (
+        f"In the first row of the claims, the latent leads `jit` by {report.points(main.found)}. "
+        f"That lead is surely above 0, but not surely above the {100 * MARGIN:g} points that count "
+        f"as a win, so the verdict is **{result.judge(main)}**. The second row is clearer: wrong "
+        f"keys cost the latent {report.figure(obeys.found)} pixels more, so it heeds its keys more."
+    )
+
+
+pixels.explain(reading)
+
+# %% [markdown]
+# "Can't tell" does not say that the arms are alike. It says that a codec helps here, by an amount
+# that is too near the threshold to call. The paper's gap, in the lower row of the figure, is of
+# another order: its pixel models fail, and ours play the game.
 #
-# **One claim disagrees with the paper:** in motion, JiT is nearer to real play than the latent.
-# That judge asks how much a picture changes, and not whether the change makes sense. By 4 s our
-# small latent model has faded to a nearly still blur, while JiT's patches keep flickering. ARR
-# shows that this flicker has nothing to do with the keys. The fading comes with an option: all
-# three arms read the clean previous latent, as the authors' code does, and a small model may just
-# copy it. Chapter 22's model of one view lacks it, and is about as near in motion as JiT is here.
+# We see two likely reasons, and have measured neither. Flat discs on a flat floor are easy to draw,
+# so a codec has little detail to hide from the world model, where Rocket League has a great deal.
+# And both pixel arms predict clean tokens, which spares them the noise that cannot get through. So
+# this result does not show that a rich game could do without a codec.
 #
-# The budgets are equal in updates, as in the paper, but the latent arm also gets a pretrained DINO
-# for nothing. Chapter 17 takes that away. Our arena is flat colour at 64×112, which is kinder to
-# pixels than Rocket League is. And all arms share a learning rate and a noise schedule that were
-# chosen for latents.
+# The budgets are equal in updates, as in the paper, and each pixel arm had the better of two
+# learning rates. The latent arm also gets a pretrained DINO for nothing, which
+# [chapter 17](17_extractor.ipynb) takes away. All arms share a noise schedule that was chosen for
+# latents.
 #
 # ## An arm of your own
 #
@@ -141,13 +172,12 @@ pixels.tables(["frames", "clips", "arr"])
 
 # %%
 base = pixels.experiment
-noisier = {
-    "stages": {"*": base.arms["jit"].recipe["stages"]["*"] | {"objective": {"noise_shift": 3}}}
-}
+jit, shift = base.arms["jit"].recipe, 2 * base.baseline.stages[0].objective.noise_shift
+stages = jit["stages"] | {"*": jit["stages"]["*"] | {"objective": {"noise_shift": shift}}}
 mine = replace(
     base,
-    arms={**base.arms, "jit, noisier": Arm(recipe=base.arms["jit"].recipe | noisier)},
-    claims=(Claim("More noise helps.", {("jit", "frames"): 1, ("jit, noisier", "frames"): -1}),),
+    arms={**base.arms, "jit, noisier": Arm(recipe=jit | {"stages": stages})},
+    claims=(wins("More noise helps.", "jit, noisier", "jit"),),
 )
 panel(mine, chapter.device)
 

@@ -21,6 +21,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import false_colour, gallery
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels
 from miralib.codec.losses import CodecLoss
@@ -43,6 +44,7 @@ pretraining.rollouts(
     "After 4 s it jumps to single seconds of a long rollout.",
     ["pretrained", "scratch", "distilled"],
 )
+warn_of_gate("extractor-pretraining", "extractor-choice", "extractor-layers")
 
 # %% [markdown]
 # ## The idea
@@ -73,7 +75,20 @@ source(CodecLoss.distillation)
 #
 # Here each seed trains a codec of its own, so the intervals cover the luck of the codec too. A
 # **brief** arm stops its world model early, to show which latent is learnt sooner.
-# [Chapter 16](16_pixels.ipynb) explains the scores.
+#
+# The arena's ablations are judged by other scores than the table's of
+# [chapter 16](16_pixels.ipynb):
+#
+# | Score | Asks | The paper's | Better |
+# |---|---|---|---|
+# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
+# | Distance from real motion | Do they move like it? | gFVD | lower |
+# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
+# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
+#
+# The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
+# compare the order of the arms with the paper's, and never the numbers. Two controls frame each
+# score: `real` is the best that anything can do, and `frozen` holds the last true frame still.
 
 # %%
 pretraining.figure(["codec_psnr", "frames", "clips"], "Is the best copier the best generator?")
@@ -112,7 +127,7 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The paper's main finding holds here. The extractor from scratch copies better, by nearly a
+# The recorded run points the paper's way. The extractor from scratch copies better, by nearly a
 # decibel, and yet its world model is further from real frames. In the clip above it loses the goal
 # within a second, where the other two still draw one. Distillation wins all of that gap back, and
 # gives up the better PSNR for it. The pretrained latent is also learnt sooner: with a quarter of

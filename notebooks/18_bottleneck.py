@@ -20,6 +20,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
@@ -38,6 +39,7 @@ placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 
 # %%
 bottleneck.rollouts("The paper finds that even a random projection will do.", columns=3)
+warn_of_gate("bottleneck", "latent-rate", "compression-placement")
 
 # %% [markdown]
 # ## The idea
@@ -64,8 +66,8 @@ source(Codec.compress, set_bottleneck)
 # ## Must it be learnt?
 #
 # A pooled latent has many channels that say much the same, so the same noise hides less of it. The
-# last arm makes up for that by training on noisier latents. [Chapter 16](16_pixels.ipynb) explains
-# the scores.
+# last arm makes up for that by training on noisier latents. [Chapter 17](17_extractor.ipynb)
+# explains the scores.
 
 # %%
 bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")

@@ -20,6 +20,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import gallery
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels, to_uint8
 from miralib.codec.losses import CodecLoss, dino_distance, feature_distance
@@ -40,6 +41,7 @@ upsampling = Ablation(chapter, "upsample-placement", rerun, seed, model)
 
 # %%
 losses.rollouts("Look at the texture of the floor and the stands.", columns=3)
+warn_of_gate("perceptual-losses", "loss-balancing", "decoder-size", "upsample-placement")
 
 # %% [markdown]
 # ## The idea
@@ -77,7 +79,7 @@ source(feature_distance, CodecLoss.__call__)
 # ## Which losses?
 #
 # The copies' distance from the true frames is that of the codec alone, with no world model.
-# [Chapter 16](16_pixels.ipynb) explains the other scores.
+# [Chapter 17](17_extractor.ipynb) explains the other scores.
 
 # %%
 shown = ["codec_psnr", "codec_frames", "frames"]

@@ -21,6 +21,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import grids
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.world.objective import flow_times, world_loss
 
@@ -37,6 +38,7 @@ noise = Ablation(chapter, "context-noise", rerun, seed, model)
 
 # %%
 forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
+warn_of_gate("forcing", "context-noise")
 
 # %% [markdown]
 # ## The idea
@@ -65,7 +67,7 @@ source(world_loss)
 # ## Which objective?
 #
 # Both arms run for five minutes, and are judged on single seconds along the way.
-# [Chapter 16](16_pixels.ipynb) explains the scores.
+# [Chapter 17](17_extractor.ipynb) explains the scores.
 
 # %%
 forcing.figure(["frames", "clips", "arr"], "At 4 s.")

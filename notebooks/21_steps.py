@@ -6,9 +6,9 @@
 # from a measured curve.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-rerun = False  # train every arm here, which takes hours at "cpu" scale
+rerun = False  # train every arm here, which takes an hour or more at "cpu" scale
 seed = 0
 
 # %%
@@ -22,20 +22,21 @@ from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import lines
 from miralib.book.text import source
+from miralib.experiments import report
 from miralib.world.flow import distillation_error, integrate
 
 chapter = begin("21_steps", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
+model = miralib.load(device=chapter.device, game="table")
 steps = Ablation(chapter, "few-step", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Two world models go on from one moment, in 1, 2, 4 and 8 steps for each latent. One of them was
-# taught to take long steps. `real` is the simulator.
+# Two world models of the table go on from one moment, in 1, 2, 4 and 8 steps for each latent. The
+# `distilled` one was taught to take long steps. `real` is the simulator.
 
 # %%
-steps.rollouts("Each name ends in its number of steps.", columns=3)
+steps.rollouts("Each name ends in its number of steps. Even one step draws sharp discs.", columns=3)
 
 
 # %% [markdown]
@@ -82,22 +83,48 @@ def place(arm):
     return model, int(count)
 
 
-for score in ("frames", "clips"):
-    caption = "Our take on the paper's Figure 11. There, distillation wins, most at few steps."
-    steps.curves(score, place, "sampling steps", caption, log=True)
-steps.tables(["frames", "clips", "arr", "psnr"])
+captions = {
+    "bodies_placed": "In the paper's Figure 11, distillation wins, and most at few steps.",
+    "players_error_1s": "The same models, by how far the players are from their true places.",
+}
+for score, caption in captions.items():
+    steps.curves(score, place, "sampling steps for each latent", caption, log=True)
+steps.tables([*captions, "bodies_there_4s"])
+
 
 # %% [markdown]
 # ## What this means, and what it does not show
+
+# %%
+def reading(result):
+    two, eight = result.findings
+    placed = {arm: result.arms[arm].scores["bodies_placed"].mean for arm in result.contenders}
+    best = max(placed, key=placed.get)
+    return (
+        "The first row of the claims has distillation's lead at two steps: "
+        f"{report.points(two.found)}, where a win needs {100 * two.above:g}. So the claim "
+        f"**{result.judge(two)}** with the paper. At eight steps the lead is "
+        f"{report.points(eight.found)}. The highest point in the first plot is `{best}`, which "
+        f"places {placed[best]:.0%} of the bodies. `plain, 8` places {placed['plain, 8']:.0%}."
+    )
+
+
+steps.explain(reading)
+
+# %% [markdown]
+# So on the table, more steps do not help, and distillation has nothing to win back. Here is a
+# likely reason, which we have not measured. One step lands on the mean of all possible futures, as
+# in the toy above. That is a blur only if those futures differ. The table is deterministic once all
+# four players' keys are given, and our model predicts the clean latent directly, so the mean is
+# nearly the answer. Further steps can only add the luck of the noise.
 #
-# A student is no better than its teacher, and here the teacher is the same small network, which is
-# still learning. Its distillation updates also come out of its budget. Read PSNR with care: a
-# blur is the best guess for it, so fewer steps can raise it while the video gets worse.
+# Distillation teaches one step to copy several, which here are the worse teacher. Its updates also
+# come out of the model's budget, and it had a second learning rate, which did not help.
 #
-# Read the distance from real motion with care too. It rewards the right amount of motion, and
-# flicker is motion, so a lead in it means little unless ARR and your eyes bear it out.
-#
-# The shipped model also trains against a critic.
+# This does not show that the paper is wrong. Its game is far richer, and a camera hides much of it,
+# so futures do differ, and their mean is a blur. Its score also asks whether a picture looks real,
+# where ours asks whether the bodies are in the right place, which a mean does well. The lesson is
+# to draw this curve for your own game before you pay for distillation.
 #
 # ## An arm of your own
 #

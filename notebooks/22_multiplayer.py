@@ -20,6 +20,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.experiments.paper.scaling import split
 from miralib.world.transformer import warm_start
@@ -38,6 +39,7 @@ budget = Ablation(chapter, "multiplayer-budget", rerun, seed, model)
 
 # %%
 budget.rollouts("At one budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
+warn_of_gate("multiplayer-budget")
 
 # %% [markdown]
 # ## The idea
@@ -61,7 +63,7 @@ source(split, warm_start)
 #
 # An arm is named for its share $s$. The 100% arm never sees four views, and is only a reference:
 # its views know nothing of each other. **All keys** is that model with the other three players'
-# keys as well. [Chapter 16](16_pixels.ipynb) explains the scores.
+# keys as well. [Chapter 17](17_extractor.ipynb) explains the scores.
 
 # %%
 def place(arm):

@@ -20,6 +20,7 @@ from miralib.book.comparisons import Point
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
+from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.experiments.paper.ablation import resized
 from miralib.experiments.rules import budget
@@ -40,6 +41,7 @@ control = Ablation(chapter, "controllability", rerun, seed, model)
 
 # %%
 data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
+warn_of_gate("data-scaling", "model-scaling", "controllability")
 
 # %% [markdown]
 # ## The idea
@@ -63,7 +65,7 @@ source(budget, resized)
 # ## More play
 #
 # Every arm has the same updates, so an arm with little play sees each moment many times. Here and
-# in the next section, the codec is the shipped one. [Chapter 16](16_pixels.ipynb) explains the
+# in the next section, the codec is the shipped one. [Chapter 17](17_extractor.ipynb) explains the
 # scores.
 
 # %%

@@ -1,14 +1,14 @@
 # %% [markdown]
 # # 24. The scoreboard
 #
-# Which of the paper's findings hold on a laptop? This chapter has every claim, with the paper's
-# effect, ours, the verdict and the cost. After it you can judge how far a small rerun can be
-# trusted.
+# Which of the paper's findings hold on a laptop? This chapter has every claim that the book has
+# tested between models that work, with the paper's effect, ours and the verdict, and it lists those
+# that are still open. After it you can judge how far a small rerun can be trusted.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-rerun = False  # run all the arena's experiments, which takes days at "cpu" scale
+rerun = False  # run the experiments of the figure again, which takes hours at "cpu" scale
 seed = 0
 
 # %%
@@ -19,97 +19,123 @@ import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
 from miralib.book.forest import forest
-from miralib.book.results import WITHHELD, ranges
+from miralib.book.recorded import nearest_scale
+from miralib.book.results import WITHHELD
 from miralib.book.text import say, source
 from miralib.experiments import recorded, run, scoreboard, why_stale
 from miralib.experiments.evidence import Estimate
-from miralib.experiments.paper import EXPERIMENTS, NAMES, define
+from miralib.experiments.paper import COUNTED, EXPERIMENTS, below_gate, define
 
 chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.2, "cpu": 0.2})
 models = {game: miralib.load(device=chapter.device, game=game) for game in EXPERIMENTS}
-boards = {}  # by whose they are and by game: each experiment's result
-for game, names in EXPERIMENTS.items():
-    found = {name: recorded(name, scale, game) or recorded(name, "cpu", game) for name in names}
-    boards["Recorded", game] = {name: result for name, result in found.items() if result}
+experiments = {(n, game): define(n, "cpu", game) for game in EXPERIMENTS for n in EXPERIMENTS[game]}
+book = {(name, game): x for name, game in experiments if (x := recorded(name, "cpu", game))}
+shown = [key for key in (*COUNTED, ("failures", "table")) if key in book]
+boards = {"Recorded": {key: book[key] for key in shown}}
 if rerun:
-    own = {name: run(define(name, scale), models["arena"], seed) for name in NAMES}
+    own = {
+        (name, game): run(define(name, nearest_scale(chapter, game), game), models[game], seed)
+        for name, game in shown
+    }
     if scale == "smoke":
         say(WITHHELD)
     else:
-        boards["Yours", "arena"] = own
+        boards["Yours"] = own
 
 # %% [markdown]
-# ## How a verdict is reached
+# ## Every claim that has been tested
 #
-# A claim says that a sum of scores lies above a bound, or below one. Its **room to spare** is by
-# how much the sum clears that bound, so it is positive when the claim holds, whichever way the
-# claim points. The verdict depends only on where its 95% interval lies. An experiment agrees if all
-# its claims do, and disagrees if one does. The tally counts each experiment once.
+# A claim says that an **effect**, such as one arm's lead over another, is beyond a **threshold**,
+# such as the least lead that counts as a win. The figure draws each effect less its threshold, so
+# **right of zero agrees**, whichever way the claim points. A cross marks where the point would be
+# if the arms did not differ at all. So a bar between the cross and zero is a real lead that is too
+# small to count.
+#
+# Scores have different units, so the axis is a share of the scores that a claim compares. Each
+# effect and its threshold stand on the right in their own units.
 
 # %%
-examples = Estimate(2, 1, 48), Estimate(1, 2, 48), Estimate(-2, 1, 48)
-rows = {e.judge(above=0): (e.mean, e.mean - e.margin, e.mean + e.margin) for e in examples}
-ranges({"room to spare": rows}, "Three made-up claims, and their verdicts.")
-source(Estimate.judge)
-
+for whose, results in boards.items():
+    effects = {}
+    for key, result in results.items():
+        title = result.name if key in COUNTED else f"{result.name} (not counted)"
+        effects[title] = scoreboard.effects(experiments[key], result)
+    forest(effects, f"{whose}. A claim agrees if its whole bar is right of zero.")
+    say(f"**{scoreboard.tally({key: result.verdict for key, result in results.items()})}**")
 
 # %% [markdown]
-# ## Every claim
+# A diamond is the paper's effect, where its text has the numbers, as a share of its own scores.
+# Those are other measures than ours, so compare only its side of the cross and its rough size.
 #
-# Scores have different units, so the figure gives each claim's room as a share of the scores that
-# it compares. A diamond is the same share from the paper's own numbers, where its text has them.
-# They are in other measures, so compare the side and the rough size.
-
-# %%
-def defined(name, game, results):
-    return define(name, results[name].scale if name in results else "cpu", game)
-
-
-for (whose, game), results in boards.items():
-    effects = {n: scoreboard.effects(defined(n, game, results), x) for n, x in results.items()}
-    if effects:
-        forest(effects, f"{whose}, on the {game}. A claim holds if its whole bar is right of 0.")
-
-# %% [markdown]
-# ## The experiments
+# The tally counts one main claim for each of the paper's experiments, which is a filled point.
+# `failures` is shown and not counted, because to fail where the paper fails is no success.
 #
-# A cost is that of all an experiment's training and scoring. Experiments share arms, so running
-# them all costs less than the sum. A **stale** result was made by code that behaves otherwise
-# today, so a rerun would give other numbers, and perhaps another verdict. One that is **not run**
-# has arms and claims, and no result: `miralib experiment NAME --game table` runs one on the table.
-
-# %%
-for (whose, game), results in boards.items():
-    experiments = {name: defined(name, game, results) for name in EXPERIMENTS[game]}
-    today = {}  # how today's code behaves, in the tiny runs that each result keeps a record of
-    changed = {n: why_stale(x, experiments[n], models[game], today) for n, x in results.items()}
-    tally = scoreboard.tally(results.get(n) for n, each in experiments.items() if each.paper)
-    say(f"**{whose}, on the {game}.** {tally} Stale: {sum(map(bool, changed.values()))}.")
-    say(scoreboard.overview(experiments.values(), results, changed))
-
-# %% [markdown]
 # ## The claims in full
 #
-# Here is what each row of the figure tests, with all its weights. A name links to its chapter.
-# Where the verdict is "can't tell", the interval still rules out every effect beyond its ends.
+# Here is what each row of the figure tests. Its **room to spare** is the effect less the threshold,
+# and a name links to its chapter. The verdict depends only on where the 95% interval lies:
 
 # %%
-for (whose, game), results in boards.items():
-    for name, result in results.items():
-        table = scoreboard.claims(defined(name, game, results), result)
+source(Estimate.judge)
+for whose, results in boards.items():
+    for (name, game), result in results.items():
+        table = scoreboard.claims(experiments[name, game], result)
         say(f"**{scoreboard.link(name)}**: {whose.lower()}, on the {game}\n\n{table}")
+
+# %% [markdown]
+# ## What counts, and what is still open
+#
+# A comparison tests the paper only if its models work. The book's **gate** asks the baseline to
+# beat a frozen frame clearly, and to keep its bodies. The table's baseline passes, so claims on
+# generation are judged there. Claims on reconstruction need rich pictures and no world model, so
+# they are judged on the arena's codecs alone.
+#
+# An experiment that is **not run** has its arms and claims fixed, and no result yet.
+# `miralib experiment NAME --game GAME` runs it. A **stale** result was made by code or settings
+# that differ from today's. A cost is that of all an experiment's training and scoring.
+
+# %%
+today = {game: {} for game in models}  # how today's code behaves, in tiny runs that results record
+changed = {
+    (name, game): why_stale(result, experiments[name, game], models[game], today[game])
+    for (name, game), result in book.items()
+}
+
+
+def overview(keys):
+    say(scoreboard.overview([experiments[key] for key in keys], book, changed))
+
+
+overview(sorted(COUNTED, key=lambda key: key not in book))
+
+# %% [markdown]
+# ## Results that are not counted
+#
+# These are the paper's faults, the book's own experiments and those of the four other papers.
+
+# %%
+overview(key for key, result in book.items() if key not in COUNTED and not below_gate(result))
+
+# %% [markdown]
+# And these are the paper's experiments in the arena, whose small world models do not pass the
+# gate: they keep the ball no better than a frozen frame does. Their chapters show them until the
+# table's results take their place. Their verdicts are no evidence for the paper or against it.
+
+# %%
+overview(key for key, result in book.items() if below_gate(result))
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
 # **Agrees** says that an effect survives a thousandfold cut in size, another game and other judges.
 # You can study it on a laptop. **Disagrees** does not make the paper wrong. It says that the effect
-# depends on something that we changed, and each chapter names the suspects.
+# depends on something that we changed, and each chapter names the suspects. Where we **can't
+# tell**, the interval still rules out every effect beyond its ends.
 #
-# A verdict is on a claim's direction or margin, and not on its size. So read the chapter too. All
-# the claims on context noise hold, though no codec of ours collapses as one of the paper's does.
+# A verdict is on one sum and one threshold, so read the chapter too. In the figure, the main claim
+# on attention agrees, and the two rows under it show that it does so for a reason of the table's.
 #
-# The intervals are for one claim each. Among this many, a few will miss by chance. The preference
+# The intervals are for one claim each. Among many, a few will miss by chance. The preference
 # study is not on the board, because it needs people: see chapter 14.
 
 # %% [markdown]

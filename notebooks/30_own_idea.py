@@ -162,7 +162,7 @@ mine = compare(
     arms,
     claims,
     scores=[error, detail],
-    standard_scores=False,  # the Fréchet distances and ARR of chapter 16, which take longer
+    standard_scores=False,  # the Fréchet distances and ARR of chapter 17, which take longer
     scale=scale,
     budget=budget,
     clips=chapter.pick(smoke=2, cpu=16, gpu=128),

@@ -13,8 +13,11 @@ import tyro
 from miralib.errors import MiraError
 from miralib.experiments import Arm, Experiment, compare, runner
 from miralib.experiments.cache import ExperimentCache
-from miralib.experiments.paper import ABLATIONS
-from miralib.experiments.paper.ablation import SHARPER, Setting
+from miralib.experiments.paper import untried
+from miralib.experiments.paper.ablation import SHARPER
+from miralib.experiments.paper.generation import Generation
+from miralib.experiments.paper.reconstruction import Reconstruction
+from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table import MARGIN, QUALITY
 from miralib.experiments.paper.tries import TRIES, halved
 from miralib.experiments.plan import Job
@@ -29,6 +32,12 @@ from miralib.training.loop import Monitor
 
 TUNING = 100  # the seed of the first tuning match
 CLIPS = 48  # at most
+# By measure: the score that chooses a rate, of which more is better, and the margin of a win.
+DECIDING: dict[type, tuple[str, float]] = {
+    AgainstSimulator: (QUALITY, MARGIN),
+    Reconstruction: ("codec_psnr", SHARPER),
+    Generation: ("arr", MARGIN),
+}
 
 
 def gate(seeds: int = 5, scale: str = "cpu", device: str = "auto") -> None:
@@ -64,23 +73,26 @@ def rates(
     """Give each losing arm a second learning rate, as `experiments/paper/tries.py` says.
 
     Args:
-        names: The ablations.
+        names: The ablations, such as forcing or, with --game arena, decoder-size-codec.
+        game: In which they are trained.
         out: The file whose scores of them are replaced.
     """
+    experiments = {name: untried(name, scale, game) for name in names}
     cache = _cache(game, device)
-    score, margin = (QUALITY, MARGIN) if game == TABLE else ("codec_psnr", SHARPER)
-    experiments = {name: ABLATIONS[name](Setting(scale, game)) for name in names}
     plans = {name: _trial(each, cache.model) for name, each in experiments.items()}
 
     def mean(job: Job) -> float:
-        return round(float(cache.scores(job).scores[score].mean()), 4)
+        score, _ = DECIDING[type(job.measure)]
+        return round(float(np.nanmean(cache.scores(job).scores[score])), 4)
 
     def trails(name: str, arm: str) -> bool:
         """By half a win or more. It raises `Busy` until the arm's rivals are scored."""
         compared = [{each for each, _ in claim.terms} for claim in experiments[name].claims]
-        rivals = {x: plans[name][f"usual {x}"][0] for arms in compared if arm in arms for x in arms}
+        met = {x for arms in compared if arm in arms for x in arms} & experiments[name].arms.keys()
+        rivals = {x: plans[name][f"usual {x}"][0] for x in met}
         if any(cache.spent(job.hash) is None for job in rivals.values()):
             raise Busy
+        _, margin = DECIDING[type(rivals[arm].measure)]
         return mean(rivals[arm]) <= max(map(mean, rivals.values())) - margin / 2
 
     def attempt(name: str, label: str, job: Job) -> None:
@@ -104,7 +116,7 @@ def rates(
 def _trial(experiment: Experiment, model: Model) -> dict[str, list[Job]]:
     """One seed of each arm that a claim names, as "usual ARM" and then as "halved ARM"."""
     named = (name for claim in experiment.claims for name, _ in claim.terms)
-    usual = {name: replace(experiment.arms[name], prompt={}) for name in named}
+    usual = {x: replace(experiment.arms[x], prompt={}) for x in named if x in experiment.arms}
     arms = {f"usual {name}": arm for name, arm in usual.items()}
     arms |= {f"halved {name}": halved(arm, experiment.baseline) for name, arm in usual.items()}
     trial = replace(experiment, arms=arms, claims=(), measure=type(experiment.measure)())

@@ -41,6 +41,11 @@ class Ablation:
         self._warnings = [partial(warn, name, game, self.results.get("recorded"))]
         self._verdicts = [*self.results.items()]
 
+    def explain(self, words: Callable[[Result], str]) -> None:
+        """Say what `words` makes of the recorded result, so that its numbers are never typed."""
+        if book := self.results.get("recorded"):
+            say(words(book))
+
     def only(self, *arms: str) -> "Ablation":
         """With those rows alone, controls too, and the claims that need no others."""
         if unknown := {*arms} - self.experiment.rows.keys():
@@ -122,7 +127,7 @@ class Ablation:
             whose = f"{source.title()}: " if len(self.results) > 1 else ""
             header = [whose + result.label(s) for s in scores] if result else []
             header += ["The paper's arm"] if theirs else []
-            header += [f"its {published.MEASURES[s]}" for s in theirs]
+            header += [f"its {published.label(s)}" for s in theirs]
             rows = []
             for arm in result.arms if result else self._paper:
                 found = result.arms[arm].scores if result else {}

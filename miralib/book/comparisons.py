@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from miralib.book.canvas import GREY, PALETTE, panels, show
 from miralib.book.text import say
 from miralib.experiments import Result, report
-from miralib.experiments.paper.published import MEASURES, Published
+from miralib.experiments.paper.published import MEASURES, Published, label
 
 BARS = "Bars are 95% intervals over seeds and clips."
 CONTROL_LINES = {"real": "-", "nudged": "--", "frozen": ":"}
@@ -49,7 +49,7 @@ def arms(
                 continue
             values = [row.scores.get(score, np.nan) for row in theirs.values()]
             ax.plot(values, range(len(theirs)), "D", color=PALETTE[6], markersize=5)
-            ax.set_xlabel(f"the paper's {MEASURES[score]}")
+            ax.set_xlabel(wrapped(f"the paper's {label(score)}", len(scores)))
             if MEASURES[score].endswith(("FID", "FVD")):  # or a hair's lead would fill the panel
                 ax.set_xlim(0, 1.08 * np.nanmax(values))
             _rows(ax, [row.label for row in theirs.values()], not column)
@@ -81,9 +81,9 @@ def _ours(
         ax.set_xlabel(wrapped(result.label(score), columns))
 
 
-def wrapped(label: str, columns: int) -> str:
+def wrapped(words: str, columns: int) -> str:
     """To fit under one of so many panels in a row."""
-    return textwrap.fill(label, 90 // columns)
+    return textwrap.fill(words, 90 // columns)
 
 
 def _rows(ax: Axes, names: Sequence[str], labelled: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 from tyro.conf import Positional
 
 from miralib.errors import MiraError
-from miralib.game import ARENA, GAMES, GameName
+from miralib.game import ARENA, GAMES, TABLE, GameName
 
 
 def experiments(
@@ -20,17 +20,16 @@ def experiments(
     scores: Path | None = None,
     yours: bool = False,
 ) -> None:
-    """List the paper's experiments, each with its verdict, and whether that is stale.
+    """List the experiments, each with its verdict, and whether that is stale.
 
     Args:
         json: Print JSON, not a table.
         scale: Whose results to list.
-        game: Likewise. The list is the arena's by default, and --scores has both games.
+        game: Likewise. The default is both games, but with --json the arena.
         scores: List nothing, but write each recorded score of each seed and clip to this CSV file.
         yours: With --scores, take your last run of each experiment, and not the recorded one.
     """
     from miralib.experiments.paper import statuses
-    from miralib.experiments.report import listing
 
     if scores:
         if json:
@@ -38,9 +37,23 @@ def experiments(
         _write_scores(scores.expanduser(), scale, [game] if game else GAMES, yours)
     elif yours:
         raise MiraError("--yours goes with --scores FILE.csv.")
+    elif json:
+        print(json_module.dumps(statuses(scale, game or ARENA), indent=1))
     else:
-        found = statuses(scale, game or ARENA)
-        print(json_module.dumps(found, indent=1) if json else listing(found))
+        _list(scale, game)
+
+
+def _list(scale: str, game: str | None) -> None:
+    from miralib.experiments.paper import statuses, table
+    from miralib.experiments.report import listing
+    from miralib.experiments.scoreboard import tally
+
+    games = [game] if game else [TABLE, ARENA] if scale in table.CLIPS else [ARENA]
+    found = {each: statuses(scale, each) for each in games}
+    for each, rows in found.items():
+        print(f"The {each}, at {scale} scale (--game {each}):\n\n{listing(rows)}\n")
+    if len(games) > 1 and scale != "smoke":
+        print(tally({(x["name"], x["game"]): x["verdict"] for each in games for x in found[each]}))
 
 
 def _write_scores(path: Path, scale: str, games: Sequence[str], yours: bool) -> None:

@@ -9,6 +9,7 @@ from miralib.markdown import markdown_table
 
 SMOKE = "Smoke scale only proves that the code runs, so its numbers are not shown."
 NOT_IN_PAPER = "not in it"
+BELOW_GATE = "between models that fail the gate"
 
 
 def figure(found: Estimate | None) -> str:
@@ -16,6 +17,22 @@ def figure(found: Estimate | None) -> str:
         return "too few clips"
     size = max(abs(found.mean), found.margin)
     return f"{found:.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
+
+
+def points(found: Estimate) -> str:
+    """A difference of shares, such as "6.1 ± 2.3 points"."""
+    return f"{100 * found.mean:.1f} ± {100 * found.margin:.1f} points".replace("-", "−")
+
+
+def bounds(finding: Finding, times: float = 1) -> str:
+    """Such as "above 0.05"."""
+    both = {"above": finding.above, "below": finding.below}
+    return " and ".join(f"{word} {times * x:g}" for word, x in both.items() if x is not None)
+
+
+def verdict(result: Result, finding: Finding) -> str:
+    """In bold, or in brackets if it has no say in the experiment's."""
+    return f"({result.judge(finding)})" if finding.aside else f"**{result.judge(finding)}**"
 
 
 def condition(result: Result, finding: Finding) -> str:
@@ -26,18 +43,15 @@ def condition(result: Result, finding: Finding) -> str:
         times = "" if abs(weight) == 1 else f"{abs(weight):g} × "
         which = f" [{names[score]}]" if len(names) > 1 else ""
         text += f" {'−' if weight < 0 else '+'} {times}`{arm}`{which}"
-    bounds = {"above": finding.above, "below": finding.below}
-    limits = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if x is not None)
     about = "" if len(names) > 1 else f"{min(names.values())}: "
-    return f"{about}{text.removeprefix(' +').strip()} is {limits}"
+    return f"{about}{text.removeprefix(' +').strip()} is {bounds(finding)}"
 
 
 def claims(result: Result, findings: Iterable[Finding]) -> str:
     rows, findings = [], list(findings)
     for each in findings:
-        verdict = f"({result.judge(each)})" if each.aside else f"**{result.judge(each)}**"
-        clips = each.found.n if each.found else 0
-        rows.append((each.says, condition(result, each), figure(each.found), clips, verdict))
+        clips, judged = each.found.n if each.found else 0, verdict(result, each)
+        rows.append((each.says, condition(result, each), figure(each.found), clips, judged))
     # Those that stand aside include our own targets and checks.
     whose = "The paper's claim" if result.paper and not any(x.aside for x in findings) else "Claim"
     return markdown_table([whose, "It holds here if", "We find", "n", "Verdict"], rows)
@@ -92,9 +106,10 @@ def markdown(result: Result) -> str:
 
 
 def listing(statuses: Iterable[Mapping[str, Any]]) -> str:
-    rows = [
-        (s["name"], s["paper"] or NOT_IN_PAPER, s["scale"], s["verdict"] or "not run")
-        + (", ".join(filter(None, [s["source"], staleness(s["changed"])])),)
-        for s in statuses
-    ]
-    return markdown_table(["Experiment", "In the paper", "Scale", "Verdict", "Result"], rows)
+    """Those that have a result come first, and last among them those that fail the gate."""
+    rows = []
+    for s in sorted(statuses, key=lambda s: (not s["verdict"], s["below_gate"])):
+        state = [s["source"], BELOW_GATE * s["below_gate"], staleness(s["changed"])]
+        head = s["name"], s["paper"] or NOT_IN_PAPER, s["verdict"] or "not run"
+        rows.append((*head, "yes" if s["counted"] else "no", ", ".join(filter(None, state))))
+    return markdown_table(["Experiment", "In the paper", "Verdict", "In the tally", "Result"], rows)

@@ -1,4 +1,4 @@
-"""All the recorded results in one place: a row for each claim, and a tally."""
+"""All the recorded results in one place: a row for each claim, and a tally of the main ones."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,18 +8,21 @@ from typing import NamedTuple
 from miralib.experiments import report
 from miralib.experiments.definition import Claim, Experiment
 from miralib.experiments.evidence import AGREES, DISAGREES, UNSURE, Estimate
-from miralib.experiments.paper import published
+from miralib.experiments.paper import COUNTED, below_gate, published
+from miralib.experiments.paper.ablation import CODEC
 from miralib.experiments.progress import duration
 from miralib.experiments.results import Finding, Result
 from miralib.game import TABLE
 from miralib.markdown import markdown_table
 
+Key = tuple[str, str]  # an experiment's name and game
 NOT_RUN = "not run"
 CHAPTERS = {
     name: chapter
     for chapter, names in {
         "06_players": "spoiled-views",
-        "13_emergent": "cross-view-attention emergent failures",
+        "12_attention": "cross-view-attention",
+        "13_emergent": "emergent failures",
         "16_pixels": "latent-vs-pixels",
         "17_extractor": "extractor-pretraining extractor-choice extractor-layers",
         "18_bottleneck": "bottleneck latent-rate compression-placement",
@@ -45,24 +48,28 @@ class Effect(NamedTuple):
     margin: float  # half of its 95% interval
     paper: float | None  # the same from the paper's own values, if its text gives them
     verdict: str
+    no_difference: float | None  # the room that it would have if its arms were alike
+    in_units: str  # the effect itself, with its interval and its threshold
+    aside: bool  # it has no say in the experiment's verdict
 
 
-def tally(results: Iterable[Result | None]) -> str:
-    """In one line, with one verdict for each experiment. None is one that has no result."""
-    found = list(results)
-    if not any(found):
-        return f"None of the {len(found)} experiments of the papers has been run."
-    count = Counter(result.verdict for result in found if result)
+def tally(verdicts: Mapping[Key, str | None]) -> str:
+    """In one line, with the main claim of each experiment that is `COUNTED`. It ignores others."""
+    count = Counter(verdict for key in COUNTED if (verdict := verdicts.get(key)))
+    tested = f"Of MIRA's {len(COUNTED)} main claims, {count.total() or 'none'}"
+    tested += f" {'has' if count.total() < 2 else 'have'} been tested between models that work."
+    if not count:
+        return tested
     return (
-        f"Experiments run: {count.total()} of {len(found)}. We agree with the paper in "
-        f"{count[AGREES]}, disagree in {count[DISAGREES]}, and can't tell in {count[UNSURE]}."
+        f"{tested} We agree with the paper in {count[AGREES]}, disagree in {count[DISAGREES]}, "
+        f"and can't tell in {count[UNSURE]}."
     )
 
 
 def overview(
     experiments: Iterable[Experiment],
-    results: Mapping[str, Result],
-    changed: Mapping[str, Iterable[str]] | None = None,
+    results: Mapping[Key, Result],
+    changed: Mapping[Key, Iterable[str]] | None = None,
 ) -> str:
     """A row for each experiment. Its cost includes the arms that it shares with others.
 
@@ -70,31 +77,34 @@ def overview(
     """
     rows = []
     for each in experiments:
-        result = results.get(each.name)
+        result = results.get(key := (each.name, each.game))
         verdict, spent = (f"**{result.verdict}**", cost(result)) if result else (NOT_RUN, "")
-        if stale := report.staleness((changed or {}).get(each.name, ())):
-            verdict += f", but {stale}"
-        rows.append((link(each.name), each.paper or report.NOT_IN_PAPER, verdict, spent))
-    return markdown_table(["Experiment", "In the paper", "Verdict", "Cost"], rows)
+        if result and below_gate(result):
+            verdict = f"{result.verdict}, {report.BELOW_GATE}"
+        if stale := report.staleness((changed or {}).get(key, ())):
+            verdict += f"; {stale}"
+        rows.append((link(each.name), each.game, each.paper or report.NOT_IN_PAPER, verdict, spent))
+    return markdown_table(["Experiment", "Game", "In the paper", "Verdict", "Cost"], rows)
 
 
 def claims(experiment: Experiment, result: Result | None) -> str:
-    """Each claim that has a say: what must hold, and the values compared in the paper and here."""
+    """Each claim: what must hold, and the values that are compared in the paper and here."""
     rows, game = [], experiment.game
     for claim, finding in _paired(experiment, result):
         terms, theirs = published.compared(claim), published.effect(experiment.name, claim, game)
-        row = [claim.says, "", "not given as numbers", "", "", NOT_RUN]
+        row = [claim.says, "", "not given as numbers", "", "", "", NOT_RUN]
         if theirs:
-            measure = published.MEASURES[terms[0][1]]
+            measure = published.label(terms[0][1])
             row[2] = f"{measure}: " + _by_arm(terms, (f"{x:g}" for x in theirs))
         if result and finding:
             ours = (result.arms[arm].scores[score] for arm, score in terms)
             row[1] = report.condition(result, finding)
             row[3] = _by_arm(terms, (report.figure(x).partition(" ±")[0] for x in ours))
-            row[4:] = report.figure(room(finding)), f"**{result.judge(finding)}**"
+            row[4:6] = report.figure(finding.found), report.figure(room(finding))
+            row[6] = report.verdict(result, finding)
         rows.append(row)
-    header = ["Claim", "It holds here if", "The paper's", "Ours", "Room to spare", "Verdict"]
-    return markdown_table(header, rows)
+    header = ["Claim", "It holds here if", "The paper's", "Ours", "Effect", "Room to spare"]
+    return markdown_table([*header, "Verdict"], rows)
 
 
 def room(finding: Finding) -> Estimate | None:
@@ -105,15 +115,17 @@ def room(finding: Finding) -> Estimate | None:
 
 
 def effects(experiment: Experiment, result: Result) -> list[Effect]:
-    """Of each claim that has a say and an estimate."""
+    """Of each claim that has an estimate."""
     found, game = [], experiment.game
     for claim, finding in _paired(experiment, result):
-        if not (finding and (spare := room(finding))):
+        if not (finding and finding.found and (spare := room(finding))):
             continue
         terms, theirs = published.compared(claim), published.effect(experiment.name, claim, game)
         ours = [x.mean for arm, score in terms if (x := result.arms[arm].scores[score])]
-        # Scores near 0 would blow the effect up, so it and its margin are kept within 200%.
-        size = max(_size(ours), abs(spare.mean) / 2, spare.margin / 2) or 1.0
+        # Only a difference has a point at which there is no effect.
+        level = None if sum(claim.terms.values()) else _clearance(0, finding)
+        # Scores near 0 would blow the effect up, so all that is drawn is kept within 200%.
+        size = max(_size(ours), abs(spare.mean) / 2, spare.margin / 2, abs(level or 0) / 2) or 1.0
         paper = None
         if theirs:  # it gives no floor, which is taken as 0
             weights = (claim.terms[term] * published.sign(term[1]) for term in terms)
@@ -121,8 +133,18 @@ def effects(experiment: Experiment, result: Result) -> list[Effect]:
             # On the table a margin is in our units, and counts as the same share of the paper's.
             scale = size / _size(theirs) if game == TABLE else 1.0
             paper = _clearance(scale * total, finding) / (scale * _size(theirs))
-        verdict = result.judge(finding)
-        found.append(Effect(claim.says, spare.mean / size, spare.margin / size, paper, verdict))
+        found.append(
+            Effect(
+                says=claim.says,
+                ours=spare.mean / size,
+                margin=spare.margin / size,
+                paper=paper,
+                verdict=result.judge(finding),
+                no_difference=None if level is None else level / size,
+                in_units=_in_units(result, finding, finding.found),
+                aside=claim.aside,
+            )
+        )
     return found
 
 
@@ -135,9 +157,17 @@ def cost(result: Result, seconds: float | None = None) -> str:
 
 def link(name: str) -> str:
     """To the chapter that shows the experiment, from another chapter."""
-    if name not in CHAPTERS:
-        return f"`{name}`"
-    return f"[`{name}`]({CHAPTERS[name]}.ipynb)"
+    chapter = CHAPTERS.get(name.removesuffix(CODEC))
+    return f"[`{name}`]({chapter}.ipynb)" if chapter else f"`{name}`"
+
+
+def _in_units(result: Result, finding: Finding, found: Estimate) -> str:
+    """Such as "6.1 ± 2.3 points; needs above 5"."""
+    unit = result.scores[finding.terms[0][1]][1]
+    if unit == "share":
+        return f"{report.points(found)}; needs {report.bounds(finding, 100)}"
+    unit = "×" if unit.startswith("times") else unit.partition(",")[0]
+    return f"{report.figure(found)} {unit}; needs {report.bounds(finding)}"
 
 
 def _paired(experiment: Experiment, result: Result | None) -> list[tuple[Claim, Finding | None]]:
@@ -145,7 +175,6 @@ def _paired(experiment: Experiment, result: Result | None) -> list[tuple[Claim, 
     return [
         (claim, findings.get(frozenset((*term, weight) for term, weight in claim.terms.items())))
         for claim in experiment.claims
-        if not claim.aside
     ]
 
 

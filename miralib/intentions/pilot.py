@@ -23,6 +23,7 @@ from miralib.stream import Runtime, Sampling
 from miralib.stream.engine import Engine
 from miralib.stream.inputs import as_frames
 from miralib.stream.sampling import StepInputs
+from miralib.stream.stream import seeded_generator
 from miralib.world import WorldConfig, WorldModel, flow
 
 PATH = WEIGHTS / "intentions.safetensors"
@@ -116,7 +117,7 @@ class Pilot:
         self, still: Tensor, texts: Sequence[str], latents: int, seed: int, guidance: float
     ) -> Tensor:
         """The latents of held frames [B, 1, rows, columns, channels], and so many more each."""
-        rng, text = torch.Generator().manual_seed(seed), self.net.read([*texts, *texts], 1)
+        rng, text = seeded_generator(seed), self.net.read([*texts, *texts], 1)
         absent = torch.arange(2 * len(texts), device=still.device)[:, None, None] >= len(texts)
         sampler, batch = partial(classifier_free, guidance), 2 * len(texts)
         engine = Engine(self.codec, self.net.world, self.sampling, batch, Runtime(), sampler)

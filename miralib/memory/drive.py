@@ -21,7 +21,7 @@ from miralib.memory.poses import PoseProbe, load_probe
 from miralib.model import Model
 from miralib.stream import Runtime, Sampling
 from miralib.stream.inputs import as_frames, as_keys
-from miralib.stream.stream import Streams
+from miralib.stream.stream import Streams, seeds_from
 from miralib.world.conditioning import keys_by_latent
 
 PATH = WEIGHTS / "memory.safetensors"
@@ -86,7 +86,7 @@ class Drive:
         for time in range(z.shape[1]):
             self._keep(z[:, time], poses[:, time].to(z))
         z, keys = (part[:, -net.cfg.world.stack.window :, None] for part in (z, keys))
-        seeds = range(seed << 32, (seed << 32) + len(z))
+        seeds = seeds_from(seed, len(z))
         self._streams = Streams(memory.codec, net.world, memory.sampling, z, keys, seeds, Runtime())
         self._streams.engine.remember_latest()  # or it would read the first step's memories
 

@@ -13,6 +13,7 @@ from miralib.errors import MiraError
 from miralib.game import TABLE
 from miralib.play.game import ROWS
 from miralib.stream.inputs import as_absent, as_array, as_keys
+from miralib.stream.stream import seeded_generator
 
 
 class _Kickoff(NamedTuple):
@@ -53,7 +54,7 @@ class OwnStream:
     def __init__(self, model: OwnModel, seed: int) -> None:
         kickoff = table.Match(model.opening.match_seed).render()[: model.players]
         self.frames = np.stack([kickoff] * ROWS, 1)
-        self._random = torch.Generator().manual_seed(seed).get_state()
+        self._random = seeded_generator(seed).get_state()
         self._stream = self._call(model.begin, torch.tensor(kickoff))
 
     def step(self, keys: Any, absent: Iterable[int] = ()) -> np.ndarray:

@@ -9,6 +9,7 @@ from miralib.data.checks import whole
 from miralib.errors import MiraError
 from miralib.model import Model
 from miralib.reward.rewards import Reward, rate
+from miralib.stream.stream import seeds_from
 
 LEAD = 8  # the real frames that a reward sees before a candidate
 BATCH = 4  # candidates that are drawn at once
@@ -16,8 +17,7 @@ BATCH = 4  # candidates that are drawn at once
 
 def candidates(model: Model, frames: Any, keys: Any, count: int, seed: int = 0) -> np.ndarray:
     """Uint8 [count, P, n, H, W, 3] after `frames` [P, T, H, W, 3], for `keys` [P, T + n, 9]."""
-    first = whole("seed", seed, 0) << 32
-    seeds = range(first, first + whole("count", count, 1))
+    seeds = seeds_from(whole("seed", seed, 0), whole("count", count, 1))
     parts = (seeds[at : at + BATCH] for at in range(0, count, BATCH))
     return np.concatenate([model.rollouts([frames] * len(s), [keys] * len(s), s) for s in parts])
 

@@ -14,6 +14,7 @@ from miralib.errors import MiraError
 from miralib.model import Model, encode_clip
 from miralib.reward.surprise import Predictor, Windows, surprise
 from miralib.stream.inputs import as_frames, as_future_keys
+from miralib.stream.stream import seeded_generator
 from miralib.world import flow
 from miralib.world.conditioning import keys_by_latent
 
@@ -60,7 +61,7 @@ def steer(
         raise MiraError(f"{frames.shape[1]} frames are too few: this needs {fewest * stride}.")
     assert causes is not None
     causes = torch.cat([causes, keys_by_latent(rows[:, -ahead * stride - stride :], stride)[1:]])
-    z, rng = z[None], torch.Generator().manual_seed(seed)
+    z, rng = z[None], seeded_generator(seed)
     for count in [ahead] if cfg.whole else [1] * ahead:
         pressed = causes[None, : z.shape[1] + count].to(z.device)
         z = torch.cat([z, _denoise(model, z, pressed, predictor, cfg, view, rng)], 1)

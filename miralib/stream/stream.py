@@ -20,12 +20,23 @@ from miralib.stream.sampling import Sampling, StepInputs
 from miralib.world import WorldModel, flow
 
 
-def _generator(seed: int) -> torch.Generator:
+def seeded_generator(seed: int) -> torch.Generator:
     """On the CPU, so that a seed means the same on any device."""
+    return torch.Generator().manual_seed(_folded(seed))
+
+
+def seeds_from(seed: int, count: int) -> range:
+    """For a batch of streams that has one `seed`. The next seed's batch is not this one shifted."""
+    first = _folded(seed) << 32
+    return range(first, first + count)
+
+
+def _folded(seed: int) -> int:
+    """All 64 bits mixed into the low 32, which are all that torch reads."""
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
         raise MiraError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}.")
-    high, low = divmod(int(seed), 2**32)  # torch reads only the low 32 bits
-    return torch.Generator().manual_seed((low + high * 0x9E3779B9) % 2**32)
+    high, low = divmod(int(seed), 2**32)
+    return (low + high * 0x9E3779B9) % 2**32
 
 
 class Streams:
@@ -51,7 +62,7 @@ class Streams:
         conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
     ) -> None:
-        self._rngs = [_generator(seed) for seed in seeds]
+        self._rngs = [seeded_generator(seed) for seed in seeds]
         z = z.to(world.head.weight)
         self._shape, self._device = z.shape[2:], z.device
         self.runtime = runtime.on(z.device)
@@ -102,7 +113,7 @@ class Streams:
         other.conditioner_state = copy.deepcopy(self.conditioner_state)
         other._rngs = [torch.Generator().set_state(rng.get_state()) for rng in self._rngs]
         if seeds is not None:
-            other._rngs = [_generator(seed) for seed, _ in zip(seeds, self._rngs, strict=True)]
+            other._rngs = [seeded_generator(x) for x, _ in zip(seeds, self._rngs, strict=True)]
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Streams":

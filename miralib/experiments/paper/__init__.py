@@ -15,7 +15,7 @@ from miralib.experiments.paper import (
     table_emergent,
     table_failures,
 )
-from miralib.experiments.paper.ablation import Setting
+from miralib.experiments.paper.ablation import CODEC, Setting
 from miralib.experiments.paper.attention import cross_view_attention
 from miralib.experiments.paper.emergent import emergent
 from miralib.experiments.paper.failures import failures
@@ -26,7 +26,7 @@ from miralib.experiments.paper.others.memory import memory
 from miralib.experiments.paper.others.reward import rewards
 from miralib.experiments.paper.tries import tried
 from miralib.experiments.rehearsal import Numbers
-from miralib.experiments.results import latest, recorded
+from miralib.experiments.results import Result, latest, recorded
 from miralib.experiments.staleness import why_stale
 from miralib.game import ARENA, TABLE, check_game
 from miralib.loading import load
@@ -53,11 +53,36 @@ ABLATIONS: dict[str, Callable[[Setting], Experiment]] = {  # the eight that matt
 }
 
 
-def _ablations(game: str) -> dict[str, Callable[[str], Experiment]]:
-    def at(make: Callable[[Setting], Experiment], scale: str) -> Experiment:
-        return tried(make(Setting(scale, game)))
+# These ablations have a claim on reconstruction. NAME-codec tests it on the arena's rich pictures,
+# with no world model. For the first four it is the paper's main claim.
+OF_RECONSTRUCTION = "extractor-layers", "loss-balancing", "decoder-size", "upsample-placement"
+OF_CODECS = *OF_RECONSTRUCTION, "extractor-pretraining", "perceptual-losses", "latent-rate"
+BEHAVIOUR = "cross-view-attention", "emergent", "failures"  # the rest of MIRA's experiments
+# The experiment and the game that decide each of MIRA's main claims in the tally. `failures` is
+# left out, since failing where the paper fails is no agreement.
+COUNTED = tuple(
+    (name + CODEC, ARENA) if name in OF_RECONSTRUCTION else (name, TABLE)
+    for name in (*ABLATIONS, *BEHAVIOUR)
+    if name != "failures"
+)
 
-    return {name: partial(at, make) for name, make in ABLATIONS.items()}
+
+def ablation_names(game: str) -> list[str]:
+    return [*ABLATIONS, *(name + CODEC for name in OF_CODECS if game == ARENA)]
+
+
+def untried(name: str, scale: str, game: str) -> Experiment:
+    """That ablation, with every arm at the usual learning rate."""
+    if name not in (known := ablation_names(game)):
+        raise MiraError(f"The {game} has no ablation {name!r}. Choose one of: {', '.join(known)}.")
+    return ABLATIONS[name.removesuffix(CODEC)](Setting(scale, game, name.endswith(CODEC)))
+
+
+def _ablations(game: str) -> dict[str, Callable[[str], Experiment]]:
+    def at(name: str, scale: str) -> Experiment:
+        return tried(untried(name, scale, game))
+
+    return {name: partial(at, name) for name in ablation_names(game)}
 
 
 # Each game's experiments, in the order in which they are recorded.
@@ -89,6 +114,10 @@ ONE_GAME = {  # why each of these has only one
     "departures": "its arms are changes to the table's recipe",
     "memory": "it tests a camera that looks away and back, and a view of the table hides nothing",
     "intentions": "its words describe the flight of a camera through the arena",
+    **{
+        name + CODEC: "it compares codecs' copies, and flat discs are too easy to copy"
+        for name in OF_CODECS
+    },
 }
 
 
@@ -111,6 +140,14 @@ def define(name: str, scale: str = "cpu", game: str = ARENA) -> Experiment:
     return known[name](scale)
 
 
+def below_gate(result: Result) -> bool:
+    """Whether it tests MIRA's claims on the arena's small world models, which fail the gate.
+
+    They keep the ball no better than a frozen frame does, so no tally counts such a result.
+    """
+    return (result.game, result.scale) == (ARENA, "cpu") and result.name in (*ABLATIONS, *BEHAVIOUR)
+
+
 def statuses(scale: str = "cpu", game: str = ARENA) -> list[dict[str, Any]]:
     """Of each recorded result, or where there is none, of the reader's last run."""
     shipped, found = load(device="cpu", game=game), []
@@ -129,6 +166,8 @@ def statuses(scale: str = "cpu", game: str = ARENA) -> list[dict[str, Any]]:
                 "stale": bool(changed),
                 "changed": changed,
                 "source": result and ("recorded" if book else "yours"),
+                "counted": (name, game) in COUNTED,
+                "below_gate": bool(result and below_gate(result)),
             }
         )
     return found

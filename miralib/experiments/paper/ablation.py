@@ -34,7 +34,8 @@ NO_PREVIOUS: Changes = {  # all of the past then comes through attention, so it 
     "stages": {"*": {"own_past": 0}},
     "sampling": {"context_noise": 0.2},
 }
-CODECS: Changes = {  # in the arena, where no world model follows them
+CODEC = "-codec"  # ends the name of an experiment that trains an ablation's codecs alone
+CODECS: Changes = {  # at `cpu` scale, where no world model follows them
     "data": {"matches": 64, "render": True},
     "codec_stage": {"fit": {"steps": 1000, "batch": 20}},
 }
@@ -50,6 +51,7 @@ class Setting:
 
     scale: str
     game: str = ARENA
+    codecs_alone: bool = False  # in the arena: its claims on reconstruction, with no world model
 
     @cached_property
     def baseline(self) -> Recipe:
@@ -60,11 +62,6 @@ class Setting:
     def steps(self) -> int:
         """Of the baseline's world model."""
         return self.baseline.stages[0].fit.steps
-
-    @property
-    def codecs_alone(self) -> bool:
-        """Whether claims on reconstruction go without world models, which would not work here."""
-        return self.game == ARENA and self.scale != "gpu"
 
     def pick(self, arena: T, table: T) -> T:
         return table if self.game == TABLE else arena
@@ -137,13 +134,13 @@ def of_codecs(
 
     Of an arm's changes, only those to its codec are kept.
     """
-    recipe = changed_recipe(on.baseline, {} if on.scale == "smoke" else CODECS)
+    recipe = changed_recipe(on.baseline, CODECS if on.scale == "cpu" else {})
     changes = {
         arm: {part: x for part, x in (each.recipe or {}).items() if part in CODEC_PARTS}
         for arm, each in arms.items()
     }
     return Experiment(
-        name=name,
+        name=name + CODEC,
         paper=paper,
         scale=on.scale,
         baseline=changed_recipe(recipe, base or {}),

@@ -18,17 +18,21 @@ TIMES = "times an even spread"
 MARGIN = 0.25  # of an even spread: on the table, the least that counts as more attention
 
 
-@config
-class CrossView:
-    tau: Share = 0.5  # the flow time of the latent whose attention is read
-
-    scores: ClassVar[Mapping[str, Score]] = {
-        "ball": Score("Attention from the ball to the ball in other views", TIMES),
-        "ball_control": Score("The ball's attention, taken from another match", TIMES),
+def _scores(ball: str) -> dict[str, Score]:
+    return {
+        "ball": Score(f"Attention from the {ball} to the {ball} in other views", TIMES),
+        "ball_control": Score(f"The {ball}'s attention, taken from another match", TIMES),
         "cars": Score("Attention from a player to that player in other views", TIMES),
         "cars_control": Score("A player's attention, taken from another match", TIMES),
         "elsewhere": Score("Attention that leaves its own view", "of all attention"),
     }
+
+
+@config
+class CrossView:
+    tau: Share = 0.5  # the flow time of the latent whose attention is read
+
+    scores: ClassVar[Mapping[str, Score]] = _scores("ball")
 
     def identity(self) -> Any:
         return 1
@@ -42,19 +46,24 @@ class CrossView:
         return {name: found[name] for name in self.scores}
 
 
+@config
+class TableCrossView(CrossView):
+    scores: ClassVar[Mapping[str, Score]] = _scores("puck")
+
+
 def cross_view_attention(scale: str, game: str = ARENA) -> Experiment:
     name, paper, arms = "cross-view-attention", "Figure 17", {"plain": Arm()}
-    player = "A player" if game == TABLE else "A car"
     on_table = game == TABLE
+    ball, player = ("puck", "A player") if on_table else ("ball", "A car")
     margin = MARGIN if on_table else 0.0
     claims = (
         Claim(
-            "The ball draws more attention than chance.",
+            f"The {ball} draws more attention than chance.",
             {("plain", "ball"): 1},
             above=1 + margin,
         ),
         Claim(
-            "It is the ball that draws it, and not its usual place.",
+            f"It is the {ball} that draws it, and not its usual place.",
             {("plain", "ball"): 1, ("plain", "ball_control"): -1},
             above=margin,
             aside=on_table,
@@ -72,13 +81,13 @@ def cross_view_attention(scale: str, game: str = ARENA) -> Experiment:
     )
     if on_table:
         mirrors = (
-            "The ball is the puck. Views are mirror images, so a token finds its object by place "
-            "alone, as no token of the paper's can. The claims against the control ask for more "
-            "than that, and have no say. The shipped model was trained with spoiled views."
+            "Views are mirror images, so a token finds its object by place alone, as no token of "
+            "the paper's can. The claims against the control ask for more than that, and have no "
+            "say. The shipped model was trained with spoiled views."
         )
         notes = method, mirrors
         recipe = table.recipe(scale)
-        return table.experiment(name, paper, scale, recipe, arms, CrossView(), claims, *notes)
+        return table.experiment(name, paper, scale, recipe, arms, TableCrossView(), claims, *notes)
     return Experiment(
         name=name,
         paper=paper,

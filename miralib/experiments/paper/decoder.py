@@ -17,6 +17,7 @@ from miralib.experiments.paper.ablation import (
     own_codecs,
     resized,
     sharper,
+    shortened,
 )
 from miralib.experiments.paper.table import wins
 
@@ -68,7 +69,7 @@ def loss_balancing(on: Setting) -> Experiment:
     table = [wins("Adaptive weights generate better.", "adaptive", "fixed")]
     claims, base = on.pick(arena, table), on.pick({}, BOTH_LOSSES | LEARNED)
     notes = STAND_IN, *on.pick([], [SHAPED])
-    return ablation(name, paper, on, own_codecs(on, arms), claims, *notes, base=base)
+    return shortened(ablation(name, paper, on, own_codecs(on, arms), claims, *notes, base=base))
 
 
 def decoder_size(on: Setting) -> Experiment:
@@ -84,7 +85,7 @@ def decoder_size(on: Setting) -> Experiment:
     note = "As in the paper, the first step up is the larger one."
     if on.codecs_alone:
         return of_codecs(name, paper, on, arms, arena, note)
-    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
+    return shortened(ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note))
 
 
 def upsample_placement(on: Setting) -> Experiment:
@@ -96,4 +97,4 @@ def upsample_placement(on: Setting) -> Experiment:
         return of_codecs(name, paper, on, arms, [sharp], note)
     arena = [sharp, *generates_better("It generates better.", "before", "after")]
     table = [wins("Upsampling first generates better.", "before", "after")]
-    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
+    return shortened(ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note))

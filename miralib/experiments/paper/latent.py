@@ -155,7 +155,7 @@ def extractor_layers(on: Setting) -> Experiment:
     name, paper = "extractor-layers", "Table 22"
     if on.codecs_alone:
         return of_codecs(name, paper, on, arms, [sharp], note)
-    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
+    return shortened(ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note))
 
 
 def bottleneck(on: Setting) -> Experiment:
@@ -219,7 +219,7 @@ def latent_rate(on: Setting) -> Experiment:
     name, paper = "latent-rate", "Table 5"
     if on.codecs_alone:
         return of_codecs(name, paper, on, arms, [sharp], note)
-    return ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note)
+    return shortened(ablation(name, paper, on, own_codecs(on, arms), on.pick(arena, table), note))
 
 
 def compression_placement(on: Setting) -> Experiment:

@@ -6,7 +6,8 @@ Their networks, games and sizes are not ours, so only their order and their rati
 from typing import NamedTuple
 
 from miralib.experiments.definition import CONTROLS, Claim
-from miralib.experiments.paper.table import OBEYS, QUALITY
+from miralib.experiments.paper.ablation import CODEC
+from miralib.experiments.paper.table import OBEYS, PROBE, QUALITY
 from miralib.game import ARENA, TABLE
 
 MEASURES = {
@@ -25,7 +26,8 @@ MEASURES = {
     **{family: f"{family} IAR" for family in ("translation", "rotation", "compound")},
 }
 # The table's scores against the simulator, and the paper's that each takes the place of.
-ON_TABLE = {QUALITY: "frames", OBEYS: "arr", "codec_psnr": "codec_psnr"}
+ON_TABLE = {QUALITY: "frames", OBEYS: "arr", PROBE: "ball_error"}
+ON_TABLE |= {same: same for same in ("codec_psnr", "bots", "walker", "repeats")}
 MEASURES |= {ours: MEASURES[theirs] for ours, theirs in ON_TABLE.items()}
 
 
@@ -123,13 +125,13 @@ TABLES = {
 
 def compared(claim: Claim) -> list[tuple[str, str]]:
     """The (arm, score) pairs that a claim compares, without any floor that it takes off."""
-    terms = [term for term in claim.terms if term[0] not in CONTROLS[ARENA]]
+    terms = [term for term in claim.terms if term[0] not in CONTROLS[TABLE]]
     return terms if len(terms) > 1 else list(claim.terms)
 
 
 def table(name: str, game: str) -> dict[str, Published]:
     """The paper's rows for an experiment, under the names of that game's scores."""
-    rows = TABLES.get(name, {})
+    rows = TABLES.get(name.removesuffix(CODEC), {})
     if game != TABLE:
         return rows
     return {
@@ -146,6 +148,13 @@ def effect(name: str, claim: Claim, game: str = ARENA) -> list[float] | None:
             return None
         values.append(rows[arm].scores[score])
     return values
+
+
+def label(score: str) -> str:
+    """The paper's measure that takes the place of our `score`, with its direction."""
+    measure = MEASURES[score]
+    way = "lower" if measure.endswith(("FID", "FVD", "error")) else "higher"
+    return f"{measure} ({way} is better)"
 
 
 def sign(score: str) -> int:
