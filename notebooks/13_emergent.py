@@ -250,8 +250,8 @@ failures.explain(reading)
 # %% [markdown]
 # Here **agrees** means that our model has the paper's fault, and **disagrees** that it does not.
 # Neither tests the paper's method, so [the scoreboard](24_scoreboard.ipynb) shows this experiment
-# and does not count it. Our faults are also easier to avoid: the table's clock is a bar that
-# shrinks in every frame, and its bots were made to stand idle now and then.
+# and does not count it. Our faults are also easier to avoid: the table's clock is a light along
+# the rail that shrinks in every frame, and its bots were made to stand idle now and then.
 #
 # ## What emerges in the arena
 #

@@ -47,7 +47,7 @@ pixels = Ablation(chapter, "latent-vs-pixels", rerun, seed, model)
 # simulator.
 
 # %%
-pixels.rollouts("All three draw the game. Follow one disc, and see when it parts from `real`.")
+pixels.rollouts("Follow the white puck. See when it parts from `real`, or vanishes.")
 
 # %% [markdown]
 # ## The idea
@@ -86,7 +86,7 @@ with torch.no_grad():
 gallery(
     rows,
     [f"τ = {tau:g}" for tau in times],
-    "Leftover noise, in each space. The decoder draws a clean table from a noisy latent.",
+    "Leftover noise, in each space. The decoder hides much of what is left in a latent.",
 )
 
 # %% [markdown]

@@ -26,7 +26,7 @@ from miralib.experiments import recorded, run, scoreboard, why_stale
 from miralib.experiments.evidence import Estimate
 from miralib.experiments.paper import COUNTED, EXPERIMENTS, below_gate, define
 
-chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.2, "cpu": 0.2})
+chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.5, "cpu": 0.5})
 models = {game: miralib.load(device=chapter.device, game=game) for game in EXPERIMENTS}
 experiments = {(n, game): define(n, "cpu", game) for game in EXPERIMENTS for n in EXPERIMENTS[game]}
 book = {(name, game): x for name, game in experiments if (x := recorded(name, "cpu", game))}
@@ -51,8 +51,9 @@ if rerun:
 # if the arms did not differ at all. So a bar between the cross and zero is a real lead that is too
 # small to count.
 #
-# Scores have different units, so the axis is a share of the scores that a claim compares. Each
-# effect and its threshold stand on the right in their own units.
+# Most scores are shares, and the axis has their points. Any other is drawn as a percentage of the
+# scores that its claim compares. Each effect and its threshold stand on the right in their own
+# units.
 
 # %%
 for whose, results in boards.items():
@@ -64,8 +65,9 @@ for whose, results in boards.items():
     say(f"**{scoreboard.tally({key: result.verdict for key, result in results.items()})}**")
 
 # %% [markdown]
-# A diamond is the paper's effect, where its text has the numbers, as a share of its own scores.
-# Those are other measures than ours, so compare only its side of the cross and its rough size.
+# A diamond is the paper's effect, where its text has the numbers. It lies where ours would if our
+# scores differed by the same ratio. Its measures are not ours, so compare only its side of the
+# cross and its rough size.
 #
 # The tally counts one main claim for each of the paper's experiments, which is a filled point.
 # `failures` is shown and not counted, because to fail where the paper fails is no success.
@@ -118,8 +120,8 @@ overview(key for key, result in book.items() if key not in COUNTED and not below
 
 # %% [markdown]
 # And these are the paper's experiments in the arena, whose small world models do not pass the
-# gate: they keep the ball no better than a frozen frame does. Their chapters show them until the
-# table's results take their place. Their verdicts are no evidence for the paper or against it.
+# gate: they lose the ball within seconds. Their chapters show them until the table's results take
+# their place. Their verdicts are no evidence for the paper or against it.
 
 # %%
 overview(key for key, result in book.items() if below_gate(result))

@@ -10,8 +10,10 @@ import torch
 from miralib.arena import VIEW_SIZE
 from miralib.config import changed
 from miralib.data.rendered import Rendered
-from miralib.experiments import rules, run
-from miralib.experiments.paper import NAMES, ablation, define, generation
+from miralib.errors import MiraError
+from miralib.experiments import Arm, arm_model, rules, run
+from miralib.experiments.paper import NAMES, OF_CODECS, ablation, define, generation
+from miralib.experiments.paper.reconstruction import Reconstruction
 from miralib.experiments.paper.truth import truth
 from miralib.experiments.plan import jobs
 from miralib.experiments.videos import draw
@@ -64,6 +66,31 @@ def test_a_short_run_halves_training_at_cpu_scale_alone_and_keeps_the_clips():
     (short, clips), (whole, same) = sizes("bottleneck", "cpu"), sizes("forcing", "cpu")
     assert [2 * n for n in short] == whole and clips == same
     assert sizes("bottleneck", "gpu") == sizes("forcing", "gpu")
+
+
+@pytest.mark.parametrize("name", OF_CODECS)
+def test_an_ablation_has_world_models_and_its_codec_form_has_none(name):
+    for scale in ("smoke", "cpu", "gpu"):
+        whole, alone = define(name, scale), define(f"{name}-codec", scale)
+        assert isinstance(whole.measure, generation.Generation) and alone.name == f"{name}-codec"
+        assert all(arm.world for arm in whole.arms.values())
+        assert {(arm.world, arm.codec) for arm in alone.arms.values()} == {(False, "own")}
+
+
+def test_codecs_alone_are_trained_and_scored_with_no_world_model(dino):
+    experiment = define("upsample-placement-codec", "smoke").only(["before"])
+    codec = tiny.recipe(dino)["codec"] | {"size": VIEW_SIZE, "extractor_size": (8, 28)}
+    small = {"codec": codec, "codec_stage": {"loss": {"perceptual": "none"}}}
+    measure = Reconstruction(frames=4, every=2)
+    experiment = replace(experiment, baseline=changed(experiment.baseline, small), measure=measure)
+    arms = run(experiment, tiny.model()).arms
+    assert list(arms["before"].losses[0]) == ["codec"]
+    assert 0 < arms["before"].scores["codec_psnr"].mean < arms["frozen"].scores["codec_psnr"].mean
+    assert arms["real"].scores["codec_ssim"].mean > 0.999
+    with pytest.raises(MiraError, match="no model to drive"):
+        arm_model(experiment, "before", tiny.model())
+    with pytest.raises(MiraError, match="without a world model"):
+        Arm(world=False)
 
 
 def test_each_amount_of_data_is_the_beginning_of_the_next(shipped):

@@ -94,7 +94,7 @@ def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monke
     assert 0 < own.arms["plain"].scores["elsewhere"].mean < 1
     replace(own, settings="older").save(results.recorded_path(NAMES[0], "smoke"))
     assert listed()[2:] == (True, "recorded")
-    cli.main(["experiments", "--scale", "smoke"])
+    cli.main(["experiments", "--scale", "smoke", "--game", "arena"])
     assert "recorded, stale (changed: its settings)" in capsys.readouterr().out
     assert open_results(chapter, NAMES[0], True, 1, model)["recorded"].settings == "older"
     assert "is stale" in capsys.readouterr().out and results.latest(NAMES[0], "smoke").seed == 1

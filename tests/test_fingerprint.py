@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 
 import pytest
 import torch
@@ -124,3 +125,21 @@ def test_another_process_finds_the_same_though_this_one_has_compiled_kernels():
         [sys.executable, "-c", script + "print(f(train))"], text=True, env=environment
     )
     assert other.strip() == fingerprint(train)
+
+
+@pytest.mark.parametrize("file", ["{}.py", "{}/__init__.py"])
+def test_a_wheel_in_any_folder_is_a_library_and_a_module_beside_it_is_followed(
+    file, tmp_path, monkeypatch
+):
+    """As `pip install --target` and `scripts/node.py` leave it."""
+    installed, own = (f"{kind}_{len(file)}" for kind in ("installed", "own"))
+    for name in (installed, own):
+        (path := tmp_path / file.format(name)).parent.mkdir(exist_ok=True)
+        path.write_text("STATE = []\n\ndef count():\n    return len(STATE)\n")
+    (info := tmp_path / "wheel-1.0.dist-info").mkdir()
+    (info / "RECORD").write_text(f"{file.format(installed)},,\n{info.name}/RECORD,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, followed in ((installed, False), (own, True)):
+        before = fingerprint((module := import_module(name)).count)
+        module.STATE.append(1)
+        assert (fingerprint(module.count) != before) == followed

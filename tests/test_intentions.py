@@ -119,6 +119,7 @@ def test_guidance_of_zero_ignores_the_words_and_more_does_not(dino):
     still = tiny.latents(2, 1)
     alone, padded = (pilot.draw(still, ["rise", x], 1, 0, 2)[0] for x in ("sink", "go " * 9))
     assert tiny.close(alone, padded)
+    assert not tiny.close(alone, pilot.draw(still, ["rise", "sink"], 1, 2**32, 2)[0])
     for text, fault in {" ": "Say what", "up " * 200: "128 tokens"}.items():
         with pytest.raises(MiraError, match=fault):
             pilot.imagine(frame, text)

@@ -139,12 +139,13 @@ def test_a_stage_trains_resumes_saves_and_drives(dino, tmp_path):
     again = memory.load(tmp_path / "memory.safetensors", model)
     laps = tour(0, 14, tiny.SIZE)
 
-    def driven(it: Memory):
-        drive = it.start(laps.frames[:, :12], laps.keys[:, :12], laps.poses[:, :12], seed=3)
+    def driven(it: Memory, seed=3):
+        drive = it.start(laps.frames[:, :12], laps.keys[:, :12], laps.poses[:, :12], seed)
         return drive, drive.step(laps.keys[:, 11:13], laps.poses[:, 13])
 
     drive, frames = driven(trained)
     assert frames.shape == (4, 2, *tiny.SIZE, 3) and np.array_equal(frames, driven(again)[1])
+    assert not any(np.array_equal(frames, driven(again, seed)[1]) for seed in (4, 3 + 2**32))
     assert all(0 < len(entries) and entries[0].time < 3 for entries in drive.recalled)
     with pytest.raises(MiraError, match="another codec"):
         memory.load(tmp_path / "memory.safetensors", replace(model, codec=tiny.codec(channels=2)))

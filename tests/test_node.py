@@ -178,3 +178,15 @@ def test_a_bundle_that_cannot_be_made_leaves_nothing(bundle, tmp_path, dino):
         with pytest.raises(MiraError, match=cause):
             make(path, python, recipe=changes)
     assert not list(out.parent.glob("*"))
+
+
+def test_a_bundle_holds_each_extractor_of_its_experiments_as_deep_as_it_is_read(
+    tmp_path, monkeypatch
+):
+    packing, asked = script("bundle"), {}
+    monkeypatch.setattr(packing, "extractor", lambda name, deep: asked.update({name: deep}) or ())
+    monkeypatch.setattr(packing, "model", lambda *_: ())
+    monkeypatch.setattr(packing, "packages", lambda *_: ())
+    packing.main(tmp_path / "b.zip", experiments=("extractor-layers-codec", "extractor-choice"))
+    others = {"facebook/dinov2-base": 1, "google/vit-base-patch16-224": 1}
+    assert asked == {"facebook/dinov2-small": 3, **others}

@@ -140,6 +140,13 @@ def test_steering_goes_through_the_models_sampler(dino):
     assert not np.array_equal(drawn(idle, 0), drawn(model, 0))
 
 
+def test_every_bit_of_a_seed_changes_steering_and_candidates(dino):
+    model, frames, keys = tiny.model(dino), tiny.frames(4, 10).numpy(), tiny.keys(4, 12).numpy()
+    plain, seeds = Steering(scale=0, windows=SHORT), (0, 1, 2**32)
+    assert len({steer(model, frames, keys, darkness, plain, seed=x).tobytes() for x in seeds}) == 3
+    assert len({candidates(model, frames, keys, 1, x).tobytes() for x in seeds}) == 3
+
+
 def test_steering_needs_only_the_frames_that_it_reads(dino):
     model, frames, keys = tiny.model(dino), tiny.frames(4, 18).numpy(), tiny.keys(4, 20).numpy()
     long = Steering(windows=Windows(window=18, context=16))

@@ -1,6 +1,5 @@
 """The paper's numbers, the scoreboard, and an ablation as a chapter shows it."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,23 +9,35 @@ from miralib.book import Chapter, ablations, comparisons, forest, text
 from miralib.experiments import recorded, results, runner, scoreboard
 from miralib.experiments.cache import Scored
 from miralib.experiments.evidence import Estimate
-from miralib.experiments.paper import NAMES, define, published
+from miralib.experiments.paper import COUNTED, EXPERIMENTS, NAMES, below_gate, define, published
 from miralib.experiments.paper.generation import DRIFT, Generation
 from miralib.files import bundled
 
 pytestmark = pytest.mark.usefixtures("seeded", "home", "unrehearsed")
 
 
-@pytest.mark.parametrize("name", published.TABLES)
+@pytest.mark.parametrize("name", [name for name in NAMES if published.table(name, "arena")])
 def test_the_papers_own_numbers_bear_out_our_claims(name):
     """So each claim points the way that the paper does, and its margin is one that it meets."""
-    experiment, rows = define(name), published.TABLES[name]
+    experiment, rows = define(name), published.table(name, "arena")
     assert rows.keys() <= experiment.arms.keys()
     given = [claim for claim in experiment.claims if published.effect(name, claim)]
     assert given
     for claim in given:
         total = sum(w * rows[a].scores[s] for (a, s), w in claim.terms.items() if a != "real")
         assert claim.above < total < claim.below, claim.says
+
+
+@pytest.mark.parametrize("name", [x for x in EXPERIMENTS["table"] if x in published.TABLES])
+def test_a_win_on_the_table_points_the_way_of_the_papers_numbers(name):
+    experiment = define(name, game="table")
+    assert published.TABLES[name].keys() <= experiment.arms.keys()
+    given = [(claim, published.effect(name, claim, "table")) for claim in experiment.claims]
+    assert any(theirs for _, theirs in given)
+    for claim, theirs in given:
+        if theirs and claim.above > 0:
+            weights = [claim.terms[x] * published.sign(x[1]) for x in published.compared(claim)]
+            assert np.dot(weights, theirs) > 0, claim.says
 
 
 @pytest.fixture
@@ -52,31 +63,53 @@ def test_the_scoreboard_has_each_claim_beside_the_papers(made_up):
     experiment = define("forcing")
     board = scoreboard.claims(experiment, made_up)
     assert (
-        "| Distance from real frames: `teacher` − `diffusion` is above 0 | gFID: `diffusion` 10.7; "
-        "`teacher` 32.5 | `diffusion` 124; `teacher` 154 | 30.0 ± 0.0 | **agrees** |"
+        "| Distance from real frames: `teacher` − `diffusion` is above 0 | gFID (lower is better): "
+        "`diffusion` 10.7; `teacher` 32.5 | `diffusion` 124; `teacher` 154 | 30.0 ± 0.0 | "
+        "30.0 ± 0.0 | **agrees** |"
     ) in board
     assert scoreboard.claims(experiment, None).count("not run") == len(experiment.claims)
-    assert "| 8 min of " in scoreboard.overview([experiment], {"forcing": made_up})
-    assert scoreboard.tally([made_up, None, replace(made_up, findings=made_up.findings[:1])]) == (
-        "Experiments run: 2 of 3. We agree with the paper in 1, disagree in 0, and can't tell in 1."
+    row = scoreboard.overview([experiment], {("forcing", "arena"): made_up})
+    assert "between models that fail the gate | 8 min of " in row
+
+
+def test_the_tally_has_one_main_claim_of_each_experiment_whose_models_work():
+    assert len({name.removesuffix("-codec") for name, _ in COUNTED}) == len(COUNTED) == 20
+    for name, game in COUNTED:
+        assert sum(not claim.aside for claim in define(name, game=game).claims) == 1, name
+        assert not ((book := recorded(name, game=game)) and below_gate(book))
+    uncounted = [("forcing", "arena"), ("failures", "table"), ("decoder-size", "table")]
+    verdicts = dict.fromkeys([*uncounted, ("latent-rate-codec", "arena")], "agrees")
+    assert "none has been tested" in scoreboard.tally(verdicts)
+    verdicts |= {("forcing", "table"): "disagrees", ("decoder-size-codec", "arena"): "agrees"}
+    assert scoreboard.tally(verdicts) == (
+        "Of MIRA's 20 main claims, 2 have been tested between models that work. We agree with the "
+        "paper in 1, disagree in 1, and can't tell in 0."
     )
 
 
 def test_right_of_zero_agrees_whichever_way_a_claim_points(monkeypatch):
-    groups = {name: scoreboard.effects(define(name), recorded(name)) for name in NAMES}
+    groups = {
+        (name, game): scoreboard.effects(define(name, game=game), book)
+        for game, names in EXPERIMENTS.items()
+        for name in names
+        if (book := recorded(name, game=game))
+    }
     for effect in (effect for effects in groups.values() for effect in effects):
         assert effect.verdict == Estimate(effect.ours, effect.margin, 2).judge(above=0)
-        assert effect.paper is None or effect.paper > 0
-    assert groups["forcing"][0].paper == pytest.approx((32.5 - 10.7) / 21.6)
+    (main, *_) = effects = groups["latent-vs-pixels", "table"]
+    lead = recorded("latent-vs-pixels", game="table").findings[0].found
+    assert (main.ours, main.margin, main.no_difference) == (lead.mean - 0.05, lead.margin, -0.05)
+    assert main.paper > main.ours and main.in_units.endswith("points; needs above 5")
+    assert groups["cross-view-attention", "table"][0].no_difference is None
     shown = []
     monkeypatch.setattr(forest, "show", lambda figure, caption: shown.extend(figure.axes))
-    forest.forest({"forcing": groups["forcing"], "empty": []}, "")
+    forest.forest({"latent-vs-pixels": effects, "empty": []}, "")
     drawn = [bars[0].get_xdata()[0] for bars in shown[0].containers]
-    assert drawn == pytest.approx([100 * effect.ours for effect in groups["forcing"]])
+    assert drawn == pytest.approx([100 * effect.ours for effect in effects])
 
 
 def test_each_link_leads_to_a_chapter_that_shows_the_experiment():
-    assert {*NAMES} < scoreboard.CHAPTERS.keys()
+    assert all(".ipynb" in scoreboard.link(name) for name in NAMES)
     for name, chapter in scoreboard.CHAPTERS.items():
         assert f'"{name}"' in (bundled("notebooks") / f"{chapter}.py").read_text(encoding="utf-8")
 

@@ -8,33 +8,32 @@ import tiny
 import torch.nn.functional as F
 from test_experiments import toy
 
-from miralib import load
+from miralib import cli, load
 from miralib.arena import field
-from miralib.experiments import recorded, rehearsal, results, run, why_stale
-from miralib.experiments.paper import NAMES, define, statuses
+from miralib.experiments import recorded, results, run, why_stale
+from miralib.experiments.paper import define, statuses
 from miralib.layers.stack import SwiGLU
 from miralib.world import flow, objective
 
-# Each of these trained a codec, before new codecs came to apply DINO's final LayerNorm.
-# Take a name out when its result has been recorded again. Nothing else may be stale.
-STALE = {
-    "latent-vs-pixels",
-    "extractor-pretraining",
-    "perceptual-losses",
-    "forcing",
-    "few-step",
-    "multiplayer-budget",
-    "extractor-choice",
-    "extractor-layers",
-    "bottleneck",
-    "latent-rate",
-    "compression-placement",
-    "loss-balancing",
-    "decoder-size",
-    "upsample-placement",
-    "context-noise",
-    "controllability",
-    "reward",
+# Each of the arena's other results trained a codec, before new codecs came to apply DINO's final
+# LayerNorm. Add a name here when its result has been recorded again.
+CURRENT = {
+    "arena": {
+        "data-scaling",
+        "model-scaling",
+        "emergent",
+        "memory",
+        "generalisation",
+        "intentions",
+    },
+    "table": {
+        "spoiled-views",
+        "departures",
+        "cross-view-attention",
+        "failures",
+        "latent-vs-pixels",
+        "few-step",
+    },
 }
 
 
@@ -46,25 +45,27 @@ def one_home(tmp_path_factory):
         yield
 
 
-def test_only_the_results_that_trained_a_codec_are_stale():
-    found = {each["name"]: each for each in statuses()}
-    assert all(found[name]["source"] == "recorded" for name in NAMES)
-    changed = {name: {*each["changed"]} for name, each in found.items() if each["stale"]}
-    assert changed.keys() == STALE, changed
-    assert all({"training a codec"} <= why <= rehearsal.CODECS.keys() for why in changed.values())
+@pytest.mark.parametrize("game", CURRENT)
+def test_the_results_that_should_be_current_are(game):
+    found = {x["name"]: x["changed"] for x in statuses(game=game) if x["source"] == "recorded"}
+    assert {name for name, changed in found.items() if not changed} == CURRENT[game], found
+    assert sorted(found) == results.recorded_names("cpu", game)
+    if game == "table":
+        assert found.keys() == CURRENT[game]
 
 
-def test_the_tables_results_are_current():
-    found = [each for each in statuses(game="table") if each["source"] == "recorded"]
-    assert {each["name"]: each["changed"] for each in found} == {
-        "spoiled-views": [],
-        "departures": [],
-    }
+def test_a_newcomer_sees_both_games_and_what_counts(monkeypatch, capsys):
+    monkeypatch.setattr("miralib.experiments.paper.why_stale", lambda *_: [])
+    cli.main(["experiments"])
+    on_table, in_arena = capsys.readouterr().out.split("The arena, at cpu scale")
+    assert "| few-step | Figure 11 | disagrees | yes | recorded |" in on_table
+    assert "| no | recorded, between models that fail the gate |" in in_arena
+    assert "| few-step | Figure 11 | not run | no |" in in_arena
+    assert "main claims" in in_arena.splitlines()[-1]
 
 
-def test_the_layer_norm_is_all_that_makes_them_stale(monkeypatch):
-    monkeypatch.setitem(rehearsal.RECIPE["codec"], "normalise_blocks", False)
-    assert {each["name"]: each["changed"] for each in statuses() if each["stale"]} == {}
+def why_stale_on_table(name):
+    return {*why_stale(recorded(name, game="table"), define(name, game="table"))}
 
 
 def test_code_that_moves_leaves_a_result_fresh(monkeypatch):
@@ -74,7 +75,7 @@ def test_code_that_moves_leaves_a_result_fresh(monkeypatch):
         return self.out(both[..., half:] * both[..., :half] * F.sigmoid(both[..., :half]))
 
     monkeypatch.setattr(SwiGLU, "forward", same)
-    assert why_stale(recorded("data-scaling"), define("data-scaling")) == []
+    assert not why_stale_on_table("few-step") | why_stale_on_table("failures")
 
 
 def negated(*arguments, original=objective.world_loss):
@@ -83,18 +84,22 @@ def negated(*arguments, original=objective.world_loss):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "value", "scenes"),
+    ("owner", "name", "value", "experiment", "scene"),
     [
-        (objective, "world_loss", negated, {"training a world model"}),
-        (flow, "integrate", lambda v, z, *_: z, {"training a world model", "the given model"}),
-        (field, "TEAMS", (1, 1, 0, 0), {"the arena"}),
+        (objective, "world_loss", negated, "few-step", "training a world model"),
+        (flow, "integrate", lambda v, z, *_: z, "failures", "the given model"),
     ],
 )
-def test_code_that_behaves_otherwise_is_named(owner, name, value, scenes, monkeypatch):
-    model = load(device="cpu")
+def test_code_that_behaves_otherwise_is_named(owner, name, value, experiment, scene, monkeypatch):
     monkeypatch.setattr(owner, name, value)
-    found = {*why_stale(recorded("data-scaling"), define("data-scaling"), model)}
-    assert scenes <= found and not found & {"its settings", "scoring"}
+    found = why_stale_on_table(experiment)
+    assert scene in found and not found & {"its settings", "scoring on the table"}
+
+
+def test_an_arena_that_plays_otherwise_is_named(monkeypatch):
+    model = load(device="cpu")
+    monkeypatch.setattr(field, "TEAMS", (1, 1, 0, 0))
+    assert "the arena" in why_stale(recorded("memory"), define("memory"), model)
 
 
 def test_a_new_result_holds_its_rehearsal_and_an_old_one_still_opens(seeded, tmp_path):

@@ -23,13 +23,16 @@ from miralib.experiments import (
     runner,
     why_stale,
 )
-from miralib.experiments.paper import EXPERIMENTS, NAMES, ONE_GAME, define, table
+from miralib.experiments.evidence import UNSURE, Estimate
+from miralib.experiments.paper import EXPERIMENTS, NAMES, ONE_GAME, define, table, tries, untried
 from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table_emergent import TableEmergent
 from miralib.experiments.plan import jobs, outline
 from miralib.experiments.report import markdown
 from miralib.play.game import Game
 from miralib.play.rollout import rollout
+from miralib.recipes.recipe import changed_recipe
+from miralib.store import read_json, write_json
 from miralib.table import instruments, scores
 from scripts import offsite
 
@@ -43,7 +46,7 @@ def model(dino):
 
 
 def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(model):
-    deciding = {table.QUALITY, table.KEPT, table.OBEYS, table.LASTS, table.AGREE, "codec_psnr"}
+    deciding = {table.QUALITY, table.KEPT, table.OBEYS, table.LASTS, table.AGREE, table.PROBE}
     for experiment in (define(name, "cpu", "table") for name in ON_TABLE):
         assert define(experiment.name, "smoke", "table").scale == "smoke"
         if isinstance(experiment.measure, AgainstSimulator):
@@ -55,7 +58,56 @@ def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(mo
         assert len({repr((x.recipe, x.sampling, x.further)) for x in arms}) == len(arms), (
             experiment.name
         )
-        assert all(x.clips.start == table.FIRST_CLIP for x, *_ in planned.values())
+        first = table.FIRST_CLIP if experiment.paper else 500_000
+        assert all(x.clips.start == first for x, *_ in planned.values())
+
+
+@pytest.mark.parametrize(
+    ("lead", "wins", "as_good"),
+    [(0.08, "agrees", "disagrees"), (0.05, UNSURE, UNSURE), (0.02, "disagrees", "agrees")],
+)
+def test_no_lead_is_both_a_win_and_about_as_good(lead, wins, as_good):
+    scores = {("a", table.QUALITY): 0.5 + lead, ("b", table.QUALITY): 0.5}
+    claims = table.wins("", "a", "b"), table.within_margin("", "b", "a")
+    totals = (sum(w * scores[term] for term, w in claim.terms.items()) for claim in claims)
+    judged = [Estimate(x, 0.01, 9).judge(c.above) for x, c in zip(totals, claims, strict=True)]
+    assert judged == [wins, as_good]
+
+
+def test_a_win_in_an_error_is_the_lower_one():
+    claim = table.wins("", "a", "b", table.PROBE)
+    assert claim.terms == {("a", table.PROBE): -1, ("b", table.PROBE): 1} and claim.above == 0.5
+
+
+def test_a_losing_arm_gets_half_the_rate_only_where_that_was_better(tmp_path, monkeypatch):
+    def rates(experiment, arm):
+        recipe = changed_recipe(experiment.baseline, experiment.arms[arm].recipe)
+        return recipe.codec_stage.fit.learning_rate, recipe.stages[0].fit.learning_rate
+
+    slower, faster = {"usual": 0.5, "halved": 0.6}, {"usual": 0.6, "halved": 0.5}
+    known = {"few-step": {"distilled, 2": slower, "plain, 2": faster}}
+    write_json(tmp_path / "tries.json", {"table": known})
+    monkeypatch.setattr(tries, "TRIES", tmp_path / "tries.json")
+    usual, tried = untried("few-step", "cpu", "table"), define("few-step", "cpu", "table")
+    codec, world = rates(usual, "plain, 2")
+    assert rates(tried, "plain, 2") == (codec, world) and "distilled, 8" in tried.notes[-1]
+    assert rates(tried, "distilled, 2") == rates(tried, "distilled, 8") == (codec, world / 2)
+    assert define("few-step", "smoke", "table") == untried("few-step", "smoke", "table")
+
+    for name, game, arm, shares in [
+        ("extractor-pretraining", "table", "scratch", [0.5, 0.5]),
+        ("decoder-size-codec", "arena", "small", [0.5, 1]),
+    ]:
+        usual = untried(name, "cpu", game)
+        half = replace(usual, arms={arm: tries.halved(usual.arms[arm], usual.baseline)}, claims=())
+        assert np.divide(rates(half, arm), rates(usual, arm)).tolist() == shares
+
+
+def test_every_try_is_of_an_arm_that_exists():
+    known = read_json(tries.TRIES)
+    for game in EXPERIMENTS:
+        for name, arms in known[game].items():
+            assert arms.keys() <= untried(name, "cpu", game).arms.keys()
 
 
 def test_an_experiment_that_a_game_lacks_is_refused_with_the_reason(model):

@@ -79,6 +79,8 @@ def _ours(
                     label=arm,
                 )
         ax.set_xlabel(wrapped(result.label(score), columns))
+        if result.scores[score][1] == "share":
+            ax.set_xlim(-0.04, 1.04)
 
 
 def wrapped(words: str, columns: int) -> str:

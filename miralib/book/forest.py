@@ -11,9 +11,9 @@ from miralib.experiments.evidence import AGREES, DISAGREES, UNSURE
 from miralib.experiments.scoreboard import Effect
 
 COLOURS = {AGREES: PALETTE[0], UNSURE: GREY, DISAGREES: PALETTE[5]}
-TICKS = (-300, -100, -30, -10, 0, 10, 30, 100, 300)  # per cent
+TICKS = (-100, -30, -10, -5, 0, 5, 10, 30, 100)  # per cent
 LINEAR = 10  # per cent, within which the axis is linear. Beyond that it is logarithmic.
-AXIS = "the effect less its threshold\n(% of the scores that are compared)"
+AXIS = "the effect less its threshold\n(points of a share, or % of any other score)"
 MARK: dict[str, Any] = {"color": "black", "linestyle": "", "markersize": 5}
 NO_DIFFERENCE, PAPER = MARK | {"marker": "x"}, MARK | {"marker": "D", "fillstyle": "none"}
 
@@ -45,8 +45,9 @@ def forest(groups: Mapping[str, Sequence[Effect]], caption: str) -> None:
     beside.tick_params(length=0)
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xscale("symlog", linthresh=LINEAR)
+    reach = 1.3 * max(LINEAR, *abs(ax.dataLim.intervalx))
     ax.set_xticks(TICKS, [f"{tick:g}".replace("-", "−") for tick in TICKS], fontsize=8)
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=AXIS)
+    ax.set(xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5), xlabel=AXIS)
     ax.tick_params(top=True, labeltop=True, left=False)
     key = {name: Line2D([], [], color=colour, marker="o") for name, colour in COLOURS.items()}
     key["not the main claim"] = Line2D([], [], color=GREY, marker="o", markerfacecolor="white")

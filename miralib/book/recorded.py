@@ -65,7 +65,7 @@ def warn_of_gate(*names: str) -> None:
     words = (
         f"**The recorded models of {', '.join(f'`{name}`' for name in weak)} do not pass "
         "[the gate](../docs/ablations.md#the-gate).** They are small models of the arena, which "
-        "keep the ball no better than a frozen frame does. So their verdicts show how an "
+        "lose the ball within seconds. So their verdicts show how an "
         "experiment is read, but they are no test of the paper, and the scoreboard does not count "
         "them. The table's models do pass it. To test the claims there, run "
         f"`miralib experiment {','.join(weak)} --game table`."

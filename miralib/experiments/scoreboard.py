@@ -12,7 +12,6 @@ from miralib.experiments.paper import COUNTED, below_gate, published
 from miralib.experiments.paper.ablation import CODEC
 from miralib.experiments.progress import duration
 from miralib.experiments.results import Finding, Result
-from miralib.game import TABLE
 from miralib.markdown import markdown_table
 
 Key = tuple[str, str]  # an experiment's name and game
@@ -41,12 +40,12 @@ CHAPTERS = {
 
 
 class Effect(NamedTuple):
-    """A claim's `room`, as a share of the mean size of the scores that it compares."""
+    """A claim's `room`. Unless its scores are shares, it is a share of their mean size."""
 
     says: str
     ours: float
     margin: float  # half of its 95% interval
-    paper: float | None  # the same from the paper's own values, if its text gives them
+    paper: float | None  # if our scores differed by the same ratio as the paper's, where it has any
     verdict: str
     no_difference: float | None  # the room that it would have if its arms were alike
     in_units: str  # the effect itself, with its interval and its threshold
@@ -124,23 +123,24 @@ def effects(experiment: Experiment, result: Result) -> list[Effect]:
         ours = [x.mean for arm, score in terms if (x := result.arms[arm].scores[score])]
         # Only a difference has a point at which there is no effect.
         level = None if sum(claim.terms.values()) else _clearance(0, finding)
-        # Scores near 0 would blow the effect up, so all that is drawn is kept within 200%.
-        size = max(_size(ours), abs(spare.mean) / 2, spare.margin / 2, abs(level or 0) / 2) or 1.0
+        size = _size(ours) or 1.0
+        if all(result.scores[score][1] == "share" for _, score in terms):
+            unit = 1.0
+        else:  # scores near 0 would blow the effect up, so all that is drawn is kept within 200%
+            unit = max(size, abs(spare.mean) / 2, spare.margin / 2, abs(level or 0) / 2)
         paper = None
         if theirs:  # it gives no floor, which is taken as 0
             weights = (claim.terms[term] * published.sign(term[1]) for term in terms)
             total = sum(weight * x for weight, x in zip(weights, theirs, strict=True))
-            # On the table a margin is in our units, and counts as the same share of the paper's.
-            scale = size / _size(theirs) if game == TABLE else 1.0
-            paper = _clearance(scale * total, finding) / (scale * _size(theirs))
+            paper = _clearance(total * size / _size(theirs), finding) / unit
         found.append(
             Effect(
                 says=claim.says,
-                ours=spare.mean / size,
-                margin=spare.margin / size,
+                ours=spare.mean / unit,
+                margin=spare.margin / unit,
                 paper=paper,
                 verdict=result.judge(finding),
-                no_difference=None if level is None else level / size,
+                no_difference=None if level is None else level / unit,
                 in_units=_in_units(result, finding, finding.found),
                 aside=claim.aside,
             )

@@ -143,7 +143,7 @@ def define(name: str, scale: str = "cpu", game: str = ARENA) -> Experiment:
 def below_gate(result: Result) -> bool:
     """Whether it tests MIRA's claims on the arena's small world models, which fail the gate.
 
-    They keep the ball no better than a frozen frame does, so no tally counts such a result.
+    They lose the ball within seconds, so no tally counts such a result.
     """
     return (result.game, result.scale) == (ARENA, "cpu") and result.name in (*ABLATIONS, *BEHAVIOUR)
 
