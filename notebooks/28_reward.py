@@ -25,6 +25,7 @@ from miralib.book.media import remote, video
 from miralib.book.pictures import beside, labelled_grid
 from miralib.book.text import source, table
 from miralib.config import parse
+from miralib.experiments import report
 from miralib.experiments.paper.others.reward import COUNTS
 from miralib.metrics.clips import CONTEXT, unseen_clip
 from miralib.metrics.pixels import psnr
@@ -37,8 +38,19 @@ from miralib.reward.surprise import surprise
 chapter = begin("28_reward", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
 model = miralib.load(device=chapter.device, guide=False)
 search = Ablation(chapter, "reward", rerun, seed, model)
+table_model = miralib.load(device=chapter.device, game="table")
+on_table = Ablation(chapter, "reward", rerun, seed, table_model)
 arms = search.experiment.arms
 cost = reward(judge, side=128, device=chapter.device)
+
+# %% [markdown]
+# ## A first look
+#
+# The table's model draws several futures of one moment with the same keys, and a small video
+# predictor keeps the one that surprises it least. Has that one got the puck where `real` has it?
+
+# %%
+on_table.rollouts("Four moments, one after another. `small-jepa` is the future that was kept.")
 
 # %% [markdown]
 # ## The idea
@@ -112,7 +124,7 @@ def points(result):
 
 
 pickers = search.only("oracle", *rewards)
-pickers.lines(points, "psnr", "candidates", "The pick's PSNR. Clips differ a great deal.", log=True)
+pickers.lines(points, "psnr", "candidates", "Clips differ a lot.", log=True, y="The pick's PSNR")
 pickers.tables(["psnr", "best_of_4", "best_of_16", "faults", "seconds"])
 
 # %% [markdown]
@@ -121,6 +133,46 @@ pickers.tables(["psnr", "best_of_4", "best_of_16", "faults", "seconds"])
 # %%
 sweep = [name for name in arms if name.startswith("small-jepa")]
 search.only(*sweep).tables(["faults", "frozen", "best_of_16", "seconds"])
+
+# %% [markdown]
+# ## Does it pick truer physics?
+#
+# PSNR is kind to a future that stands still, so a gain in it need not be better physics. On the
+# table we can ask the simulator instead. A puck is **placed** if it is within a disc's radius of
+# the true one, and it counts only once the true one has moved, so a frozen frame earns nothing.
+#
+# The reward here is a small JEPA that each seed trains on the bots' matches. It stands in for
+# V-JEPA 2, so we first ask whether it notices faults that are staged as a disc hits the puck.
+
+# %%
+on_table.figure(
+    ["faults", "frozen"], "A coin gets one half in both. A good reward is high, and then low."
+)
+
+
+def picks(result):
+    scores = {n: f"best_of_{n}" if n > 1 else "random" for n in COUNTS}
+    kept = [Point("least surprising", n, "small-jepa", score) for n, score in scores.items()]
+    return [*kept, Point("oracle", COUNTS[-1], "small-jepa", "oracle")]
+
+
+caption = "One candidate is a random pick. The oracle is the most that any reward could get."
+on_table.lines(picks, "random", "candidates", caption, log=True, y="Puck placed")
+on_table.tables(["random", f"best_of_{COUNTS[-1]}", "oracle", "faults"])
+
+
+# %%
+def reading(result):
+    pick, _, oracle, faults, _ = result.findings
+    return (
+        f"In the plot, the oracle gains {report.points(oracle.found)} over a random pick, so there "
+        f"are truer futures to be found. The least surprising one gains {report.points(pick.found)}"
+        f", where a win needs {100 * pick.above:g}. The first panel shows that this JEPA notices "
+        f"{faults.found.mean:.0%} of the staged faults."
+    )
+
+
+on_table.explain(reading)
 
 # %% [markdown]
 # ## Steering by the gradient

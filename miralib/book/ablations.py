@@ -110,13 +110,22 @@ class Ablation:
         self.lines(points, last, "seconds into the rollout", caption, True)
 
     def lines(
-        self, points: Callable[[Result], list[Point]], like: str, x: str, caption: str, log: bool
+        self,
+        points: Callable[[Result], list[Point]],
+        like: str,
+        x: str,
+        caption: str,
+        log: bool,
+        y: str = "",
     ) -> None:
-        """Any scores of any arms. They have the unit and the floor of the score `like`."""
+        """Any scores of any arms. They have the unit and the floor of the score `like`.
+
+        `y` names what several scores have in common.
+        """
         self._check([like])
         if self.results:
             placed = {source: (r, points(r)) for source, r in self.results.items()}
-            comparisons.lines(placed, like, x, caption, log)
+            comparisons.lines(placed, like, x, caption, log, y)
 
     def tables(self, scores: Sequence[str]) -> None:
         """The paper's table beside ours, and then each claim with its verdict."""

@@ -95,7 +95,12 @@ def _rows(ax: Axes, names: Sequence[str], labelled: bool) -> None:
 
 
 def lines(
-    placed: Mapping[str, tuple[Result, Sequence[Point]]], like: str, x: str, caption: str, log: bool
+    placed: Mapping[str, tuple[Result, Sequence[Point]]],
+    like: str,
+    x: str,
+    caption: str,
+    log: bool,
+    y: str = "",
 ) -> None:
     """It names the point under the pointer, and hides a line that is clicked in its key."""
     figure, order, ticks = go.Figure(), dict[str, int](), set()
@@ -122,7 +127,7 @@ def lines(
             unit = result.scores[like][1]
             reach = "normal" if unit == "dB" else "tozero"
             mixed = len({point.score for point in points}) > 1
-            title = result.label(like, bare=mixed)
+            title = f"{y} ({result.label(like, bare=True)})" if y else result.label(like, mixed)
             figure.update_yaxes(title="<br>".join(textwrap.wrap(title, 40)), rangemode=reach)
             for arm, row in result.arms.items():
                 drawn = any(point.arm == arm for point in points)
