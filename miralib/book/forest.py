@@ -15,7 +15,8 @@ TICKS = (-100, -30, -10, -5, 0, 5, 10, 30, 100)  # per cent
 LINEAR = 10  # per cent, within which the axis is linear. Beyond that it is logarithmic.
 AXIS = "the effect less its threshold\n(points of a share, or % of any other score)"
 MARK: dict[str, Any] = {"color": "black", "linestyle": "", "markersize": 5}
-NO_DIFFERENCE, PAPER = MARK | {"marker": "x"}, MARK | {"marker": "D", "fillstyle": "none"}
+NO_DIFFERENCE: dict[str, Any] = MARK | {"marker": "x"}
+PAPER: dict[str, Any] = MARK | {"marker": "D", "fillstyle": "none"}
 
 
 def forest(groups: Mapping[str, Sequence[Effect]], caption: str) -> None:
