@@ -114,6 +114,7 @@ overview(sorted(COUNTED, key=lambda key: key not in book))
 # ## Results that are not counted
 #
 # These are the paper's faults, the book's own experiments and those of the four other papers.
+# The table's `reward` disagrees because our stand-in for its network is weak, as its chapter shows.
 
 # %%
 overview(key for key, result in book.items() if key not in COUNTED and not below_gate(result))

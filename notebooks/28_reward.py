@@ -70,8 +70,8 @@ source(surprise)
 # %% [markdown]
 # ## Does it notice?
 #
-# We own the simulator, so we can break one law at a time. A frozen picture is the control: it
-# breaks every law, and yet it is very easy to predict.
+# We begin in the arena. We own its simulator, so we can break one law at a time. A frozen picture
+# is the control: it breaks every law, and yet it is very easy to predict.
 
 # %%
 scene = stage(seed)
@@ -120,10 +120,10 @@ video(
 # %%
 def points(result):
     scores = {n: f"best_of_{n}" if n > 1 else "psnr" for n in COUNTS}
-    return [Point(arm, n, arm, score) for arm in result.arms for n, score in scores.items()]
+    return [Point(arm, n, arm, score) for arm in result.contenders for n, score in scores.items()]
 
 
-pickers = search.only("oracle", *rewards)
+pickers = search.only("oracle", "frozen", *rewards)
 pickers.lines(points, "psnr", "candidates", "Clips differ a lot.", log=True, y="The pick's PSNR")
 pickers.tables(["psnr", "best_of_4", "best_of_16", "faults", "seconds"])
 
@@ -146,7 +146,8 @@ search.only(*sweep).tables(["faults", "frozen", "best_of_16", "seconds"])
 
 # %%
 on_table.figure(
-    ["faults", "frozen"], "A coin gets one half in both. A good reward is high, and then low."
+    ["teleport", "vanish", "through", "frozen"],
+    "A coin gets one half in each. A good reward is high in three, and low in the last.",
 )
 
 
@@ -167,15 +168,22 @@ def reading(result):
     return (
         f"In the plot, the oracle gains {report.points(oracle.found)} over a random pick, so there "
         f"are truer futures to be found. The least surprising one gains {report.points(pick.found)}"
-        f", where a win needs {100 * pick.above:g}. The first panel shows that this JEPA notices "
-        f"{faults.found.mean:.0%} of the staged faults."
+        f", where a win needs {100 * pick.above:g}. The panels above suggest why: this JEPA "
+        f"notices only {faults.found.mean:.0%} of the staged faults, which is worse than a coin."
     )
 
 
 on_table.explain(reading)
 
 # %% [markdown]
+# It takes a puck that vanishes for less surprising than one that bounces, and it prefers a frozen
+# picture to both. So it seems to measure how much happens, and not whether that is lawful. The
+# verdict is therefore on our weak stand-in, and says nothing against the paper. It does show that a
+# reward must be tested on staged faults before it is trusted to choose.
+#
 # ## Steering by the gradient
+#
+# We go back to the arena for the paper's other use of the reward.
 #
 # At each sampling step the model's best guess at the clean latent is $\hat z = z + (1 - \tau)\,v$.
 # Decode that, measure its surprise $r$, and take the gradient, scaled to unit size, off the
@@ -206,13 +214,13 @@ search.only(*steering).tables(["psnr", "surprise", "seconds"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run both JEPAs notice most staged faults, and both nearly always prefer the frozen
-# picture. The small one, which knows the arena, picks truer futures, and its gradient helps. We
-# can't tell V-JEPA 2's pick from a random one, but it sees half the size that it was trained at.
+# In the arena's recorded run both JEPAs notice most staged faults, and both nearly always prefer
+# the frozen picture. The small one's pick and its gradient both raise PSNR. We can't tell
+# V-JEPA 2's pick from a random one, but it sees half the size that it was trained at.
 #
 # Surprise measures how predictable a video is, which is not the same as how right it is. A still or
 # blurred future is predictable, and PSNR is kind to blur too. So read a gain in PSNR beside the
-# frozen control, and with your eyes.
+# frozen control. On the table, where we judge the physics itself, the pick gains nothing.
 #
 # The paper's videos are of real things, which V-JEPA 2 knows. Ours are small cartoons, in which the
 # ball is a few of the tokens and the moving camera changes all of them.

@@ -33,6 +33,7 @@ CURRENT = {
         "failures",
         "latent-vs-pixels",
         "few-step",
+        "reward",
     },
 }
 

@@ -52,9 +52,9 @@ def warn(name: str, game: str, book: Result | None) -> None:
         )
     elif reasons := why_stale(book, define(name, book.scale, game)):
         say(
-            f"**The recorded result of `{name}` is {report.staleness(reasons)}.** Today's code "
-            "would give other numbers, and perhaps another verdict, so read what follows as a "
-            "record of the earlier code. Set `rerun = True` for today's."
+            f"**The {game}'s recorded result of `{name}` is {report.staleness(reasons)}.** Today's "
+            "code would give other numbers, and perhaps another verdict, so read it as a record "
+            "of the earlier code. Set `rerun = True` for today's."
         )
 
 
