@@ -12,3 +12,8 @@ TANK, BOOSTING, GROUNDED = slice(18, 19), slice(19, 20), slice(20, 21)  # each f
 AWAY = slice(21, 22)  # the time since a goal or a demolition took the body away, or 0
 FIELDS = 22
 UNIT = 1000.0
+
+# The scoreboard is one more row of that length.
+SCORE = slice(0, 2)  # Blue's goals, and Orange's
+PLAYED = slice(2, 3)  # the frames for which the clock has run
+REPLAYING = slice(3, 4)  # 1 while a goal is shown again

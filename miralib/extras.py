@@ -14,7 +14,7 @@ from miralib.errors import MiraError
 from miralib.formats import NETWORK
 from miralib.model import SHIPPED, Model, load_weights
 from miralib.store import TensorFile, write_tensors
-from miralib.training.identity import weights_identity
+from miralib.training.identity import encoder_identity, weights_identity
 from miralib.training.loop import UNWATCHED, Loss, Monitor, fit
 from miralib.training.optimiser import FitConfig
 from miralib.training.stages import Stage
@@ -55,8 +55,8 @@ def train_stage(
 
 
 def save_network(net: Any, path: str | Path, codec: Codec | None = None) -> None:
-    """At 16 bits, with its `cfg`, and a hash of the `codec` whose latents it reads."""
-    header = {"config": asdict(net.cfg), "codec": codec and weights_identity(codec)}
+    """At 16 bits, with its `cfg`, and a hash of the encoder whose latents it reads."""
+    header = {"config": asdict(net.cfg), "codec": codec and encoder_identity(codec)}
     weights = {name: tensor.half() for name, tensor in net.state_dict().items()}
     write_tensors(Path(path).expanduser(), weights, header, NETWORK)
 
@@ -69,7 +69,8 @@ def load_network(
     header = TensorFile(path, NETWORK).header
     if not isinstance(header, dict) or "config" not in header:
         raise MiraError(f"{path} holds no network with a {kind.__name__}.")
-    if codec and header.get("codec") != weights_identity(codec):
+    # 0.1.0 stored a hash of the whole codec.
+    if codec and header.get("codec") not in (encoder_identity(codec), weights_identity(codec)):
         raise MiraError(f"{path} was trained on the latents of another codec.")
     with torch.random.fork_rng(devices=[]):
         net = build(parse(kind, header["config"], path))

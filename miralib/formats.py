@@ -7,6 +7,9 @@ from typing import Any
 
 from miralib.store import Format
 
+# The hashes of the codec that 0.1.0 shipped, and of its encoder, which is still shipped.
+FIRST_CODEC, FIRST_ENCODER = "892b69cf46e11931", "762b061ce5fb82d3"
+
 
 def _with_raw_blocks(settings: dict[str, Any]) -> dict[str, Any]:
     """A codec of version 1 mixed its extractor's blocks without the final LayerNorm."""
@@ -34,6 +37,16 @@ def _model_2_to_3(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
+    """It is read on top of one of today's, whose guide may have more parts."""
+    if isinstance(guide := recipe.get("guide"), dict):
+        lacking = {
+            "networks": {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None},
+            "sketch": {"scoreboard": False},
+        }
+        parts = {n: x | guide[n] for n, x in lacking.items() if isinstance(guide.get(n), dict)}
+        if len(parts) == len(lacking):  # a whole recipe, as `train` wrote it
+            stages = {"referee": None, "drawing": None, "shipped_encoder": False}
+            recipe = recipe | {"guide": stages | guide | parts}
     return _with_raw_blocks(_without_sketch(recipe)[0])
 
 
@@ -46,6 +59,8 @@ def _network_1_to_2(header: Any) -> Any:
     """Another paper's network may have a world model's config within its own."""
     if not isinstance(header, dict) or not isinstance(header.get("config"), dict):
         return header
+    if header.get("codec") == FIRST_CODEC:
+        header = header | {"codec": FIRST_ENCODER}
     return header | {"config": _without_sketch(header["config"])[0]}
 
 

@@ -94,6 +94,20 @@ def shipped(game: str) -> Path:
     return SHIPPED if check_game(game) == ARENA else SHIPPED / game
 
 
+def take_shipped_encoder(codec: Codec) -> None:
+    """Give `codec` the latents of the arena's shipped model. Its decoder stays as it is."""
+    theirs = read_config(SHIPPED)[1].codec
+    decoding = ("decoder", "place_embedding", "upsample_last")
+    other = [n for n, x in vars(theirs).items() if n not in decoding and x != vars(codec.cfg)[n]]
+    if other:
+        raise MiraError(
+            f"The shipped encoder has another codec.{other[0]}. To train an encoder of your own, "
+            'give --recipe a file with {"guide": {"shipped_encoder": false}}.'
+        )
+    weights = read_tensors(SHIPPED / "codec.safetensors")[0]
+    codec.load_state_dict({name: weights[name] for name in codec.encoder_weights()}, strict=False)
+
+
 def read_config(path: str | Path) -> tuple[Path, ModelConfig]:
     """The folder of the model at `path`, as `load` takes it, and its config."""
     folder = Path(path).expanduser()
@@ -130,7 +144,7 @@ def _check_sizes(folder: Path, cfg: ModelConfig, device: torch.device) -> None:
         "world": limits.world_weights(cfg.world, cfg.codec),
     }
     if cfg.guide:
-        networks = [x for x in vars(cfg.guide).values() if isinstance(x, NetworkConfig)]
+        networks = [each for each in vars(cfg.guide).values() if isinstance(each, NetworkConfig)]
         weights["guide"] = sum(3 * each.layers * each.width**2 for each in networks)
     for part, count in weights.items():
         path = folder / f"{part}.safetensors"

@@ -37,6 +37,24 @@ BOTH: dict[str, Arm] = {
     "`muon` off": ({}, {"fit": {"muon": False, "learning_rate": 2e-3}}),
     "`place_embedding` off": ({"place_embedding": False}, {}),
 }
+# The baseline is the shipped recipe at a size for a CPU, and the paper's way: with no guide.
+DECODER = {"width": 128, "layers": 4, "heads": 4, "kv_heads": 4, "time_every": 4}
+NETWORK = {"stack": {"width": 128, "layers": 4}, "predict": "velocity"}
+FIT = {
+    "batch": 2,
+    "warmup": 20,
+    "decay": 0.5,
+    "final_rate": 0.05,
+    "weight_decay": 0.02,
+    "ema": 0.99,
+}
+OBJECTIVE = {
+    "noise_shift": 2,
+    "ball_weight": 3,
+    "guided": 0,
+    "spoiled_views": 0,
+    "loss_on": "velocity",
+}
 CODEC: dict[str, Arm] = BOTH | {
     "`blocks` 6 to 12": ({"blocks": (6, 7, 8, 9, 10, 11, 12)}, {}),
     "`ball_weight`, `car_weight` 1": ({}, {"loss": {"ball_weight": 1, "car_weight": 1}}),
@@ -68,7 +86,7 @@ def codec_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Ite
         stage = changed(recipe.codec_stage, {"fit": {"steps": steps, "batch": 4, "warmup": 20}})
         stage = changed(stage, training)
         torch.manual_seed(stage.fit.seed)
-        codec = Codec(changed(recipe.codec, network))
+        codec = Codec(changed(changed(recipe.codec, {"decoder": DECODER}), network))
         train_codec(codec, data, stage, dtype=dtype)
         shown = reconstruct(replace(shipped, codec=codec), frames)
         kept = np.nanmean(ball_kept(shown, frames, masks))
@@ -77,14 +95,14 @@ def codec_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Ite
 
 def world_rows(data: Dataset, steps: int, clips: int, dtype: torch.dtype) -> Iterator[list[str]]:
     recipe, shipped = load_recipe("shipped"), miralib.load(device="cpu", guide=False)
-    small = changed(recipe.world, {"stack": {"width": 128, "layers": 4}})
+    small = changed(recipe.world, NETWORK)
     files = cache_latents(shipped.codec, data, dtype)
     tests = [unseen_clip(seed, CONTEXT + HORIZON, shipped.size) for seed in range(clips)]
     z, keys = map(torch.cat, zip(*(encode(shipped, clip) for clip in tests), strict=True))
     yield ["World model", "PSNR at 0.5 s (dB)", "Flow loss"]
     for name, (network, training) in WORLD.items():
-        fit = {"steps": steps, "batch": 2, "warmup": 20, "decay": 0.5, "final_rate": 0.05}
-        stage = changed(changed(recipe.stages[0], {"players": 4, "fit": fit}), training)
+        base = {"fit": FIT | {"steps": steps}, "objective": OBJECTIVE, "skip_replays": True}
+        stage = changed(changed(recipe.stages[0], base | {"own_past": 0}), training)
         torch.manual_seed(stage.fit.seed)
         world = WorldModel(changed(small, network), shipped.codec.cfg)
         train_world(world, files, stage, dtype=dtype)

@@ -228,7 +228,7 @@ def guided_recipe(dino):
 def test_a_recipe_with_a_guide_trains_resumes_and_can_be_trained_on_without_one(dino, tmp_path):
     recipe = guided_recipe(dino)
     histories = train(recipe, tmp_path / "a")
-    assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES]
+    assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES[:4]]
     first = miralib.load(tmp_path / "a")
     assert first.world.sketch.embed.weight.any() and first.start().step(tiny.keys(4)).any()
     assert train(recipe, tmp_path / "a") == histories

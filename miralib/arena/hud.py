@@ -13,13 +13,14 @@ FONT = dict(zip("0123456789:REPLAY", (
     "65655 74647 75744 44447 25755 55222"
 ).split(), strict=True))  # fmt: skip
 INK, PANEL, GAUGE = (215, 220, 225), (30, 34, 46), (250, 195, 60)
+BANNER = (170, 30, 40)
 
 
 @lru_cache(maxsize=512)
-def _text(text: str, background: tuple[int, int, int]) -> np.ndarray:
-    """Uint8 [7, 4 * len(text) + 1, 3]."""
-    ink = np.zeros((7, 4 * len(text) + 1), bool)
-    for place, letter in enumerate(text):
+def text(letters: str, background: tuple[int, int, int]) -> np.ndarray:
+    """Uint8 [7, 4 * len(letters) + 1, 3]."""
+    ink = np.zeros((7, 4 * len(letters) + 1), bool)
+    for place, letter in enumerate(letters):
         rows = np.array([int(row) for row in FONT[letter]])
         ink[1:6, 4 * place + 1 : 4 * place + 4] = rows[:, None] & [4, 2, 1]
     return np.where(ink[..., None], INK, background).astype(np.uint8)
@@ -46,10 +47,10 @@ def draw(
             views[:, top : top + h, left : left + w] = panel
             labels[:, top : top + h, left : left + w] = HUD_LABEL
 
-    blue, orange = (_text(str(n), colour) for n, colour in zip(score, TEAM_COLOURS, strict=True))
-    paste(np.hstack([blue, _text(f"{clock // 60}:{clock % 60:02}", PANEL), orange]), 0, 0.5, 0)
+    blue, orange = (text(str(n), colour) for n, colour in zip(score, TEAM_COLOURS, strict=True))
+    paste(np.hstack([blue, text(f"{clock // 60}:{clock % 60:02}", PANEL), orange]), 0, 0.5, 0)
     if replay:
-        paste(_text("REPLAY", (170, 30, 40)), 1, 0.5, 2)
+        paste(text("REPLAY", BANNER), 1, 0.5, 2)
     else:
         gauge = np.full((4, 4, 20, 3), PANEL, np.uint8)
         full = (18 * boost[:, None] - np.arange(18)).clip(0, 1)[:, None, :, None]

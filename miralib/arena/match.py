@@ -130,6 +130,18 @@ class Match:
             rows[0, bodies.POSITION] = self._goal / bodies.UNIT
         return rows
 
+    def board(self) -> np.ndarray:
+        """This frame's scoreboard as `miralib.bodies` lays it out, float32 [FIELDS]."""
+        row = np.zeros(bodies.FIELDS, np.float32)
+        row[bodies.SCORE], row[bodies.PLAYED] = self.score, self._played
+        row[bodies.REPLAYING] = self._phase == "replay"
+        return row
+
+    @property
+    def shown_frame(self) -> int:
+        """The frame whose state the views show: this one, or in a replay an earlier one."""
+        return self._shown().frame
+
     def _shown(self) -> scene.Scene:
         if self._phase != "replay":
             return self._recent[-1]

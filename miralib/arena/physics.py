@@ -103,6 +103,14 @@ class Physics:
         for pad in self.pads:
             pad.set_state(rs.BoostPadState())
 
+    def nudge(self, position: np.ndarray, velocity: np.ndarray) -> None:
+        """Add to each body's position and velocity, [5, 3]."""
+        for body, way, push in zip([self.arena.ball, *self.cars], position, velocity, strict=True):
+            state = body.get_state()
+            state.pos = rs.Vec(*(way + state.pos.as_tuple()).tolist())
+            state.vel = rs.Vec(*(push + state.vel.as_tuple()).tolist())
+            body.set_state(state)
+
     def step(self, keys: np.ndarray) -> None:
         """Hold bool `keys` [4, 9] for one frame."""
         for car, down in zip(self.cars, keys.astype(int).tolist(), strict=True):

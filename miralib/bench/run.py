@@ -85,8 +85,10 @@ def bench(
     if training and (lack := _lack(model, TRAINING_BYTES, where)):
         result["not_timed"] = f"Training: {lack}."
     elif training:
-        stage = [s for s in recipe.stages if not (s.critic or s.objective.guided)][-1]
-        stage = changed(stage, {"players": model.players, "objective": {"distil": 0}})
+        stage = [s for s in recipe.stages if not s.critic][-1]
+        stage = changed(stage, {"players": model.players, "objective": {"distil": 0, "guided": 0}})
+        if where.type == "cpu":  # the shipped recipes' batches are a GPU's
+            stage = changed(stage, {"fit": {"batch": min(stage.fit.batch, 10)}})
         torch.compiler.reset()
         plain = replace(model, world=with_sketch(model.world, None), guide=None)
         result["training"] = time_training(plain, stage, -(-steps // 100), compile, peak)

@@ -70,6 +70,11 @@ class Codec(nn.Module):
             raise MiraError(f"{self.cfg.extractor!r} needs {wanted}.")
         return net
 
+    def encoder_weights(self) -> dict[str, Tensor]:
+        """The part of its `state_dict` that decides the latents."""
+        parts = ("feature_", "latent_", "bottleneck.", "encoder.")
+        return {name: x for name, x in self.state_dict().items() if name.startswith(parts)}
+
     def features(self, pixels: Tensor, pretrained: bool = False) -> Tensor:
         """[B, T, H, W, 3] to aggregated DINO features [B, T, patch rows, patch columns, width].
 
@@ -96,11 +101,15 @@ class Codec(nn.Module):
         """[B, T, H, W, 3] to [B, T / 2, rows, columns, channels]."""
         return patches(pixels, self.cfg) if self.raw else self.compress(self.features(pixels))
 
-    def decode(self, z: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. They go on from any `cache`."""
+    def decode(self, z: Tensor, cache: Cache | None = None, extra: Tensor | None = None) -> Tensor:
+        """[B, T, rows, columns, channels] to [B, 2 T, H, W, 3]. They go on from any `cache`.
+
+        `extra` is added to the `tokens`. The paper has none.
+        """
         if self.raw:
             return pictures(z, self.cfg)
-        return self.paint(self.stack(self.tokens(z), cache=cache))
+        x = self.tokens(z)
+        return self.paint(self.stack(x if extra is None else x + extra, cache=cache))
 
     def tokens(self, z: Tensor) -> Tensor:
         """Latents to the decoder's input, [B, T * time_fold, 1, places, width]."""

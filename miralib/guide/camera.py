@@ -3,10 +3,14 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from miralib.bodies import CAMERA, POSITION
+from miralib.bodies import CAMERA, FIELDS, POSITION, TURN, VELOCITY
 from miralib.config import Amount, Positive, config
+
+# A replay is filmed from this height, and this share of the way from the centre spot to the ball.
+REPLAY_HEIGHT, REPLAY_SHARE = 0.8, 0.3
 
 
 def turned(vector: Tensor, by: Tensor) -> Tensor:
@@ -44,6 +48,20 @@ class Camera:
         place = car[..., POSITION]
         height = self.rise * place[..., 2:] + self.above
         return torch.cat([place[..., :2] - self.behind * car[..., CAMERA], height], -1)
+
+    def watching(self, ball: Tensor) -> Tensor:
+        """[..., FIELDS] to a car whose camera would be a replay's, which looks at the `ball`."""
+        place, velocity = ball[..., POSITION], ball[..., VELOCITY]
+        facing = direction(torch.atan2(place[..., 1:2], place[..., :1]))
+        turn = unturned(velocity, facing)[..., 1:2] / place[..., :2].norm(dim=-1, keepdim=True)
+        car = ball.new_zeros(*ball.shape[:-1], FIELDS)
+        height = (REPLAY_HEIGHT - self.above) / self.rise if self.rise else 0
+        behind = REPLAY_SHARE * place[..., :2] + self.behind * facing
+        car[..., POSITION], car[..., CAMERA] = F.pad(behind, (0, 1), value=height), facing
+        car[..., TURN] = turn = turn.nan_to_num().clamp(-9, 9)
+        swing = self.behind * turn * torch.stack([-facing[..., 1], facing[..., 0]], -1)
+        car[..., VELOCITY] = F.pad(REPLAY_SHARE * velocity[..., :2] + swing, (0, 1))
+        return car
 
     def ray(self, car: Tensor, point: Tensor) -> Tensor:
         """From the eye through `point` [..., 2] to a depth of 1, in the world: [..., 3]."""

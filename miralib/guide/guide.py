@@ -1,5 +1,6 @@
 """The guide: it reads a state from the primed latents, and carries it on from the keys."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,20 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from miralib.bodies import FIELDS
+from miralib.bodies import FIELDS, PLAYED
 from miralib.codec import CodecConfig
-from miralib.config import Layers, Positive, Width, config
+from miralib.config import Layers, Width, config
 from miralib.errors import MiraError
-from miralib.guide import checks
 from miralib.guide.camera import Camera
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import Dynamics
+from miralib.guide.marks import Marks, MarksConfig
 from miralib.guide.reader import Reader, Reading
-from miralib.guide.sketch import Sketch, seen
+from miralib.guide.referee import Referee
+from miralib.guide.scoreboard import COUNTDOWN, Progress
+from miralib.guide.sketch import Sketch, seen, shown
 from miralib.guide.tracker import Tracker, settled
 from miralib.limits import MAX_WEIGHTS, at_most
+from miralib.stream.conditioner import Unreadable
 from miralib.stream.inputs import as_array
 from miralib.world import WorldModel
+
+ALIKE = 0.05  # latents whose values differ by less show the same picture
 
 
 @config
@@ -38,14 +44,21 @@ class GuideConfig:
     dynamics: NetworkConfig  # from a state and keys to the next state
     driver: NetworkConfig  # presses the keys of absent players
     tracker: NetworkConfig  # weighs the reader against the dynamics while a stream is primed
-    # If set, primed frames are checked. They are not of the arena if the reader expects a larger
-    # error than this in its cars' places and headings.
-    most_doubt: Positive | None = None
+    cell: NetworkConfig = NetworkConfig(width=64, layers=2)  # the reader's, for each of its tokens
+    referee: NetworkConfig | None = None  # reads the scoreboard. Without it none is kept.
+    marks: MarksConfig | None = None  # what the decoder is shown
+
+    def __post_init__(self) -> None:
+        if self.marks and not self.referee:
+            raise ValueError("marks show the scoreboard, and so need a referee")
+        if self.referee and self.referee.width < 2:
+            raise ValueError("a referee needs a width of 2 or more")
 
 
 class Belief(NamedTuple):
     state: Tensor  # [B, 5, FIELDS], at a latent's last frame
     held: Tensor  # bool [B, 4, rows, 9]: the keys that led to it
+    progress: Progress | None = None  # the clock and the score, if the guide has a referee
 
 
 class Guide(nn.Module):
@@ -56,10 +69,14 @@ class Guide(nn.Module):
         self.cfg, self.camera = cfg, camera
         self.rows = rows = codec.time_stride
         self.seconds = rows / codec.fps
-        self.reader = Reader(codec, cfg.reader.width, cfg.reader.layers)
+        self.reader = Reader(
+            codec, cfg.reader.width, cfg.reader.layers, cfg.cell.width, cfg.cell.layers
+        )
         self.dynamics = Dynamics(cfg.dynamics.width, cfg.dynamics.layers, rows, self.seconds)
         self.driver = Driver(cfg.driver.width, cfg.driver.layers, rows)
         self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers)
+        self.referee = cfg.referee and Referee(codec, cfg.referee.width, cfg.referee.layers)
+        self.marks = cfg.marks and Marks(cfg.marks, codec, camera)
 
     def estimates(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
         """The state [B, T, 5, FIELDS] at each of the latents `z` [B, T, 4, ...], and the last keys.
@@ -93,26 +110,56 @@ class Guide(nn.Module):
         """One latent on. Uniform `luck` [B, 4, 1] picks absent players' keys and kickoffs."""
         keys = self._keys(belief, keys, absent, luck)
         state = self.dynamics.step(belief.state, torch.cat([belief.held, keys], 2), luck[:, 0, 0])
-        return Belief(state, keys)
+        if belief.progress is None:
+            return Belief(state, keys)
+        state, progress = belief.progress.step(belief.state, state, self.rows)
+        return Belief(state, keys, progress)
 
     def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
-        if self.cfg.most_doubt is None:
+        if self.referee is None:
             states, belief = self.track(z, keys, absent)
             return seen(states), belief
-        reading, times = self.reader(z), torch.arange(z.shape[1], device=z.device)
-        first = checks.first_in_play(z, reading, self.cfg.most_doubt)
-        # A replay says nothing of the kickoff after it, whose first latent stands in for it.
-        z = z[torch.arange(len(z), device=z.device)[:, None], times.maximum(first)]
-        states, belief = self.track(z, keys & (times >= first)[..., None, None, None], absent)
-        checks.warn_of_lost_ball(states, reading, self.seconds)
-        return seen(states), belief
+        ruling, times = self.referee(z), torch.arange(z.shape[1], device=z.device)
+        if not ruling.legible.all():
+            raise Unreadable(
+                "The guide finds no scoreboard of the arena in the frames that it was primed on, "
+                "so the transformer plays without it."
+            )
+        alike = z[:, -1].std(1).mean((1, 2, 3)) < ALIKE
+        if (alike & ~ruling.stopped[:, -1]).any():
+            raise Unreadable(
+                "The guide was primed on one picture for all four players, and needs the view of "
+                "each. So the transformer plays without it."
+            )
+        # What came before a kickoff says nothing of it, so its first latent stands in for that.
+        first = ((times + 1) * ruling.stopped).amax(1, keepdim=True).clamp(max=z.shape[1] - 1)
+        since = z[torch.arange(len(z), device=z.device)[:, None], times.maximum(first)]
+        states, belief = self.track(since, keys & (times >= first)[..., None, None, None], absent)
+        stopped = ruling.stopped[:, -1:]
+        if stopped.any():
+            warnings.warn(
+                "The frames that the guide was primed on end in a goal or its replay, where it "
+                "cannot read the state. It goes on from the next kickoff.",
+                stacklevel=1,
+            )
+        state = torch.where(stopped[..., None], self.dynamics.kickoffs[0], belief.state)
+        progress = Progress.at(state, ruling.score, ruling.played, self.rows)
+        boards = progress.shown(state, self.rows)[1][:, None].repeat(1, len(times), 1)
+        boards[..., PLAYED] -= self.rows * times.flip(0)[:, None]
+        progress = progress._replace(pause=stopped.float() * COUNTDOWN)
+        return shown(states, boards, self.camera), Belief(state, belief.held, progress)
 
     def advance(
         self, memory: Belief, keys: Tensor, absent: Tensor, rngs: Sequence[torch.Generator]
     ) -> tuple[Tensor, Belief]:
         luck = torch.stack([torch.rand(4, 1, generator=rng) for rng in rngs]).to(keys.device)
         belief = self.step(memory, keys[:, 0], absent[:, 0], luck)
-        return seen(belief.state[:, None]), belief
+        if belief.progress is None:
+            return seen(belief.state[:, None]), belief
+        return shown(*belief.progress.shown(belief.state, self.rows), self.camera)[:, None], belief
+
+    def for_decoder(self, states: Tensor) -> Tensor | None:
+        return self.marks(states.transpose(1, 2).flatten(0, 1)) if self.marks else None
 
     def get_state(self, memory: Belief) -> np.ndarray:
         """A copy, float32 [5, FIELDS]."""
@@ -126,11 +173,13 @@ class Guide(nn.Module):
         return memory._replace(state=memory.state.new_tensor(state.astype(np.float32))[None])
 
     def _keys(self, belief: Belief, keys: Tensor, absent: Tensor, luck: Tensor) -> Tensor:
-        chosen = self.driver.choose(*belief, luck)
+        chosen = self.driver.choose(belief.state, belief.held, luck)
         return torch.where(absent[..., None, None], chosen[:, :, None], keys)
 
 
 def make_guide(cfg: GuideConfig, world: WorldModel) -> Guide:
     if not isinstance(world.conditioning, Sketch) or world.cfg.players != 4:
         raise MiraError("A guide needs a world model of four views that has a `sketch`.")
+    if world.conditioning.cfg.scoreboard != bool(cfg.referee):
+        raise MiraError("A guide has a `referee` if its sketch has a `scoreboard`, and only then.")
     return Guide(cfg, world.codec_cfg, world.conditioning.cfg.camera)

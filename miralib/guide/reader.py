@@ -13,7 +13,7 @@ from miralib.guide.network import Network
 from miralib.world.transformer import neighbours
 
 VECTORS = (B.VELOCITY, B.SPIN, B.FORWARD, B.UP)  # read as the camera sees them
-CELL_WIDTH, CELL_FEATURES = 64, 24
+CELL_FEATURES = 24
 
 
 class Reading(NamedTuple):
@@ -25,11 +25,13 @@ class Reading(NamedTuple):
 
 
 class Reader(nn.Module):
-    def __init__(self, codec: CodecConfig, width: int, layers: int) -> None:
+    def __init__(
+        self, codec: CodecConfig, width: int, layers: int, cell_width: int, cell_layers: int
+    ) -> None:
         super().__init__()
         count = codec.grid[0] * codec.grid[1]
-        self.cell = Network(9 * codec.channels, 7 + CELL_FEATURES, CELL_WIDTH, 2)
-        nn.init.normal_(self.cell.head.weight[7:], std=CELL_WIDTH**-0.5)
+        self.cell = Network(9 * codec.channels, 7 + CELL_FEATURES, cell_width, cell_layers)
+        nn.init.normal_(self.cell.head.weight[7:], std=cell_width**-0.5)
         self.places = nn.Parameter(torch.zeros(count, 9 * codec.channels))
         centres = picture_points(codec.size, *codec.grid).flatten(0, 1)
         self.offsets = nn.Parameter(F.pad(centres, (0, 5)))

@@ -15,9 +15,11 @@ from miralib import bodies as B
 from miralib.codec import CodecConfig
 from miralib.config import Few, Positive, config
 from miralib.guide.camera import Camera, direction, picture_points, turned, unturned
+from miralib.guide.scoreboard import BLANK, DIGITS, digits, one_hot
 from miralib.world.transformer import WorldModel, without_conditioning
 
 Texels = Annotated[int, pydantic.Field(gt=0, le=1024)]
+BODIES, BOARD = slice(1, 6), 6  # among the rows of a view, after its own car
 
 
 @config
@@ -28,12 +30,33 @@ class SketchConfig:
     rays: Few = 4  # for each token and frame, each way
     texels: Texels = 80  # each way, on each face of the box
     channels: Few = 6  # of a texel
+    scoreboard: bool = False  # it also tells the clock, the score and whether a replay is on
 
 
 def seen(state: Tensor) -> Tensor:
     """[..., 5, FIELDS] to [..., 4, 6, FIELDS]: for each view, its own car and then all bodies."""
     everyone = state.unsqueeze(-3).expand(*state.shape[:-2], 4, -1, -1)
     return torch.cat([state[..., 1:, None, :], everyone], -2)
+
+
+def shown(state: Tensor, board: Tensor, camera: Camera) -> Tensor:
+    """What is `seen`, and then the `board` [..., FIELDS]: [..., 4, 7, FIELDS].
+
+    In a replay every view has the same camera, which stands in for its own car.
+    """
+    views, board = seen(state), board[..., None, None, :]
+    watcher = camera.watching(views[..., 1:2, :])
+    own = torch.where(board[..., B.REPLAYING] > 0, watcher, views[..., :1, :])
+    return torch.cat([own, views[..., BODIES, :], board.expand_as(own)], -2)
+
+
+def rewound(view: Tensor, ago: Tensor) -> Tensor:
+    """[N, 6, FIELDS] to [N, frames, 6, FIELDS], as it was `ago` [frames, 1, 1] seconds before."""
+    view = view[:, None]
+    frames = view.repeat(1, len(ago), 1, 1)
+    frames[..., B.POSITION] -= ago * view[..., B.VELOCITY]
+    frames[..., B.CAMERA] = turned(view[..., B.CAMERA], direction(-ago * view[..., B.TURN]))
+    return frames
 
 
 class Sketch(nn.Module):
@@ -51,6 +74,7 @@ class Sketch(nn.Module):
         self.faces = nn.Parameter(0.02 * torch.randn(1, cfg.channels, 6 * cfg.texels, cfg.texels))
         fine = codec.time_stride * cfg.rays**2 * (cfg.channels + 5)
         self.embed = nn.Linear(fine + 2 * self.EACH + self.OWN, width)
+        self.board = nn.Linear(DIGITS * BLANK + 1, width, bias=False) if cfg.scoreboard else None
         self.blur = 0.5 / (columns * cfg.rays)  # no body slips between two rays
         constants = {
             "points": picture_points(codec.size, rows * cfg.rays, columns * cfg.rays),
@@ -63,24 +87,25 @@ class Sketch(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, view: Tensor) -> Tensor:
-        """`view` [..., 6, FIELDS], as `seen` gives it, to [..., rows, columns, width]."""
-        flat = view.flatten(0, -3).float()
+        """`view` [..., 7, FIELDS], as `shown` gives it, to [..., rows, columns, width].
+
+        Without a scoreboard, the 6 rows that are `seen` will do.
+        """
+        whole = view.flatten(0, -3).float()
+        flat = whole[:, :BOARD]
         with torch.autocast(view.device.type, enabled=False):
-            frames = self._rewound(flat).flatten(0, 1)
+            frames = rewound(flat, self.ago).flatten(0, 1)
             spots = self._spots(frames, self.points, 1)
             fine = torch.cat([self._scenery(frames[:, 0]), 4 * spots], -1)
             pattern, rays = "(n k) (h i) (w j) c -> n h w (k i j c)", self.cfg.rays
             fine = rearrange(fine, pattern, n=len(flat), i=rays, j=rays)
             features = torch.cat([fine, self._details(flat)], -1)
-        return self.embed(features).unflatten(0, view.shape[:-2])
-
-    def _rewound(self, view: Tensor) -> Tensor:
-        """[N, 6, FIELDS] at a latent's last frame to [N, frames, 6, FIELDS] at each of them."""
-        ago, view = self.ago, view[:, None]
-        frames = view.repeat(1, len(ago), 1, 1)
-        frames[..., B.POSITION] -= ago * view[..., B.VELOCITY]
-        frames[..., B.CAMERA] = turned(view[..., B.CAMERA], direction(-ago * view[..., B.TURN]))
-        return frames
+        tokens = self.embed(features)
+        if self.board:
+            board = whole[:, BOARD]
+            told = [one_hot(digits(board), BLANK).flatten(1), 2 * board[:, B.REPLAYING]]
+            tokens = tokens + self.board(torch.cat(told, -1))[:, None, None]
+        return tokens.unflatten(0, view.shape[:-2])
 
     def _scenery(self, car: Tensor) -> Tensor:
         """[N, FIELDS] to the texel at which each ray leaves the box, [N, H, W, channels]."""
@@ -132,7 +157,8 @@ def with_sketch(source: WorldModel, cfg: SketchConfig | None) -> WorldModel:
     model = without_conditioning(source)
     if cfg:
         sketch = Sketch(cfg, model.codec_cfg, model.cfg.stack.width)
-        for parameter in sketch.embed.parameters():
-            nn.init.zeros_(parameter)
+        for layer in sketch.children():
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
         model.attach("sketch", sketch)
     return model

@@ -65,7 +65,9 @@ class Tracker(nn.Module):
         camera, gap = cars[..., B.CAMERA], ball[..., B.POSITION] - cars[..., B.POSITION]
         news, sighting = self._sighting(cars.detach(), ball, reading)
         moves = [unturned(v, camera).asinh() for v in (gap, ball[..., B.VELOCITY], cars[..., 3:6])]
-        doubts = reading.car_doubt[..., [0, 1, B.CAMERA.start, B.CAMERA.start + 1]] / 2 + 1
+        doubts = (
+            torch.cat([reading.car_doubt[..., :2], reading.car_doubt[..., B.CAMERA]], -1) / 2 + 1
+        )
         told = [sighting, *moves, ball[..., B.POSITION].abs().expand(-1, 4, -1) / 2, doubts]
         told += [(4 * change[..., :3]).asinh(), memory[:, :1].expand(-1, 4, -1)]
         vote, gain, nudge, also = self.ball(torch.cat(told, -1)).split([1, 6, 6, MEMORY], -1)

@@ -12,7 +12,7 @@ from miralib.errors import MiraError
 from miralib.files import PACKAGE
 from miralib.formats import RECIPE
 from miralib.game import ARENA, TABLE, check_game
-from miralib.guide.training.stages import GUIDE_STAGES, GuideRecipe
+from miralib.guide.training.stages import GuideRecipe
 from miralib.recipes.matches import DataConfig
 from miralib.recipes.sizes import check_limits
 from miralib.store import read_json, read_settings
@@ -40,7 +40,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         names, views = [s.name for s in self.stages], [s.players for s in self.stages]
-        taken = ("codec", *list(self.codec_stages)[1:], *(GUIDE_STAGES if self.guide else ()))
+        taken = ("codec", *list(self.codec_stages)[1:], *(self.guide.stages if self.guide else ()))
         if len({*names, *taken}) != len(names) + len(taken):
             raise ValueError(f"each stage needs a name of its own, other than {', '.join(taken)}")
         others = self.world.other_keys or self.world.key_order
@@ -50,8 +50,13 @@ class Recipe:
             raise ValueError("own_past replaces the previous latent, and so needs world.previous")
         if self.guide and not (views[-1:] == [4] and self.stages[-1].objective.guided):
             raise ValueError("with a guide, the last stage needs four views and objective.guided")
-        if any(stage.objective.guided and not stage.skip_replays for stage in self.stages):
-            raise ValueError("a guided stage needs skip_replays: a replay does not show the state")
+        if self.guide and self.guide.drawing and self.codec.features == "pixels":
+            raise ValueError("a codec of pixels has no decoder for the guide's `drawing`")
+        replays = any(stage.objective.guided and not stage.skip_replays for stage in self.stages)
+        if replays and not (self.guide and self.guide.sketch.scoreboard):
+            raise ValueError(
+                "a guided stage needs skip_replays, unless its sketch has a scoreboard"
+            )
         if (
             views[-1:] != [self.world.players]
             or views != sorted(views)

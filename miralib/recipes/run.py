@@ -21,14 +21,13 @@ from miralib.guide.guide import make_guide
 from miralib.guide.sketch import with_sketch
 from miralib.guide.training.stages import GuideRecipe, train_guide
 from miralib.layers.stack import Block
-from miralib.loading import load, read_config
+from miralib.loading import load, read_config, take_shipped_encoder
 from miralib.model import Model, load_weights
 from miralib.recipes.folder import check_folder, save_run
 from miralib.recipes.matches import check_opening, generated, make_opening, simulated_game
 from miralib.recipes.recipe import Recipe
 from miralib.recipes.sizes import check_memory
-from miralib.training.begun import began_on, codec_as_begun
-from miralib.training.identity import data_identity, weights_identity
+from miralib.training.begun import began_on, codec_as_begun, has_codec
 from miralib.training.latents import check_length
 from miralib.training.loop import UNWATCHED, History, Monitor
 from miralib.training.parallel import Parallel, check_parallel
@@ -82,7 +81,12 @@ def train(
     dtype = training_dtype(precision, where)
     if part not in ("all", "codec", "world"):
         raise MiraError(f"Unknown part {part!r}. Choose all, codec or world.")
-    check_folder(out, part != "world" and bool(recipe.codec_stages))
+    # A codec that was trained in this folder is kept, and a model to start from brings its own.
+    keeps_encoder = (
+        part == "all" and not has_codec(out) and bool(recipe.guide and recipe.guide.shipped_encoder)
+    )
+    codec_stages = {} if part == "world" or keeps_encoder else recipe.codec_stages
+    check_folder(out, bool(codec_stages))
     torch.manual_seed(recipe.codec_stage.fit.seed)
     source = None if start is None else _load_start(start, where, block)
     if not source:
@@ -92,7 +96,7 @@ def train(
     check_memory(
         source.codec.cfg if source else recipe.codec,
         source.world.cfg if source else recipe.world,
-        {} if part == "world" else recipe.codec_stages,
+        codec_stages,
         ahead,
         where,
         sharded=parallel == "fsdp",
@@ -103,9 +107,10 @@ def train(
         if not (out / "codec.safetensors").exists():
             raise MiraError(f"{out} has no codec. Train one first, or give a model to start from.")
         load_weights(codec, out / "codec.safetensors")
-    if part != "world":
-        for name, plan in recipe.codec_stages.items():
-            ranks.per_rank(plan.fit.batch, f"The {name}'s batch")
+    if keeps_encoder and not source:
+        take_shipped_encoder(codec)
+    for name, plan in codec_stages.items():
+        ranks.per_rank(plan.fit.batch, f"The {name}'s batch")
     for stage in ahead:
         stage.check_shares()
     with ranks.rank_zero_first():
@@ -143,7 +148,9 @@ def train(
         sampler=sampler,
         conditioning=_sketching(recipe.guide) if recipe.guide else None,
     )
-    histories = {} if part == "world" else run.codec(codec, recipe.codec_stages, bool(source))
+    histories = (
+        {} if part == "world" or keeps_encoder else run.codec(codec, codec_stages, bool(source))
+    )
     if part == "codec":
         return histories
     world, more = run.world(codec, recipe.world, recipe.stages, source.world if source else None)
@@ -151,7 +158,7 @@ def train(
     guide = None
     if recipe.guide:
         guide, more = _train_guide(
-            run, recipe.guide, codec, world, source.guide if source else None
+            run, recipe.guide, codec, world, source.guide if source else None, part
         )
         histories |= more
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.key_streams)
@@ -216,12 +223,9 @@ def _sketching(recipe: GuideRecipe) -> Conditioning:
 
 
 def _train_guide(
-    run: Run, recipe: GuideRecipe, codec: Codec, world: WorldModel, start: Guide | None
+    run: Run, recipe: GuideRecipe, codec: Codec, world: WorldModel, start: Guide | None, part: Part
 ) -> tuple[Guide, dict[str, History]]:
     torch.manual_seed(recipe.dynamics.fit.seed)
     guide = start or make_guide(recipe.networks, world).to(codec.latent_std.device)
-    source = {"codec": weights_identity(codec), "data": data_identity(run.data)}
-    latents = partial(run.latents, codec)
-    return guide, train_guide(
-        guide, recipe, run.out, latents, source, started=bool(start), monitor=run.monitor
-    )
+    names = [name for name in recipe.stages if name != "drawing" or part == "all"]
+    return guide, train_guide(guide, codec, recipe, run, names, started=bool(start))

@@ -33,6 +33,9 @@ class Conditioner(Protocol):
         `rngs` are the B streams' own generators, on the CPU.
         """
 
+    def for_decoder(self, states: Tensor) -> Tensor | None:
+        """The `extra` of `Codec.decode` for the states that `advance` gave, if it has any."""
+
     def get_state(self, memory: Any) -> np.ndarray:
         """What `Stream.state` shows of the memory of a batch of one."""
 

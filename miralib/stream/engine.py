@@ -59,9 +59,11 @@ def draw(
     return (sampler or flow.integrate)(v, noise, times, noise.shape[:2])
 
 
-def decode(codec: Codec, rings: Tensor, position: Tensor, z: Tensor) -> Tensor:
+def decode(
+    codec: Codec, rings: Tensor, position: Tensor, z: Tensor, extra: Tensor | None = None
+) -> Tensor:
     """Latents [B, T, P, ...] to the frames of the last one, uint8 [B * P, 2, H, W, 3]."""
-    pixels = codec.decode(z.transpose(1, 2).flatten(0, 1), Cache(rings, position))
+    pixels = codec.decode(z.transpose(1, 2).flatten(0, 1), Cache(rings, position), extra)
     return to_uint8(pixels[:, -codec.cfg.time_stride :])
 
 
@@ -80,6 +82,7 @@ class Engine:
         batch: int,
         runtime: Runtime,
         sampler: flow.Sampler | None = None,
+        conditioned: bool = False,
     ) -> None:
         self.codec, self.world, self.sampling, self.sampler = codec, world, sampling, sampler
         self.runtime = runtime = runtime.on(world.head.weight.device)
@@ -93,7 +96,8 @@ class Engine:
                 settings = runtime, batch, sampling
                 self.replays[world] = Replay.shared(world, settings, runtime.compile)
             if not codec.raw:
-                self.replays[codec] = Replay.shared(codec, (runtime, batch), runtime.compile)
+                decoding = runtime, batch, conditioned
+                self.replays[codec] = Replay.shared(codec, decoding, runtime.compile)
 
     def prime(self, z: Tensor, inputs: StepInputs) -> Tensor:
         """Remember real latents `z` [B, T, P, ...], and return the last one's frames."""
@@ -134,9 +138,10 @@ class Engine:
             remember(v, z, inputs.context_noise, self.sampling)
         self.remembered = True
 
-    def decode(self, z: Tensor) -> Tensor:
-        """[B, 1, P, ...] to uint8 [B * P, 2, H, W, 3]."""
-        frames = self._run(decode, self.codec, self.decoder_cache, z)
+    def decode(self, z: Tensor, extra: Tensor | None = None) -> Tensor:
+        """[B, 1, P, ...] to uint8 [B * P, 2, H, W, 3]. `extra` is as in `Codec.decode`."""
+        inputs = (z,) if extra is None else (z, extra)
+        frames = self._run(decode, self.codec, self.decoder_cache, *inputs)
         self.decoder_cache.advance(self.codec.cfg.time_fold)
         return frames
 

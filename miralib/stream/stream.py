@@ -36,6 +36,7 @@ class Streams:
 
     frames: np.ndarray  # the latest, uint8 [B, P, 2, H, W, 3]
     conditioner_state: Any = None  # the memory of its conditioner, if it has one
+    _states: Tensor | None = None  # what that gave for the latent that was drawn last
 
     @torch.inference_mode()
     def __init__(
@@ -69,10 +70,10 @@ class Streams:
                 self.conditioner = None
                 warnings.warn(str(reason), stacklevel=1)
             else:
-                extra = self._conditioning(states)
-                level = sampling.noise_on_previous(conditioned=True)
+                extra, level = self._conditioning(states), sampling.noise_on_previous(True)
                 sampling = replace(sampling, previous_noise=level)
-        self.engine = Engine(codec, world, sampling, len(z), self.runtime, sampler)
+        conditioned = self.conditioner is not None
+        self.engine = Engine(codec, world, sampling, len(z), self.runtime, sampler, conditioned)
         inputs = StepInputs(keys, absent, noise[:, 0::2], noise[:, 1::2], extra)
         self._fetch(self.engine.prime(z, inputs))
 
@@ -86,13 +87,16 @@ class Streams:
             states, self.conditioner_state = self.conditioner.advance(
                 self.conditioner_state, keys, absent, self._rngs
             )
-            extra = self._conditioning(states)
+            extra, self._states = self._conditioning(states), states
         return self.engine.draw(noise, StepInputs(keys, absent, previous, context, extra))
 
     @torch.inference_mode()
     def show(self, z: Tensor) -> np.ndarray:
         """The frames of the latent that was drawn last. They build on those shown before it."""
-        return self._fetch(self.engine.decode(z))
+        extra = None
+        if self.conditioner and self._states is not None:
+            extra = self.conditioner.for_decoder(self._states)
+        return self._fetch(self.engine.decode(z, extra))
 
     def fork(self, seeds: Sequence[int] | None = None) -> "Streams":
         """The same matches, to go on by themselves: with the same noise, or with new `seeds`."""
@@ -170,6 +174,11 @@ class Stream:
         other._batch = self._batch.fork(None if seed is None else [seed])
         other.frames = other._batch.frames[0]
         return other
+
+    @property
+    def conditioner_state(self) -> Any:
+        """The whole memory of its conditioner, as a batch of one. None if it has none."""
+        return self._batch.conditioner_state
 
     @property
     def state(self) -> np.ndarray:

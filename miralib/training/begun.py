@@ -32,6 +32,11 @@ def began_on(data: Dataset, out: Path) -> bool:
     return False
 
 
+def has_codec(out: Path) -> bool:
+    """Whether the run in `out` has begun to train a codec."""
+    return any((out / folder / CODEC).exists() for folder in (STAGES, CHECKPOINTS))
+
+
 def _has_raw_blocks(out: Path) -> bool:
     for path in (out / STAGES / CODEC, out / CHECKPOINTS / CODEC):
         if path.exists():

@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 
-from torch import nn
+from torch import Tensor, nn
 
+from miralib.codec import Codec
 from miralib.data import Dataset
 
 
@@ -21,7 +23,16 @@ def as_in_version_1(setting: object) -> object:
 
 def weights_identity(model: nn.Module) -> str:
     """The same for weights that have been saved, at 16 bits, and loaded."""
+    return _digest(model.state_dict())
+
+
+def encoder_identity(codec: Codec) -> str:
+    """The same for codecs that make the same latents, whatever their decoders."""
+    return _digest(codec.encoder_weights())
+
+
+def _digest(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(model.state_dict().items()):
+    for name, tensor in sorted(weights.items()):
         digest.update(name.encode() + tensor.half().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]

@@ -14,6 +14,8 @@ from miralib.errors import MiraError
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import KICKOFFS, Dynamics
 from miralib.guide.played import Played
+from miralib.guide.training.constants import constant
+from miralib.training.clips import send
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 
@@ -53,8 +55,10 @@ class Moves:
         count, steps = self.stage.fit.batch, self.stage.latents + 1
         anywhere, near = (x[torch.randint(len(x), (count,))] for x in (self.starts, self.near))
         starts = torch.where(torch.rand(count) < self.stage.near_ball, near, anywhere)
-        frames = starts[ranks.share(count), None] + self.rows * torch.arange(steps)
-        causes = frames[..., None] - torch.arange(self.rows, 0, -1)
+        device = self.state.device
+        starts = send(starts[ranks.share(count), None], device)
+        frames = starts + self.rows * torch.arange(steps, device=device)
+        causes = frames[..., None] - torch.arange(self.rows, 0, -1, device=device)
         return self.state[frames].float(), self.keys[causes].transpose(2, 3)
 
 
@@ -78,9 +82,9 @@ def dynamics_loss(
     dynamics: Dynamics, states: Tensor, keys: Tensor, shake: float
 ) -> tuple[Tensor, Report]:
     """The absolute error of a run on its own states. It gives medians: a hit, or else a miss."""
-    costs, state = states.new_tensor(COSTS), states[:, 0].clone()
+    costs, state = constant(COSTS, states.device), states[:, 0].clone()
     level = shake * ranks.rand(len(state), 1, 1, device=state.device) ** 2
-    noise = level * state.new_tensor(SHAKE) * ranks.randn_like(state[..., : len(SHAKE)])
+    noise = level * constant(SHAKE, state.device) * ranks.randn_like(state[..., : len(SHAKE)])
     state[..., : len(SHAKE)] += noise
     errors, flags = [], []
     for t in range(1, states.shape[1]):
@@ -91,7 +95,7 @@ def dynamics_loss(
         filled = truth[..., B.TANK] > states[:, t - 1, :, B.TANK]
         facts = torch.cat([truth[..., B.BOOSTING], truth[..., B.GROUNDED], filled, ~here], -1)
         wrong = F.binary_cross_entropy_with_logits(logits, facts, reduction="none")
-        flags.append((wrong * wrong.new_tensor(FLAG_COSTS) * was_here).mean())
+        flags.append((wrong * constant(FLAG_COSTS, wrong.device) * was_here).mean())
         state = torch.where(here, state, truth)
     error = torch.stack(errors).sum(-1).mean((0, 1))
     ball, cars, flag = error[0], error[1:].mean(), torch.stack(flags).mean()
@@ -113,12 +117,21 @@ def train_motion(
     if isinstance(net, Dynamics):
         _remember(net, played)
 
-    def loss(step: int) -> tuple[Tensor, Report]:
-        states, keys = moves()
+    def loss(clips: tuple[Tensor, Tensor]) -> tuple[Tensor, Report]:
+        states, keys = clips
         if isinstance(net, Dynamics):
             return dynamics_loss(net, states, keys, stage.shake)
         logits, pressed = net(states[:, 0], keys[:, 0]), net.number(keys[:, 1, :, -1])
         value = F.cross_entropy(logits.flatten(0, 1), pressed.flatten())
         return value, {"loss": value.detach()}
 
-    return fit(net, loss, stage.fit, checkpoint, settings, monitor=monitor)
+    return fit(
+        net,
+        loss,
+        stage.fit,
+        checkpoint,
+        settings,
+        monitor=monitor,
+        feed=lambda _: moves(),
+        uniform=True,
+    )

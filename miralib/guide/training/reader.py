@@ -1,5 +1,6 @@
-"""Train the guide's reader and its tracker on cached latents and their true states."""
+"""Train the guide's reader, tracker and referee on cached latents and their true states."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,10 @@ from miralib.config import Amount, Count, Length, config
 from miralib.guide import Guide
 from miralib.guide.camera import Camera, unturned
 from miralib.guide.reader import VECTORS, Reader
+from miralib.guide.referee import Referee
+from miralib.guide.scoreboard import digits
+from miralib.guide.sketch import BOARD, BODIES
+from miralib.guide.training.constants import constant
 from miralib.training.latents import Latents
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
@@ -31,7 +36,7 @@ ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
 
 @config
 class ReaderStage:
-    fit: FitConfig  # its batch counts clips: of one view for the reader, of four for the tracker
+    fit: FitConfig  # its batch counts clips: of one view for the reader, and otherwise of four
     latents: Length = 1  # in a clip
     noise: Amount = 0.0  # the most that is added to a latent
     matches: Count | None = None  # learn from this many of the data's first matches alone
@@ -60,8 +65,8 @@ def reader_loss(
     miss = (reading.ball - torch.cat([point, depth.clamp(min=0.05).log()], -1)).abs()
     shown = cells.any(-1) & (depth[..., 0] > 0.3)
     report = {
-        "car": (error * car.new_tensor(COSTS)).sum(-1).mean(),
-        "ball": ((miss * car.new_tensor(BALL_COSTS)).sum(-1) * shown).mean(),
+        "car": (error * constant(COSTS, car.device)).sum(-1).mean(),
+        "ball": ((miss * constant(BALL_COSTS, car.device)).sum(-1) * shown).mean(),
         "cells": 5 * F.binary_cross_entropy_with_logits(reading.cells, cells.float()),
     }
     doubts = _surprise(error, reading.car_doubt) + _surprise(miss, reading.ball_doubt) * shown
@@ -69,26 +74,9 @@ def reader_loss(
     return loss + doubts.mean(), {name: x.detach() for name, x in (report | {"loss": loss}).items()}
 
 
-def train_reader(
-    reader: Reader,
-    camera: Camera,
-    files: list[Path],
-    stage: ReaderStage,
-    checkpoint: Path | None = None,
-    settings: dict[str, Any] | None = None,
-    monitor: Monitor = UNWATCHED,
-) -> History:
-    latents, device = Latents(files, 1, stage.latents, skip_replays=True), reader.places.device
-
-    def loss(step: int) -> tuple[Tensor, Report]:
-        return reader_loss(reader, camera, latents.sample(stage.fit.batch, device), stage.noise)
-
-    return fit(reader, loss, stage.fit, checkpoint, settings, monitor=monitor)
-
-
 def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Report]:
     assert batch.state is not None
-    truth = batch.state[:, :, 0, 1:].float()
+    truth = batch.state[:, :, 0, BODIES].float()
     absent = ranks.rand(len(truth), 1, 1, device=truth.device) < ABSENT
     found, _ = guide.estimates(
         _noised(batch.z, noise), batch.keys, absent.expand(batch.z.shape[:3])
@@ -98,7 +86,7 @@ def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Repo
     gap = (truth[:, :, 1:] - truth[:, :, :1])[..., B.POSITION].norm(dim=-1, keepdim=True)
     apart = (error[:, :, 1:] - error[:, :, :1])[..., :6].abs() * (-gap).exp()
     report = {
-        "car": (error[:, :, 1:].abs() * truth.new_tensor(TRACK_COSTS)).sum(-1).mean(),
+        "car": (error[:, :, 1:].abs() * constant(TRACK_COSTS, truth.device)).sum(-1).mean(),
         "ball": (error[:, :, :1, :6].abs() * shown).sum(-1).mean() / 2,
         "near": (apart * shown).sum(-1).mean(),
     }
@@ -106,20 +94,47 @@ def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Repo
     return loss, {name: x.detach() for name, x in (report | {"loss": loss}).items()}
 
 
-def train_tracker(
+def referee_loss(referee: Referee, batch: Batch, noise: float) -> tuple[Tensor, Report]:
+    assert batch.state is not None
+    z, board = _noised(batch.z, noise), batch.state[..., BOARD, :]
+    logits, present = referee.read_board(z[:, :, :, 0])
+    truth = digits(board)
+    # Pictures with no scoreboard: the other rows of these, blends of those, and plain noise.
+    rest = z[:, :, :, 1:]
+    scale, blend = (flow.broadcast(ranks.rand(len(z), device=z.device), z) for _ in range(2))
+    others = [rest, 3 * scale * rest.lerp(rest.flip(2, 4), blend), 2 * scale * ranks.randn_like(z)]
+    _, lacking = referee.read_board(torch.cat(others, 3))
+    replay = board[:, :, 0, B.REPLAYING] > 0
+    scenes = torch.cat([(batch.state[:, :, 0, 1, B.AWAY] > 0) & ~replay, replay], -1).float()
+    report = {
+        "digits": F.cross_entropy(logits.flatten(0, -2), truth.flatten()),
+        "board": (F.softplus(-present).mean() + F.softplus(lacking).mean()) / 4,
+        "scene": F.binary_cross_entropy_with_logits(referee.read_scene(z), scenes),
+    }
+    loss = torch.stack(list(report.values())).sum()
+    report |= {"loss": loss, "misread": (logits.argmax(-1) != truth).any(-1).float().mean()}
+    return loss, {name: x.detach() for name, x in report.items()}
+
+
+def train_reading(
     guide: Guide,
+    name: str,
     files: list[Path],
     stage: ReaderStage,
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> History:
-    latents, device = (
-        Latents(files, 4, stage.latents, skip_replays=True),
-        guide.reader.places.device,
-    )
+    """Train the "reader", the "tracker" or the "referee" in place. Only the last sees replays."""
+    net, device = getattr(guide, name), guide.reader.places.device
+    latents = Latents(files, 1 if name == "reader" else 4, stage.latents, name != "referee")
+    loss = {
+        "reader": partial(reader_loss, net, guide.camera, noise=stage.noise),
+        "tracker": partial(tracker_loss, guide, noise=stage.noise),
+        "referee": partial(referee_loss, net, noise=stage.noise),
+    }[name]
 
-    def loss(step: int) -> tuple[Tensor, Report]:
-        return tracker_loss(guide, latents.sample(stage.fit.batch, device), stage.noise)
+    def feed(step: int) -> Batch:
+        return latents.sample(stage.fit.batch, device)
 
-    return fit(guide.tracker, loss, stage.fit, checkpoint, settings, monitor=monitor)
+    return fit(net, loss, stage.fit, checkpoint, settings, monitor=monitor, feed=feed, uniform=True)

@@ -1,23 +1,28 @@
-"""Train a guide, in four stages. The first two do not depend on the codec or the dataset."""
+"""Train a guide, one network at a time. The first two depend on neither codec nor dataset."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from miralib.codec import Codec
 from miralib.config import Matches, Seconds, Whole, config
 from miralib.guide import Guide, GuideConfig
 from miralib.guide.played import Played, played
 from miralib.guide.sketch import SketchConfig
+from miralib.guide.training.drawing import DrawingStage, train_drawing
 from miralib.guide.training.motion import MotionStage, train_motion
-from miralib.guide.training.reader import ReaderStage, train_reader, train_tracker
-from miralib.training.identity import weights_identity
+from miralib.guide.training.reader import ReaderStage, train_reading
+from miralib.training.identity import data_identity, weights_identity
 from miralib.training.loop import UNWATCHED, History, Monitor
 from miralib.training.optimiser import FitConfig
+from miralib.training.run import Run
 from miralib.training.stages import Stage
 
-GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker")
+GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker", "referee", "drawing")
 
 
 @config
@@ -28,9 +33,26 @@ class GuideRecipe:
     dynamics: MotionStage  # the first stage, on those matches' states
     driver: MotionStage  # the second, on their keys
     reader: ReaderStage  # the third, on the dataset's latents
-    tracker: ReaderStage  # the last, which needs the other three
+    tracker: ReaderStage  # the fourth, which needs those three
     seed: Whole = 1  # of those matches, as in `generate`
     sketch: SketchConfig = SketchConfig()  # the world model gains it at its first guided stage
+    referee: ReaderStage | None = None  # for the network of that name, if there is one
+    drawing: DrawingStage | None = None  # for the marks, and the codec's decoder with them
+    # Keep the encoder of the package's model, and let `drawing` train a new decoder for it. There
+    # is then no stage for the codec, and the other papers' networks can read the latents.
+    shipped_encoder: bool = False
+
+    def __post_init__(self) -> None:
+        if not bool(self.referee) == bool(self.networks.referee) == self.sketch.scoreboard:
+            raise ValueError("referee, networks.referee and sketch.scoreboard go together")
+        if bool(self.drawing) != bool(self.networks.marks):
+            raise ValueError("drawing and networks.marks go together")
+        if self.shipped_encoder and not self.drawing:
+            raise ValueError("shipped_encoder needs drawing, which trains its decoder")
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return tuple(name for name in GUIDE_STAGES if getattr(self, name))
 
 
 def fit_part(
@@ -43,50 +65,49 @@ def fit_part(
     settings: dict[str, Any] | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> History:
-    """Train one of the four networks. Only the data that it needs is asked for."""
+    """Train one network. Only the data that it needs is asked for."""
     if isinstance(plan, MotionStage):
         return train_motion(
             getattr(guide, name), moves(), guide.rows, plan, checkpoint, settings, monitor=monitor
         )
-    files = latents(plan.matches)
-    if name == "reader":
-        return train_reader(
-            guide.reader, guide.camera, files, plan, checkpoint, settings, monitor=monitor
-        )
-    return train_tracker(guide, files, plan, checkpoint, settings, monitor=monitor)
+    return train_reading(guide, name, latents(plan.matches), plan, checkpoint, settings, monitor)
 
 
 def train_guide(
-    guide: Guide,
-    recipe: GuideRecipe,
-    out: Path,
-    latents: Callable[[int | None], list[Path]],
-    source: dict[str, Any],
-    started: bool,
-    names: tuple[str, ...] = GUIDE_STAGES,
-    monitor: Monitor = UNWATCHED,
+    guide: Guide, codec: Codec, recipe: GuideRecipe, run: Run, names: Sequence[str], started: bool
 ) -> dict[str, History]:
-    """Train `guide` in place, in the run `out`. `source` names the codec and data of `latents`."""
-    matches = {"matches": recipe.matches, "seconds": recipe.seconds, "seed": recipe.seed}
-    moves = cache(partial(played, recipe.matches, recipe.seconds, recipe.seed))
+    """Train the parts of `guide` with those `names` in place. `started`: its weights are not new.
 
-    def run(name: str) -> History:
-        net, plan = getattr(guide, name), getattr(recipe, name)
+    "drawing" trains the decoder of `codec` too. It comes last, so that every other stage and the
+    cached latents know the codec as it was.
+    """
+    matches = {"matches": recipe.matches, "seconds": recipe.seconds, "seed": recipe.seed}
+    source = {"codec": weights_identity(codec), "data": data_identity(run.data)}
+    moves = cache(partial(played, recipe.matches, recipe.seconds, recipe.seed))
+    latents = partial(run.latents, codec)
+
+    def train(name: str) -> History:
+        part, plan = "marks" if name == "drawing" else name, getattr(recipe, name)
+        net = getattr(guide, part)
         settings = asdict(plan) | (matches if isinstance(plan, MotionStage) else source)
         if name == "tracker":
             settings |= {
                 other: weights_identity(getattr(guide, other)) for other in GUIDE_STAGES[:3]
             }
-        settings["network"] = asdict(getattr(guide.cfg, name))
+        if name == "reader":
+            settings["cell"] = asdict(guide.cfg.cell)
+        settings["network"] = asdict(getattr(guide.cfg, part))
         settings["start"] = weights_identity(net) if started else None
-        stage = Stage(out, name, plan.fit, settings)
+        stage = Stage(run.out, name, plan.fit, settings)
 
         def steps(cfg: FitConfig) -> History:
-            rest = replace(plan, fit=cfg)
-            return fit_part(
-                guide, name, rest, moves, latents, stage.checkpoint, settings, monitor=monitor
-            )
+            rest, files = replace(plan, fit=cfg), (stage.checkpoint, settings)
+            if name != "drawing":
+                return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
+            cached = latents(plan.matches)
+            return train_drawing(codec, net, run.data, cached, rest, *files, run.dtype, run.monitor)
 
-        return stage.run(net, steps)
+        both = nn.ModuleDict({"codec": codec, "marks": net})
+        return stage.run(both if name == "drawing" else net, steps)
 
-    return {name: run(name) for name in names}
+    return {name: train(name) for name in names}
