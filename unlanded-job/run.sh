@@ -1,0 +1,11 @@
+# Needs SECONDS_LEFT, BACK and MIRALIB_HOME. NO_COMPILE and NO_GRAPHS take names of job.py's tasks.
+export T0=$(date +%s.%N) PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
+export OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS=1 TQDM_DISABLE=1
+export HF_HUB_OFFLINE=1 PYTORCH_NVML_BASED_CUDA_CHECK=1 TORCHINDUCTOR_COMPILE_THREADS=1
+export TORCHINDUCTOR_CACHE_DIR=$MIRALIB_HOME/inductor TRITON_CACHE_DIR=$MIRALIB_HOME/triton
+unset PYTHONDONTWRITEBYTECODE
+{
+  lscpu | grep -E "Model name|Thread"
+  taskset -c "${CPUS:-0-4}" timeout -s KILL $((${SECONDS_LEFT%.*} - 2)) python job.py
+} >> "$BACK/arena.log" 2>&1
+grep -E "DONE|FAILED|RETRY|KILLED|finished" "$BACK/arena.log" | cut -c1-150
