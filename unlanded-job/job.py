@@ -78,6 +78,6 @@ def tracker():
         for name in names: read(getattr(g, name), wait([D / f"{name}.st"], 0)[0])
     guide_stage(g, "tracker", got, until(1))
 
-tasks = {f"data{i}": partial(data, i) for i in range(1 if SMOKE else 2 if TRIAL else 5)}
+tasks = {f"data{i}": partial(data, i) for i in range(1 if SMOKE else 2 if TRIAL else 8)}
 tasks |= {f.__name__: f for f in (world, drawing, dynamics, driver, reader, referee, tracker, *[critic] * TRIAL)}
 launch(tasks)
