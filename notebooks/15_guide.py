@@ -68,6 +68,7 @@ source(Guide.step)
 #
 # The transformer was trained both with and without a state, so the same weights play either way.
 
+
 # %%
 def watch(variant, seconds):
     """[P, T, H, W, 3], with the model driving all cars from the kickoff."""
@@ -92,6 +93,7 @@ gallery(
 # token gets a **sketch**: a learned code for the spot on the floor or the walls that its rays meet,
 # and a soft blob wherever a body covers it. The camera's geometry is given, and all looks are
 # learned. Below we move the ball in the state, and change nothing else.
+
 
 # %%
 def with_ball_at(x, z):

@@ -95,22 +95,22 @@ def opening(model: Model, count: int, seed: int) -> Rows:
         yield [f"Holding W hits the ball within 3 s, if the others {name}", percent(hits)]
 
 
-def primed(model: Model, frames: np.ndarray) -> tuple[str, np.ndarray]:
-    """What the guide says of those frames, and the scoreboard [4, 3] that follows them."""
+def primed(model: Model, frames: np.ndarray) -> tuple[str, bool, np.ndarray]:
+    """How the guide goes on from them, whether it doubts the score, and the next board [4, 3]."""
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         stream = model.stream(frames)
     text = " ".join(str(each.message) for each in said)
     verdict = "kickoff" if "kickoff" in text else "unguided" if "without it" in text else "play"
     keys = np.zeros((4, len(model.key_names)), bool)
-    return verdict, read_scoreboard(stream.step(keys)[:, 0])
+    return verdict, "misread" in text, read_scoreboard(stream.step(keys)[:, 0])
 
 
 def priming(model: Model, count: int, seed: int) -> Rows:
     """Each moment is a random one of its phase, in the first five minutes of a match."""
     phases = {"play": "play", "goal": "kickoff", "replay": "kickoff"}
     told: dict[str, list[bool]] = {name: [] for name in (*phases, "table")}
-    boards = []
+    boards, doubts = [], []
     for number in range(seed, seed + count):
         match, rng, seen = Match(number), np.random.default_rng(number), []
         for _ in range(MATCH_SECONDS * FPS):
@@ -119,18 +119,22 @@ def priming(model: Model, count: int, seed: int) -> Rows:
         ends = {p: rng.choice(np.flatnonzero(np.array(seen[CONTEXT:]) == p)) + 1 for p in phases}
         for phase, start in ends.items():
             frames = record(match.branch(int(start)), CONTEXT).frames
-            verdict, shown = primed(model, frames)
+            verdict, doubted, shown = primed(model, frames)
             told[phase].append(verdict == phases[phase])
+            doubts.append(doubted)
             boards.append((abs(shown - read_scoreboard(frames[:, -1])) <= [0, 1, 0]).all())
         other = record(table.Match(number, True), 10 * CONTEXT, (96, 160)).frames
         told["table"].append(primed(model, other[:, -CONTEXT:, 16:80, 24:136])[0] == "unguided")
-    yield ["Primed in play, it goes on with no warning", percent(told["play"])]
+    yield ["Primed in play, it goes on from there", percent(told["play"])]
     yield ["Primed in a goal's celebration, it warns and kicks off", percent(told["goal"])]
     yield ["Primed in a replay, likewise", percent(told["replay"])]
     yield [
         "In all three, the score is kept, and the clock to 1 s",
         percent(np.reshape(boards, (count, -1))),
     ]
+    silent = ~np.array(boards) & ~np.array(doubts)
+    yield ["It warns that it may have misread the score", percent(np.reshape(doubts, (count, -1)))]
+    yield ["The board is wrong with no such warning", percent(silent.reshape(count, -1))]
     yield ["Primed on the table's video, it warns and plays unguided", percent(told["table"])]
 
 

@@ -139,6 +139,22 @@ def test_marks_are_nothing_until_trained_and_then_only_near_their_body(watched):
     assert moved[2:4, 6:8].any() and not moved[:, :4].any() and not moved[:, -4:].any()
 
 
+def test_the_referee_remembers_a_goal_that_has_left_the_views_and_doubts_a_blurred_score(
+    monkeypatch,
+):
+    boards = torch.stack([board_row(1, 2 + (t > 2), 100) for t in range(8)])
+    logits = 4 * one_hot(digits(boards), BLANK + 1)[None, :, None].repeat(2, 1, 4, 1, 1)
+    logits[1, ..., -1, 8] = 3.9
+    scenes = -torch.ones(2, 8, 2)
+    scenes[:, 3:5, 0] = 1
+    referee = Referee(tiny.CODEC, 16, 1)
+    monkeypatch.setattr(referee, "read_board", lambda _: (logits, torch.ones(2, 8, 4)))
+    monkeypatch.setattr(referee, "read_scene", lambda _: scenes)
+    ruling = referee(tiny.latents(2, 8, 4))
+    assert ruling.stopped[:, -1].all() and ruling.score.tolist() == [[1, 3], [1, 3]]
+    assert ruling.doubtful.tolist() == [False, True]
+
+
 @pytest.mark.parametrize("played, goal", [(1234, False), (5990, False), (1234, True)])
 def test_the_referee_times_a_tick_and_takes_a_new_score_for_a_goal(played, goal, monkeypatch):
     boards = torch.stack(
@@ -184,7 +200,8 @@ def test_a_replay_leads_to_a_kickoff_and_is_left_out_of_the_reading_of_one(monke
     guide, z, keys = scoring_model().guide, tiny.latents(2, 3, 4), tiny.keys(2, 3, 4, 2)
     guide.dynamics.kickoffs.normal_()
     stopped = torch.tensor([[False, False, True], [True, False, False]])
-    ruling = Ruling(torch.ones(2, dtype=bool), stopped, torch.ones(2, 2), torch.full((2, 1), 50.0))
+    yes = torch.ones(2, dtype=bool)
+    ruling = Ruling(yes, stopped, torch.ones(2, 2), torch.full((2, 1), 50.0), ~yes)
     monkeypatch.setattr(guide.referee, "forward", lambda _: ruling)
     other = torch.cat([z[:, :1] + 1, z[:, 1:]], 1)
     with pytest.warns(UserWarning, match="next kickoff"):

@@ -142,6 +142,11 @@ class Guide(nn.Module):
                 "cannot read the state. It goes on from the next kickoff.",
                 stacklevel=1,
             )
+        if ruling.doubtful.any():
+            warnings.warn(
+                "The guide may have misread the score in the frames that it was primed on.",
+                stacklevel=1,
+            )
         state = torch.where(stopped[..., None], self.dynamics.kickoffs[0], belief.state)
         progress = Progress.at(state, ruling.score, ruling.played, self.rows)
         boards = progress.shown(state, self.rows)[1][:, None].repeat(1, len(times), 1)

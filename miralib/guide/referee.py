@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from miralib.codec import CodecConfig
@@ -10,6 +11,9 @@ from miralib.guide.network import Network
 from miralib.guide.scoreboard import BLANK, DIGITS, MATCH, clock_digits
 
 SURE = 0.9  # of a score, before a change in it is taken for a goal
+LIKELY = 0.7  # of each digit of the score. With less, the reading is doubtful.
+RECENT = 8  # latents that the scoreboard is read from
+SCORE_DIGITS, CLOCK_DIGITS = [0, 1, 5, 6], [2, 3, 4]
 WORST = -8.0  # the most that one misread digit counts against a time, as a logarithm
 
 
@@ -18,6 +22,7 @@ class Ruling(NamedTuple):
     stopped: Tensor  # bool [B, T]: a goal has been scored, and the next kickoff has not come
     score: Tensor  # [B, 2], at the last latent
     played: Tensor  # [B, 1]: the frames for which the clock has run by then
+    doubtful: Tensor  # bool [B]: the score may be misread
 
 
 class Referee(nn.Module):
@@ -46,19 +51,28 @@ class Referee(nn.Module):
         """`z` is [B, T, P, rows, columns, channels]."""
         logits, present = self.read_board(z[:, :, :, 0])
         evidence = logits.log_softmax(-1).mean(2).clamp(min=WORST)  # [B, T, DIGITS, BLANK + 1]
-        blue, clock, orange = evidence.split([2, 3, 2], 2)
-        goals = torch.stack([blue, orange], 2)
-        certainty, read = goals.max(-1)
-        sure = (certainty.exp() > SURE).flatten(2).all(-1)
-        changed = (read[:, 1:] != read[:, :-1]).flatten(2).any(-1) & sure[:, 1:] & sure[:, :-1]
+        certainty, read = evidence[:, :, SCORE_DIGITS].max(-1)
+        sure = (certainty.exp() > SURE).all(-1)
+        changed = (read[:, 1:] != read[:, :-1]).any(-1) & sure[:, 1:] & sure[:, :-1]
 
-        stopped = (self.read_scene(z) > 0).any(-1)
-        # The views may all face away from a goal, but its score shows, and it lasts for a second.
-        stopped[:, -1] |= changed[:, -8:].any(1)
-        best = torch.where(stopped[:, -1, None, None], read[:, -1], goals[:, -8:].sum(1).argmax(-1))
-        score = 10 * (best[..., 0] % BLANK) + best[..., 1] % BLANK
-        legible = present[:, -1].mean(-1) > 0
-        return Ruling(legible, stopped, score.float(), self._played(clock[:, -8:]))
+        scenes = self.read_scene(z) > 0
+        # The views may all face away from a goal, but its score shows. And once one has begun,
+        # play stays stopped for longer than these latents last.
+        scored = (scenes[..., 0] | F.pad(changed, (1, 0)))[:, -RECENT:].cummax(1).values
+        stopped = scenes.any(-1)
+        stopped[:, -1] |= scored[:, -1]
+
+        since = (scored == scored[:, -1:])[..., None, None]  # the latents with the last score
+        chances = logits.softmax(-1).mean(2)[:, -RECENT:, SCORE_DIGITS]
+        chance, best = ((chances * since).sum(1) / since.sum(1)).max(-1)
+        tens, units = (best % BLANK).unflatten(1, (2, 2)).unbind(-1)
+        return Ruling(
+            legible=present[:, -1].mean(-1) > 0,
+            stopped=stopped,
+            score=(10 * tens + units).float(),
+            played=self._played(evidence[:, -RECENT:, CLOCK_DIGITS]),
+            doubtful=chance.amin(1) < LIKELY,
+        )
 
     def _played(self, clock: Tensor) -> Tensor:
         """The time [B, 1] that best fits the evidence for the clock's digits, [B, T, 3, BLANK + 1].
