@@ -255,8 +255,8 @@ verdict(
 # The test is narrow. Every trial starts from one kickoff and lasts one second. PSNR mostly sees
 # the floor and the walls, so a model could pass with no ball at all. Our measure is not the
 # paper's, so the verdict is about the direction of the effect and not its size. And the paper's
-# largest model has 5 billion parameters and learnt from 10,000 hours of play. Expect ours to smear
-# cars, misjudge a bounce and make up the score. Try to catch it at each of these.
+# largest model has 5 billion parameters and learnt from 10,000 hours of play. Expect ours to blur
+# a car, misjudge a bounce and forget a boost pad. Try to catch it at each of these.
 #
 # ## The road ahead
 #

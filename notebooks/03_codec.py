@@ -145,10 +145,12 @@ gallery(
 # layer with a fixed share of the pixel term's strength. We also add a squared error, and count the
 # pixels of the ball and the cars more. Without that, a small codec tends to drop the ball.
 #
-# Here is the model's own loss curve, and then a new codec that trains for a moment on the samples.
+# Here is the loss curve of the model's encoder, with its first decoder. The decoder that it has
+# now was trained later, for [the guide](15_guide.ipynb). Then comes a new codec that trains for a
+# moment on the samples.
 
 # %%
-history(weights, ["codec"], "pixel loss", "The pixel term while the model's codec was trained.")
+history(weights, ["codec"], "pixel loss", "The pixel term while the model's encoder was trained.")
 
 recipe, samples = load_recipe("shipped"), miralib.open_dataset()
 steps = chapter.pick(smoke=2, cpu=150, gpu=2000)

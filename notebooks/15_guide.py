@@ -51,8 +51,9 @@ guide = model.guide.requires_grad_(False)
 # $$s_0 = \text{track}(z_{\le 0}, a_{\le 0}), \qquad s_{k+1} = \text{move}(s_k, a_k), \qquad
 # z_{k+1} \sim p_\theta(z_{k+1} \mid z_{\le k}, a_{\le k}, s_{k+1}).$$
 #
-# This is not in the paper, and it has a price. The guide is *taught* with the simulator's true
-# states, which a recording of a real game may lack. In play it gets only pixels and keys.
+# The result is a learned shared state with a learned renderer, as in Agora-1 and MultiGen. This is
+# not in the paper, and it has a price. The guide is *taught* with the simulator's true states,
+# which a recording of a real game may lack. In play it gets only pixels and keys.
 
 # %%
 chain(
@@ -67,7 +68,6 @@ source(Guide.step)
 # ## With it, and without
 #
 # The transformer was trained both with and without a state, so the same weights play either way.
-
 
 # %%
 def watch(variant, seconds):
@@ -92,8 +92,8 @@ gallery(
 # The transformer is not handed coordinates, which it would take days to learn to project. Each
 # token gets a **sketch**: a learned code for the spot on the floor or the walls that its rays meet,
 # and a soft blob wherever a body covers it. The camera's geometry is given, and all looks are
-# learned. Below we move the ball in the state, and change nothing else.
-
+# learned. A distant car is smaller than a token, so the decoder gets the same kind of hint at the
+# resolution of pixels, its **marks**. Below we move the ball in the state, and change nothing else.
 
 # %%
 def with_ball_at(x, z):
@@ -113,6 +113,27 @@ gallery(
     {"Blue": [with_ball_at(*place) for place in places.values()]},
     list(places),
     "The picture follows the state.",
+)
+
+# %% [markdown]
+# ## A goal
+#
+# The dynamics learn when the ball has gone in. What follows is a rule that the guide is given: the
+# goal counts, the last seconds are shown again, and play restarts. The networks draw all of it,
+# digits included. Here we shoot the ball at Orange's goal by writing its state.
+
+# %%
+stream, keys = model.start(seed=0), np.zeros((4, len(miralib.KEYS)), bool)
+state = stream.state
+state[0, :6] = 0, 3.0, 0.5, 0, 2.0, 0
+stream.state = state
+latents = chapter.pick(smoke=4, cpu=35, gpu=35)
+shot = np.concatenate([stream.step(keys) for _ in range(latents)], axis=1)
+times = np.linspace(0, shot.shape[1] - 1, 6).astype(int)
+gallery(
+    {"Blue": shot[0, times], "Orange": shot[2, times]},
+    [f"{frame / model.fps:.1f} s" for frame in times],
+    "Both views keep the same score and clock, and the clock waits during the replay.",
 )
 
 # %% [markdown]
@@ -172,7 +193,7 @@ trends(
 # So the chapters on probes, attention and emergence judge the transformer alone.
 #
 # Nothing flows back from the picture to the state after priming. What the state leaves out, such as
-# the clock, the score and the boost pads, is still up to the transformer, and it shows. The trials
+# the boost pads and the ball's markings, is still up to the transformer, and it shows. The trials
 # here all begin soon after a kickoff. `miralib evaluate` draws its clips from all over a match.
 #
 # ## Exercises

@@ -44,7 +44,6 @@ steps.rollouts("Each name ends in its number of steps.", columns=3)
 # The path from noise to data is bent, and a long straight step leaves it. Take data that is only
 # ever $-1$ or $1$. Its best velocity is known exactly, so no error here is a network's.
 
-
 # %%
 def velocity(z, tau, delta):
     expected = torch.tanh(tau * z / (1 - tau) ** 2)  # the mean of the data, given z
@@ -76,7 +75,6 @@ source(distillation_error)
 #
 # Two models are trained with equal updates, and each is sampled with 1, 2, 4 and 8 steps.
 # [Chapter 16](16_pixels.ipynb) explains the scores.
-
 
 # %%
 def place(arm):

@@ -63,7 +63,6 @@ source(split, warm_start)
 # its views know nothing of each other. **All keys** is that model with the other three players'
 # keys as well. [Chapter 16](16_pixels.ipynb) explains the scores.
 
-
 # %%
 def place(arm):
     share, _, kind = arm.partition("%")

@@ -60,7 +60,6 @@ source(Estimate.judge)
 # it compares. A diamond is the same share from the paper's own numbers, where its text has them.
 # They are in other measures, so compare the side and the rough size.
 
-
 # %%
 def defined(name, game, results):
     return define(name, results[name].scale if name in results else "cpu", game)

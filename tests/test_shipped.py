@@ -11,10 +11,10 @@ import miralib
 from miralib import bodies, table
 from miralib.arena import Match
 from miralib.data import record
-from miralib.guide.training.stages import GUIDE_STAGES
 from miralib.keys import A, D, W
 from miralib.labels import BALL_LABEL
 from miralib.metrics import evaluate
+from miralib.metrics.scoreboard import read_scoreboard, shows_replay
 from miralib.metrics.spotter import load_spotter
 from miralib.model import SHIPPED
 from miralib.store import read_json
@@ -33,7 +33,7 @@ def test_it_is_what_the_shipped_recipe_trains(model):
     assert model.world.sketch.cfg == recipe.guide.sketch
     assert (model.sampling, model.guide.cfg) == (recipe.sampling, recipe.guide.networks)
     steps = {stage.name: stage.fit.steps for stage in recipe.stages}
-    steps |= {name: getattr(recipe.guide, name).fit.steps for name in GUIDE_STAGES}
+    steps |= {name: getattr(recipe.guide, name).fit.steps for name in recipe.guide.stages}
     steps |= {name: stage.fit.steps for name, stage in recipe.codec_stages.items()}
     for name, count in steps.items():
         assert read_json(SHIPPED / "history" / f"{name}.json")["steps"][-1]["step"] == count
@@ -105,10 +105,18 @@ def goal():
     return record(match.branch(start), match.frame + 6 - start).frames, match.bodies()
 
 
-def test_primed_in_a_goal_it_warns_and_in_play_or_after_a_replay_it_does_not(model, goal):
+@pytest.mark.parametrize("start", [26, 34, 60], ids=["goal", "late in it", "replay"])
+def test_primed_while_play_is_stopped_it_warns_and_goes_on_from_a_kickoff(model, goal, start):
+    frames = goal[0][:, start : start + 16]
+    with pytest.warns(UserWarning, match="next kickoff"):
+        stream = model.stream(frames)
+    assert np.abs(stream.state[0, :2]).max() < 0.01  # the ball is on its spot
+    shown = read_scoreboard(stream.step(np.zeros((4, 9), bool)))
+    assert (shown[..., ::2] == read_scoreboard(frames[0, -1])[::2]).all()
+
+
+def test_primed_in_play_or_after_a_replay_it_reads_the_state_without_a_warning(model, goal):
     frames, kickoff = goal
-    with pytest.warns(UserWarning, match="end in a goal"):
-        model.stream(frames[:, 26:42])
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*guide")
         model.stream(frames[:, :16])
@@ -116,10 +124,21 @@ def test_primed_in_a_goal_it_warns_and_in_play_or_after_a_replay_it_does_not(mod
     assert np.abs(state - kickoff)[:, bodies.POSITION].max() < 0.15
 
 
-@pytest.mark.parametrize("why", ["replay", "does not recognise"])
-def test_primed_on_a_replay_or_another_game_it_says_so_and_plays_unguided(model, goal, why):
-    other = record(table.Match(0, True), 16, (96, 160)).frames[:, :, 16:80, 24:136]
-    frames, keys = goal[0][:, 60:76] if why == "replay" else other, np.ones((4, 9), bool)
-    with pytest.warns(UserWarning, match=f"{why}.*plays without it"):
+def test_primed_on_another_game_it_says_so_and_plays_unguided(model):
+    frames = record(table.Match(0, True), 16, (96, 160)).frames[:, :, 16:80, 24:136]
+    with pytest.warns(UserWarning, match="no scoreboard.*plays without it"):
         stream = model.stream(frames)
-    assert np.array_equal(stream.step(keys), replace(model, guide=None).stream(frames).step(keys))
+    alone, keys = replace(model, guide=None).stream(frames), np.ones((4, 9), bool)
+    assert np.array_equal(stream.step(keys), alone.step(keys))
+
+
+def test_a_goal_is_counted_and_shown_again_in_every_view(model):
+    stream, keys = model.start(), np.zeros((4, 9), bool)
+    state = stream.state
+    state[0, :6] = 0, 3.0, 0.5, 0, 2.0, 0  # the ball flies towards Orange's goal
+    stream.state = state
+    video = np.concatenate([stream.step(keys) for _ in range(45)], 1)
+    blue, clock, orange = np.moveaxis(read_scoreboard(video), -1, 0)
+    assert (blue[:, 0] == 0).all() and (blue[:, 30:] == 1).all() and (orange == 0).all()
+    assert (np.diff(clock) <= 0).all() and (clock == clock[0]).all() and clock[0, -1] < 300
+    assert shows_replay(video).all(0).sum() >= 38
