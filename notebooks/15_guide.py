@@ -181,7 +181,7 @@ trends(
     {name: np.stack([trial[name] for trial in trials]) for name in sorted(trials[0])},
     "time into the rollout (s)",
     "distance from the truth (units)",
-    "The ball is 480 units across. The gap between two starts is what misreading costs. Even from "
+    "The ball is 480 units across. Any gap between two starts is what misreading costs. Even from "
     "the true state the error grows, since each collision multiplies it.",
 )
 

@@ -137,8 +137,9 @@ def test_a_goal_is_counted_and_shown_again_in_every_view(model):
     state = stream.state
     state[0, :6] = 0, 3.0, 0.5, 0, 2.0, 0  # the ball flies towards Orange's goal
     stream.state = state
-    video = np.concatenate([stream.step(keys) for _ in range(45)], 1)
+    video = np.concatenate([stream.step(keys) for _ in range(48)], 1)
     blue, clock, orange = np.moveaxis(read_scoreboard(video), -1, 0)
     assert (blue[:, 0] == 0).all() and (blue[:, 30:] == 1).all() and (orange == 0).all()
-    assert (np.diff(clock) <= 0).all() and (clock == clock[0]).all() and clock[0, -1] < 300
+    # The clock waits until play restarts. The frames of its tick may blend two digits.
+    assert (clock[:, :80] == 300).all() and (clock[:, -4:] == 299).all()
     assert shows_replay(video).all(0).sum() >= 38
