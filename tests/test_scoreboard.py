@@ -1,6 +1,5 @@
 """The paper's numbers, the scoreboard, and an ablation as a chapter shows it."""
 
-
 import numpy as np
 import pytest
 import tiny

@@ -15,17 +15,10 @@ from miralib.experiments.paper import define, statuses
 from miralib.layers.stack import SwiGLU
 from miralib.world import flow, objective
 
-# Each of the arena's other results trained a codec, before new codecs came to apply DINO's final
-# LayerNorm. Add a name here when its result has been recorded again.
+# The arena's results had other shipped weights, or trained a codec without DINO's final LayerNorm.
+# Add a name here when its result has been recorded again.
 CURRENT = {
-    "arena": {
-        "data-scaling",
-        "model-scaling",
-        "emergent",
-        "memory",
-        "generalisation",
-        "intentions",
-    },
+    "arena": set(),
     "table": {
         "spoiled-views",
         "departures",

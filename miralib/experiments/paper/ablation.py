@@ -79,7 +79,7 @@ def baseline(scale: str) -> Recipe:
     changes = {
         "codec_stage": {"loss": loss, "fit": {"batch": recipe.codec_stage.fit.batch // 2}},
         "decoder_stage": None,
-        "world": {"players": 1, "previous": 0, "own_keys": False},
+        "world": {"players": 1, "previous": 0, "own_keys": False, "predict": "velocity"},
         "stages": [stage | {"skip_replays": True, "objective": {"ball_weight": 3}}],
         "sampling": {"steps": steps, "knee": 0.5, "previous_noise": 0, "guided_noise": 0},
         "guide": None,

@@ -102,7 +102,9 @@ def generalisation(scale: str) -> Experiment:
             fit=schedule(scale, 400, 2, 0.0005),
             matches={"smoke": 1, "cpu": 12, "gpu": 64}[scale],
             seconds=1 if scale == "smoke" else 20,
-            objective=ObjectiveConfig(absent_steps=0.03, noise_shift=2, previous_noise=0.6),
+            objective=ObjectiveConfig(
+                absent_steps=0.03, noise_shift=2.5, previous_noise=0.4, loss_on="clean"
+            ),
         )
         return Arm(further=(stage,))
 
