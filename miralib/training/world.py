@@ -147,5 +147,7 @@ def train_world(
         split=split,
         monitor=monitor,
         feed=feed,
-        uniform=not any((cfg, stage.objective.distil, settings["code"], recompute)),
+        uniform=not any(
+            (cfg, stage.objective.distil, model.conditioning, settings["code"], recompute)
+        ),
     )
