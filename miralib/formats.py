@@ -45,7 +45,7 @@ def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
         }
         parts = {n: x | guide[n] for n, x in lacking.items() if isinstance(guide.get(n), dict)}
         if len(parts) == len(lacking):  # a whole recipe, as `train` wrote it
-            stages = {"referee": None, "drawing": None, "shipped_encoder": False}
+            stages = {"referee": None, "drawing": None, "lettering": None, "shipped_encoder": False}
             recipe = recipe | {"guide": stages | guide | parts}
     return _with_raw_blocks(_without_sketch(recipe)[0])
 

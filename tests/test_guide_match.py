@@ -20,11 +20,13 @@ from miralib.guide.marks import Marks, MarksConfig
 from miralib.guide.referee import Referee, Ruling
 from miralib.guide.scoreboard import BLANK, Progress, digits, one_hot
 from miralib.guide.sketch import SketchConfig, shown, with_sketch
-from miralib.guide.training.stages import GUIDE_STAGES
+from miralib.guide.training.lettering import with_random_boards
+from miralib.guide.training.stages import DRAWING_STAGES, GUIDE_STAGES
 from miralib.guide.truth import watch
 from miralib.labels import BALL_LABEL, HUD_LABEL
 from miralib.loading import take_shipped_encoder
 from miralib.metrics.scoreboard import ILLEGIBLE, read_scoreboard, shows_replay
+from miralib.store import read_tensors
 from miralib.stream import Runtime
 from miralib.training import load_recipe, train
 from miralib.training.identity import encoder_identity, weights_identity
@@ -119,6 +121,18 @@ def test_digits_are_marked_and_read_where_the_arena_draws_them(blue, orange, pla
     ink, covered = (x[-1, 0].numpy() > 0 for x in marks._board(view[:1]))
     assert np.array_equal(ink, (picture[:7] == hud.INK).all(-1) & covered)
     assert ((labels[0] == HUD_LABEL) != covered[0]).sum() == 3
+
+
+def test_a_random_scoreboard_is_the_same_in_the_state_and_in_its_pictures(watched):
+    marks = Marks(MarksConfig(), ARENA_CODEC, Camera())
+    state = shown(watched[0][40:44:2], watched[1][40:44:2], Camera())[None, :, 0].expand(
+        8, -1, -1, -1
+    )
+    frames = torch.zeros(8, 2, 2, *VIEW_SIZE, 3, dtype=torch.uint8)
+    state, frames = with_random_boards(marks, state, frames)
+    found, board = read_scoreboard(frames[:, :, -1].numpy()), state[:, :, -1].numpy()
+    assert np.array_equal(found[..., ::2], board[..., B.SCORE]) and len({*found[:, 0, 1]}) > 4
+    assert np.array_equal(found[..., 1:2], 300 - board[..., B.PLAYED] // 20)
 
 
 def test_a_picture_with_no_scoreboard_or_a_smeared_one_is_illegible():
@@ -218,7 +232,9 @@ def test_drawing_trains_the_decoder_changes_no_latent_and_resumes(dino, tmp_path
     changes["stages"][1] |= {"objective": {"guided": 0.5}, "skip_replays": False}
     changes["data"] = {"matches": 1, "seconds": 1, "render": True}
     changes["guide"] = dict.fromkeys(GUIDE_STAGES, fit) | {"drawing": fit | {"matches": 1}}
-    changes["guide"] |= {"networks": NETWORKS, "matches": 1, "seconds": 5}
+    changes["guide"]["lettering"] = fit | {"matches": 1, "guided": 1}
+    networks = NETWORKS | {"marks": {"spots": 2, "lettering": True}}
+    changes["guide"] |= {"networks": networks, "matches": 1, "seconds": 5}
     changes["guide"]["sketch"] = {"scoreboard": True}
     recipe = changed(load_recipe("smoke"), changes)
     train(recipe, tmp_path, "codec")
@@ -230,6 +246,10 @@ def test_drawing_trains_the_decoder_changes_no_latent_and_resumes(dino, tmp_path
     after = miralib.load(tmp_path)
     assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES]
     assert after.guide.marks.embed.weight.any() and after.world.sketch.board.weight.any()
+    drawn, lettered = (
+        read_tensors(tmp_path / f"stages/{x}.safetensors")[0] for x in DRAWING_STAGES
+    )
+    assert [name for name in drawn if not drawn[name].equal(lettered[name])] == ["marks.letters"]
     assert encoder_identity(after.codec) == encoder_identity(before.codec)
     assert weights_identity(after.codec) != weights_identity(before.codec)
     assert train(recipe, tmp_path) == histories
@@ -246,7 +266,7 @@ def test_only_a_codec_of_its_shape_takes_the_shipped_encoder():
 
 def test_a_recipe_that_the_first_release_wrote_gains_no_new_part(tmp_path):
     old = asdict(load_recipe("shipped"))
-    for name in ("referee", "drawing", "shipped_encoder"):
+    for name in ("referee", "drawing", "lettering", "shipped_encoder"):
         del old["guide"][name]
     for name in ("cell", "referee", "marks"):
         del old["guide"]["networks"][name]

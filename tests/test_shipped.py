@@ -42,10 +42,10 @@ def test_it_is_what_the_shipped_recipe_trains(model):
 def test_it_reconstructs_predicts_obeys_and_lasts(model):
     result = evaluate(model, clips=12, rollouts=2, seconds=15)
     mean = {name: score["mean"] for name, score in result["scores"].items()}
-    assert mean["codec_psnr"] > 26.5
+    assert mean["codec_psnr"] > 28.5
     assert result["codec_ball"]["kept"] > 0.9 * result["codec_ball"]["frames"]
-    # So few clips pin a gain down to about 1 dB only. Without its guide it has 1.1 and 1.0.
-    assert mean["gain_over_frozen"] > 3 and mean["gain_over_wrong_keys"] > 2.5
+    # So few clips pin a gain down to about 1 dB only. Without its guide it has 2.3 and 1.8.
+    assert mean["gain_over_frozen"] > 5 and mean["gain_over_wrong_keys"] > 4.5
     for measure in ("motion", "detail"):
         assert 0.5 < mean[f"{measure}_late"] / mean[f"{measure}_real"] < 1.5
 
@@ -130,6 +130,17 @@ def test_primed_on_another_game_it_says_so_and_plays_unguided(model):
         stream = model.stream(frames)
     alone, keys = replace(model, guide=None).stream(frames), np.ones((4, 9), bool)
     assert np.array_equal(stream.step(keys), alone.step(keys))
+
+
+@pytest.mark.parametrize("score, played", [([0, 6], 4300), ([0, 2], 2840), ([6, 7], 2240)])
+def test_the_score_that_it_draws_does_not_depend_on_the_clock(model, score, played):
+    stream = model.start()
+    batch = stream._batch
+    now = {"score": torch.tensor([score]).float(), "played": torch.tensor([[played]]).float()}
+    belief = batch.conditioner_state
+    batch.conditioner_state = belief._replace(progress=belief.progress._replace(**now))
+    frames = [stream.step(np.zeros((4, 9), bool)) for _ in range(4)][-1]
+    assert (read_scoreboard(frames) == [score[0], 300 - played // 20, score[1]]).all()
 
 
 def test_a_goal_is_counted_and_shown_again_in_every_view(model):

@@ -26,6 +26,12 @@ def text(letters: str, background: tuple[int, int, int]) -> np.ndarray:
     return np.where(ink[..., None], INK, background).astype(np.uint8)
 
 
+def scoreboard(score: list[int], clock: int) -> np.ndarray:
+    """Uint8 [7, width, 3], for the two teams' goals and the clock's seconds."""
+    blue, orange = (text(str(n), colour) for n, colour in zip(score, TEAM_COLOURS, strict=True))
+    return np.hstack([blue, text(f"{clock // 60}:{clock % 60:02}", PANEL), orange])
+
+
 def draw(
     views: np.ndarray,
     labels: np.ndarray,
@@ -47,8 +53,7 @@ def draw(
             views[:, top : top + h, left : left + w] = panel
             labels[:, top : top + h, left : left + w] = HUD_LABEL
 
-    blue, orange = (text(str(n), colour) for n, colour in zip(score, TEAM_COLOURS, strict=True))
-    paste(np.hstack([blue, text(f"{clock // 60}:{clock % 60:02}", PANEL), orange]), 0, 0.5, 0)
+    paste(scoreboard(score, clock), 0, 0.5, 0)
     if replay:
         paste(text("REPLAY", BANNER), 1, 0.5, 2)
     else:

@@ -28,6 +28,7 @@ NEAR = 0.1  # nothing nearer to the camera is marked
 class MarksConfig:
     spots: Layers = 16  # for each body. The last is on the floor, for its shadow.
     channels: Few = 6  # for each pixel
+    lettering: bool = False  # the digits also reach the decoder through weights of their own
 
 
 class Marks(nn.Module):
@@ -51,6 +52,11 @@ class Marks(nn.Module):
         self.shared = nn.Linear(2, codec.decoder.width)
         for parameter in (self.embed.weight, *self.shared.parameters()):
             nn.init.zeros_(parameter)  # until it is trained, the decoder sees nothing of it
+        self.letters: nn.Parameter | None = None
+        if cfg.lettering:  # for each frame of a token, digit, column of that and column of pixels
+            frames, across = codec.time_stride // codec.time_fold, codec.decoder_grid[1]
+            inputs = frames * BLANK * GLYPH[1] * codec.size[1] // across
+            self.letters = nn.Parameter(torch.zeros(inputs, codec.decoder.width))
         points = picture_points(codec.size, *codec.size)
         constants = {
             "across": points[0, :, 0].clone(),
@@ -81,7 +87,21 @@ class Marks(nn.Module):
         pattern, (h, w) = "(n t f k) c (h i) (w j) -> n (t f) 1 (h w) (k c i j)", codec.decoder_grid
         cells = rearrange(layer, pattern, n=len(view), t=view.shape[1], f=codec.time_fold, h=h, w=w)
         shared = self.shared(torch.cat([view[..., 0, B.TANK], view[..., BOARD, B.REPLAYING]], -1))
-        return self.embed(cells) + shared.repeat_interleave(codec.time_fold, 1)[:, :, None, None]
+        extra = self.embed(cells) + shared.repeat_interleave(codec.time_fold, 1)[:, :, None, None]
+        if self.letters is None:
+            return extra
+        read, at = self._digits(flat)
+        letters = torch.einsum("ndc,ndjw->ncjw", one_hot(read, BLANK), at)
+        pattern = "(n t f k) c g (w j) -> n (t f) 1 w (k c g j)"
+        letters = rearrange(letters, pattern, n=len(view), t=view.shape[1], f=codec.time_fold, w=w)
+        return extra + F.pad(letters @ self.letters, (0, 0, 0, (h - 1) * w))  # the top row's
+
+    def read(self, view: Tensor) -> Tensor:
+        """[N, 7, FIELDS] to what the scoreboard reads in each frame, [N * frames, DIGITS]."""
+        board = view[:, BOARD, None].repeat(1, len(self.ago), 1)
+        running = (view[:, 1, None, B.AWAY] == 0) & (board[..., B.REPLAYING] == 0)
+        board[..., B.PLAYED] -= (self.ago[..., 0] * self.codec_cfg.fps).round() * running
+        return digits(board.flatten(0, 1))
 
     def _bodies(self, view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The profiles of S spots, [N, S, H] and [N, S, W], and their values [N, S, channels]."""
@@ -118,18 +138,18 @@ class Marks(nn.Module):
         )
         return rows, columns, (values * visible).flatten(1, 2)
 
-    def _board(self, view: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, 7, FIELDS] to each frame's top rows, [N * frames, channels, 7, W], and their mask."""
-        board = view[:, BOARD, None].repeat(1, len(self.ago), 1)
-        running = (view[:, 1, None, B.AWAY] == 0) & (board[..., B.REPLAYING] == 0)
-        board[..., B.PLAYED] -= (self.ago[..., 0] * self.codec_cfg.fps).round() * running
-        read = digits(board.flatten(0, 1))
+    def _digits(self, view: Tensor) -> tuple[Tensor, Tensor]:
+        """`read`, and where each column of each digit stands, [N * frames, DIGITS, 5, W]."""
+        read, width = self.read(view), len(self.across)
         blue, orange = (read[:, n, None] != BLANK for n in (0, 5))
         last = F.pad(orange.long(), (DIGITS - 1, 0))
-        width = len(self.across)
         left = (width - 27) // 2 + 2 * blue - 2 * orange + self.columns + 4 * last
         at = one_hot(left[..., None] + torch.arange(GLYPH[1], device=view.device), width)
+        return read, at * (read != BLANK)[..., None, None]
+
+    def _board(self, view: Tensor) -> tuple[Tensor, Tensor]:
+        """[N, 7, FIELDS] to each frame's top rows, [N * frames, channels, 7, W], and their mask."""
+        read, at = self._digits(view)
         patterns = (one_hot(read, BLANK) @ self.glyphs.flatten(1)).view(-1, *self.panels.shape)
-        at = at * (read != BLANK)[..., None, None]
         rows = 3 * torch.einsum("ndchj,ndjw->nchw", patterns + self.panels, at)
         return rows, at.sum((1, 2))[:, None, None] > 0

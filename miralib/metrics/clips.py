@@ -60,7 +60,7 @@ def next_play(match: Match, frames: int, size: tuple[int, int], players: int) ->
 @torch.no_grad()
 def reconstruct(model: Model | Codec, frames: np.ndarray) -> np.ndarray:
     """Uint8 [P, T, H, W, 3] through the codec and back."""
-    codec = model.codec if isinstance(model, Model) else model
+    codec = model if isinstance(model, Codec) else model.codec
     pixels = to_pixels(torch.from_numpy(frames).to(codec.latent_std.device))
     return to_uint8(codec.decode(codec.encode(pixels))).cpu().numpy()
 

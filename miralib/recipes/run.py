@@ -19,7 +19,7 @@ from miralib.errors import MiraError
 from miralib.guide import Guide, truth
 from miralib.guide.guide import make_guide
 from miralib.guide.sketch import with_sketch
-from miralib.guide.training.stages import GuideRecipe, train_guide
+from miralib.guide.training.stages import DRAWING_STAGES, GuideRecipe, train_guide
 from miralib.layers.stack import Block
 from miralib.loading import load, read_config, take_shipped_encoder
 from miralib.model import Model, load_weights
@@ -227,5 +227,5 @@ def _train_guide(
 ) -> tuple[Guide, dict[str, History]]:
     torch.manual_seed(recipe.dynamics.fit.seed)
     guide = start or make_guide(recipe.networks, world).to(codec.latent_std.device)
-    names = [name for name in recipe.stages if name != "drawing" or part == "all"]
+    names = [name for name in recipe.stages if name not in DRAWING_STAGES or part == "all"]
     return guide, train_guide(guide, codec, recipe, run, names, started=bool(start))

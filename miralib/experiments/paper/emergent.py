@@ -120,7 +120,8 @@ def emergent(scale: str) -> Experiment:
     """Most bounds lie half way from a control to the simulator."""
     baseline = load_recipe(scale)
     matches, steps = {"smoke": (1, 2), "cpu": (6, 800), "gpu": (200, 20_000)}[scale]
-    stage = changed(baseline.stages[0], {"players": 1, "fit": {"steps": steps, "decay": 0.5}})
+    alone = {"players": 1, "matches": None, "objective": {"guided": 0}}
+    stage = changed(baseline.stages[0], alone | {"fit": {"steps": steps, "decay": 0.5}})
     clean = {
         "data": {"matches": matches, "noise": False, "render": True},
         "world": {"players": 1},

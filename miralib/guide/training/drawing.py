@@ -13,6 +13,7 @@ from miralib.config import Amount, Count, Length, Positive, Share, config
 from miralib.data import Dataset
 from miralib.data.dataset import Piece
 from miralib.guide.marks import Marks
+from miralib.guide.training.lettering import with_random_boards
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
 from miralib.limits import check_memory
 from miralib.store import TensorFile
@@ -102,8 +103,12 @@ def train_drawing(
     settings: dict[str, Any] | None = None,
     dtype: torch.dtype = torch.float32,
     monitor: Monitor = UNWATCHED,
+    lettering: bool = False,
 ) -> History:
-    """Train both in place. `files` are the cached latents of `data`."""
+    """Train both in place. `files` are the cached latents of `data`.
+
+    `lettering` trains the marks' `letters` alone, on random scoreboards. Otherwise those rest.
+    """
     pool, batch = hold(codec, data, first_matches(files, stage.matches)), stage.fit.batch
     (latents, views), device = pool.z.shape[:2], pool.z.device
 
@@ -118,12 +123,25 @@ def train_drawing(
     def loss(places: tuple[Tensor, Tensor]) -> tuple[Tensor, Report]:
         times, view = places
         clips = Pool(*(part[times, view[:, None]] for part in pool))
+        if lettering:
+            state, frames = with_random_boards(marks, clips.state, clips.frames)
+            clips = clips._replace(state=state, frames=frames)
         return drawing_loss(codec, marks, clips, view, stage)
 
+    both = nn.ModuleDict({"codec": codec, "marks": marks}).requires_grad_(not lettering)
+    if marks.letters is not None:
+        marks.letters.requires_grad_(lettering)
     codec.bottleneck.requires_grad_(False)
     if codec.cfg.features != "frozen":
         codec.encoder.requires_grad_(False)
-    both = nn.ModuleDict({"codec": codec, "marks": marks})
     return fit(
-        both, loss, stage.fit, checkpoint, settings, dtype, monitor=monitor, feed=feed, uniform=True
+        both,
+        loss,
+        stage.fit,
+        checkpoint,
+        settings,
+        dtype,
+        monitor=monitor,
+        feed=feed,
+        uniform=not lettering,
     )

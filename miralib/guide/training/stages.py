@@ -22,7 +22,8 @@ from miralib.training.optimiser import FitConfig
 from miralib.training.run import Run
 from miralib.training.stages import Stage
 
-GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker", "referee", "drawing")
+DRAWING_STAGES = ("drawing", "lettering")  # they need the codec's decoder
+GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker", "referee", *DRAWING_STAGES)
 
 
 @config
@@ -38,6 +39,7 @@ class GuideRecipe:
     sketch: SketchConfig = SketchConfig()  # the world model gains it at its first guided stage
     referee: ReaderStage | None = None  # for the network of that name, if there is one
     drawing: DrawingStage | None = None  # for the marks, and the codec's decoder with them
+    lettering: DrawingStage | None = None  # for the marks' letters alone, on random scoreboards
     # Keep the encoder of the package's model, and let `drawing` train a new decoder for it. There
     # is then no stage for the codec, and the other papers' networks can read the latents.
     shipped_encoder: bool = False
@@ -47,6 +49,8 @@ class GuideRecipe:
             raise ValueError("referee, networks.referee and sketch.scoreboard go together")
         if bool(self.drawing) != bool(self.networks.marks):
             raise ValueError("drawing and networks.marks go together")
+        if bool(self.lettering) != bool(self.networks.marks and self.networks.marks.lettering):
+            raise ValueError("lettering and networks.marks.lettering go together")
         if self.shipped_encoder and not self.drawing:
             raise ValueError("shipped_encoder needs drawing, which trains its decoder")
 
@@ -78,8 +82,8 @@ def train_guide(
 ) -> dict[str, History]:
     """Train the parts of `guide` with those `names` in place. `started`: its weights are not new.
 
-    "drawing" trains the decoder of `codec` too. It comes last, so that every other stage and the
-    cached latents know the codec as it was.
+    "drawing" trains the decoder of `codec` too. It comes late, so that the earlier stages and
+    their cached latents know the codec as it was.
     """
     matches = {"matches": recipe.matches, "seconds": recipe.seconds, "seed": recipe.seed}
     source = {"codec": weights_identity(codec), "data": data_identity(run.data)}
@@ -87,7 +91,7 @@ def train_guide(
     latents = partial(run.latents, codec)
 
     def train(name: str) -> History:
-        part, plan = "marks" if name == "drawing" else name, getattr(recipe, name)
+        part, plan = "marks" if name in DRAWING_STAGES else name, getattr(recipe, name)
         net = getattr(guide, part)
         settings = asdict(plan) | (matches if isinstance(plan, MotionStage) else source)
         if name == "tracker":
@@ -97,17 +101,18 @@ def train_guide(
         if name == "reader":
             settings["cell"] = asdict(guide.cfg.cell)
         settings["network"] = asdict(getattr(guide.cfg, part))
-        settings["start"] = weights_identity(net) if started else None
+        settings["start"] = weights_identity(net) if started or name == "lettering" else None
         stage = Stage(run.out, name, plan.fit, settings)
 
         def steps(cfg: FitConfig) -> History:
             rest, files = replace(plan, fit=cfg), (stage.checkpoint, settings)
-            if name != "drawing":
+            if name not in DRAWING_STAGES:
                 return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
             cached = latents(plan.matches)
-            return train_drawing(codec, net, run.data, cached, rest, *files, run.dtype, run.monitor)
+            options = run.dtype, run.monitor, name == "lettering"
+            return train_drawing(codec, net, run.data, cached, rest, *files, *options)
 
         both = nn.ModuleDict({"codec": codec, "marks": net})
-        return stage.run(both if name == "drawing" else net, steps)
+        return stage.run(both if name in DRAWING_STAGES else net, steps)
 
     return {name: train(name) for name in names}
