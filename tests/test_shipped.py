@@ -132,7 +132,7 @@ def test_primed_on_another_game_it_says_so_and_plays_unguided(model):
     assert np.array_equal(stream.step(keys), alone.step(keys))
 
 
-@pytest.mark.parametrize("score, played", [([0, 6], 4300), ([0, 2], 2840), ([6, 7], 2240)])
+@pytest.mark.parametrize("score, played", [([0, 6], 4301), ([0, 2], 2841), ([6, 7], 2241)])
 def test_the_score_that_it_draws_does_not_depend_on_the_clock(model, score, played):
     stream = model.start()
     batch = stream._batch
@@ -151,6 +151,6 @@ def test_a_goal_is_counted_and_shown_again_in_every_view(model):
     video = np.concatenate([stream.step(keys) for _ in range(48)], 1)
     blue, clock, orange = np.moveaxis(read_scoreboard(video), -1, 0)
     assert (blue[:, 0] == 0).all() and (blue[:, 30:] == 1).all() and (orange == 0).all()
-    # The clock waits until play restarts. The 5 of 5:00 is rare in training, and not always sharp.
-    assert (clock[:, :80] == 300).mean() > 0.95 and (clock[:, -4:] == 299).all()
+    # The clock waits until play restarts, and then ticks once, with no frame that blends two times.
+    assert (clock[:, -4:] == 299).all() and {*clock[:, 70:].ravel()} == {299, 300}
     assert shows_replay(video).all(0).sum() >= 38

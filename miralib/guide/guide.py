@@ -148,7 +148,9 @@ class Guide(nn.Module):
                 stacklevel=1,
             )
         state = torch.where(stopped[..., None], self.dynamics.kickoffs[0], belief.state)
-        progress = Progress.at(state, ruling.score, ruling.played, self.rows)
+        # The clock ticks between latents, since the decoder blends two digits within one.
+        played = ruling.played // self.rows * self.rows + self.rows - 1
+        progress = Progress.at(state, ruling.score, played, self.rows)
         boards = progress.shown(state, self.rows)[1][:, None].repeat(1, len(times), 1)
         boards[..., PLAYED] -= self.rows * times.flip(0)[:, None]
         progress = progress._replace(pause=stopped.float() * COUNTDOWN)
