@@ -99,7 +99,6 @@ grids(
 # react late, or to react to keys that have not been pressed yet. The order of three lines decides
 # it: look, choose, step. Here is a recorder by hand, checked against the library's.
 
-
 # %%
 def record_by_hand(match, length):
     frames, keys = [], []
@@ -193,7 +192,6 @@ say(
 # for spans of a match, some players press nothing, or press keys at random. Let us count how often
 # each key is down, with that noise and without it.
 
-
 # %%
 def key_shares(seed, noise, seconds=20):
     """The percentage of rows in which each key is down."""
@@ -243,7 +241,6 @@ finding(
 # The game is exact, but it is not forgiving. Let us make one tiny mistake: Blue steers differently
 # for a single frame. After that, all four players press exactly what they pressed before.
 
-
 # %%
 def after_a_slip(seed, length):
     """PSNR between Blue's true frames and (those after a slip, the frame before the slip)."""
@@ -289,7 +286,6 @@ trends(
 #
 # **1. Cause and effect.** Blue's row 20 is changed, and no other. What is the number of the first
 # frame whose state can differ? The checker finds out by trying it.
-
 
 # %%
 def first_difference(row):

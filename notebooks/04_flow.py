@@ -57,7 +57,6 @@ SEEDS = range(chapter.pick(smoke=2, cpu=5, gpu=12))
 # Flow time has nothing to do with the time of the game. Here is all of it by hand. Ignore `delta`
 # and `context` for now: both will be zero or empty until we need them.
 
-
 # %%
 def on_circle(angle):
     return 1.6 * torch.stack([angle.cos(), angle.sin()], dim=-1)

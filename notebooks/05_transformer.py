@@ -192,7 +192,6 @@ table(["Part", "Parameters"], [(label, f"{size:,}") for label, size in sizes.ite
 # that time attention reaches. We spoil one at a time, by taking it from another match, and ask for
 # the last latent from pure noise. If the error does not rise, the model was not using that input.
 
-
 # %%
 def splice(past, last):
     """All but the last latent from one clip, and the last from another."""

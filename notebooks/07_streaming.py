@@ -124,7 +124,6 @@ lines(
 # We can change the sampling settings freely, with no new training. This cell times a step on your
 # machine, and shows where each setting gets in two seconds.
 
-
 # %%
 def sampling(**changes):
     return replace(model, sampling=replace(model.sampling, **changes))

@@ -109,7 +109,6 @@ def at(position):
 #
 # We begin with QK-norm, $\hat x = x / \sqrt{\operatorname{mean}(x^2) + \epsilon}$.
 
-
 # %%
 @jit
 def norm_kernel(out, x, HEAD: constexpr, BLOCK: constexpr):
@@ -141,7 +140,6 @@ check(lambda: launch(norm_kernel, q), F.rms_norm(q, (head,), eps=1e-6))
 # A block cannot be sliced. But we may load from any addresses, so we load the head a second time
 # with its halves swapped. That load finds the numbers in the chip's cache. Queries have a learned
 # gain and keys have none, so the gain is optional.
-
 
 # %%
 @jit
@@ -198,7 +196,6 @@ lines(
 # score of $-\infty$. The position comes in as a tensor, and the kernel loads it. That keeps the
 # launch the same at every step, so a **CUDA graph** can record it once and replay it cheaply.
 
-
 # %%
 @jit
 def fold(score, v, top, total, y):
@@ -238,7 +235,6 @@ check(lambda: launch(attend_kernel, q, *ring, at(2)[2], **shape_of_ring), wanted
 # programs one after another. So every program works out the new key for itself and starts its
 # softmax there. One of them writes the slot, and none reads it.
 
-
 # %%
 @jit
 def decode_kernel(
@@ -274,7 +270,6 @@ def decode_kernel(
 # %% [markdown]
 # It must give the twin's result and leave the twin's ring: while the ring fills, after it has
 # wrapped, and a million latents into a match. So must the library's own kernel.
-
 
 # %%
 def ours(packed, ring, *rest):

@@ -128,7 +128,6 @@ assert np.isclose(by_hand, frechet(a, b))
 # real play to real play is not 0. We call it the **floor**. It depends on the number of samples,
 # and can be larger than the fault that you are looking for.
 
-
 # %%
 def seen(network, videos):
     return features(network, videos, every, chapter.device)  # [matches, samples, D]

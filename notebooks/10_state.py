@@ -54,7 +54,6 @@ ball, unit = ("puck", "pixels") if game == "table" else ("ball", "Unreal units")
 # We use the table, whose model has never been shown a state. Whatever we find in it, it has worked
 # out from pictures. Here is one moment, marked with those numbers.
 
-
 # %%
 def marked(frames, read, truth):
     """A picture for each latent of `frames`, with the states that were `read` drawn on it."""

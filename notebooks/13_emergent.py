@@ -142,7 +142,6 @@ finding(chapter, f"In the bots' video the puck is moving {estimate(moving):.0f}%
 # We replace all that the model has seen of the first view with noise. Only the other three views
 # can tell it what belongs there. The control is the same, with *all* views turned to noise.
 
-
 # %%
 def broken(moment, views):
     past = moment.video.copy()
@@ -374,7 +373,6 @@ def solved_sums(ours, bots):
 # %% [markdown]
 # **2. Make a claim.** Return a `Claim` that the guided arm's `heading` error is more than 5° below
 # the plain arm's. [The manual](../docs/experiments.md) shows how to add it to an experiment.
-
 
 # %%
 def is_right(claim):

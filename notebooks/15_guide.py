@@ -69,7 +69,6 @@ source(Guide.step)
 #
 # The transformer was trained both with and without a state, so the same weights play either way.
 
-
 # %%
 def watch(variant, seconds):
     """[P, T, H, W, 3], with the model driving all cars from the kickoff."""
@@ -95,7 +94,6 @@ gallery(
 # and a soft blob wherever a body covers it. The camera's geometry is given, and all looks are
 # learned. A distant car is smaller than a token, so the decoder gets the same kind of hint at the
 # resolution of pixels, its **marks**. Below we move the ball in the state, and change nothing else.
-
 
 # %%
 def with_ball_at(x, z):

@@ -136,7 +136,6 @@ pixels.tables(shown)
 # with the paper if the lead's whole 95% interval is above the threshold, and **disagrees** if all
 # of it is below. The first claim is the main one. A verdict in brackets has no say in the whole.
 
-
 # %%
 def reading(result):
     main, obeys, _ = result.findings

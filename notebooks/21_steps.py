@@ -45,7 +45,6 @@ steps.rollouts("Each name ends in its number of steps. Even one step draws sharp
 # The path from noise to data is bent, and a long straight step leaves it. Take data that is only
 # ever $-1$ or $1$. Its best velocity is known exactly, so no error here is a network's.
 
-
 # %%
 def velocity(z, tau, delta):
     expected = torch.tanh(tau * z / (1 - tau) ** 2)  # the mean of the data, given z
@@ -78,7 +77,6 @@ source(distillation_error)
 # Two models are trained with equal updates, and each is sampled with 1, 2, 4 and 8 steps.
 # [Chapter 16](16_pixels.ipynb) explains the scores.
 
-
 # %%
 def place(arm):
     model, count = arm.split(", ")
@@ -96,7 +94,6 @@ steps.tables([*captions, "bodies_there_4s"])
 
 # %% [markdown]
 # ## What this means, and what it does not show
-
 
 # %%
 def reading(result):

@@ -65,7 +65,6 @@ source(split, warm_start)
 # its views know nothing of each other. **All keys** is that model with the other three players'
 # keys as well. [Chapter 17](17_extractor.ipynb) explains the scores.
 
-
 # %%
 def place(arm):
     share, _, kind = arm.partition("%")

@@ -68,7 +68,6 @@ source(budget, resized)
 # in the next section, the codec is the shipped one. [Chapter 17](17_extractor.ipynb) explains the
 # scores.
 
-
 # %%
 def amount(arm):
     return "world model", int(arm.split()[0])
@@ -84,7 +83,6 @@ data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
 #
 # The models grow in width and depth together, and have equal updates. The ball's error is that of
 # the state probe of chapter 10, which reads the ball's position from the transformer's features.
-
 
 # %%
 def work(score):
@@ -107,7 +105,6 @@ sizes.tables(["frames", "clips", "ball_error"])
 #
 # The paper finds that a model first learns how the game looks, and only later how to obey. It obeys
 # rare keys last. These arms are four points along one run.
-
 
 # %%
 def share(arm):

@@ -132,7 +132,9 @@ six = trials(flying.experiment.matches[0], 2 * [*drone.FAMILIES])
 starts = [f"{(n * drone.FRAMES + 1) / 20:.1f} s" for n in range(len(six))]
 table(["From", "Sentence"], zip(starts, [x.intention.text for x in six], strict=True))
 pilots = flying.only(*arms, "real", "frozen")
-pilots.figure(["aligned", "frames", "clips"], "Compare each with the frozen frame's line.")
+pilots.figure(
+    ["aligned", "frames", "clips"], "Compare each with the frozen frame's line."
+)
 pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 
 # %% [markdown]

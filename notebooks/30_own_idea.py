@@ -49,7 +49,6 @@ source(Block.forward)
 # So we give each block a 3×3 convolution of each channel on its own. It starts at zero, and the
 # other weights are drawn as the baseline's are, so the two models begin as the same function.
 
-
 # %%
 class ConvBlock(Block):
     def __init__(self, cfg, timed, conditioned):
@@ -78,7 +77,6 @@ class ConvBlock(Block):
 #
 # Ours asks that these guesses change from one latent to the next as the true latents do.
 
-
 # %%
 def motion(prediction):
     remaining = flow.broadcast(1 - prediction.tau, prediction.noisy)
@@ -101,7 +99,6 @@ source(flow.integrate)
 # velocity at that instant. On $dz/d\tau = z$, which carries 1 to $e$, we can see what this buys for
 # the same four calls of `v`.
 
-
 # %%
 def heun(v, z, times, shape):
     for s, t in pairwise(times):
@@ -123,7 +120,6 @@ for sampler, steps in ((flow.integrate, 4), (heun, 2)):
 # A score is a function of one unseen match. It is given 2 s that the model has drawn with the true
 # keys, and the same 2 s of the simulator, both uint8 [4, T, H, W, 3]. A blur has a small error, so
 # we also ask how much detail is left. More than the real video has is noise.
-
 
 # %%
 def error(drawn, real):

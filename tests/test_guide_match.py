@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from safetensors.torch import load_file
 
 import miralib
 from miralib import bodies as B
@@ -26,7 +27,6 @@ from miralib.guide.truth import watch
 from miralib.labels import BALL_LABEL, HUD_LABEL
 from miralib.loading import take_shipped_encoder
 from miralib.metrics.scoreboard import ILLEGIBLE, read_scoreboard, shows_replay
-from miralib.store import read_tensors
 from miralib.stream import Runtime
 from miralib.training import load_recipe, train
 from miralib.training.identity import encoder_identity, weights_identity
@@ -246,10 +246,11 @@ def test_drawing_trains_the_decoder_changes_no_latent_and_resumes(dino, tmp_path
     after = miralib.load(tmp_path)
     assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES]
     assert after.guide.marks.embed.weight.any() and after.world.sketch.board.weight.any()
-    drawn, lettered = (
-        read_tensors(tmp_path / f"stages/{x}.safetensors")[0] for x in DRAWING_STAGES
-    )
-    assert [name for name in drawn if not drawn[name].equal(lettered[name])] == ["marks.letters"]
+    drawn, lettered = (load_file(tmp_path / f"stages/{x}.safetensors") for x in DRAWING_STAGES)
+    assert {name for name in drawn if not drawn[name].equal(lettered[name])} == {
+        "weights/marks.letters",
+        "history",
+    }
     assert encoder_identity(after.codec) == encoder_identity(before.codec)
     assert weights_identity(after.codec) != weights_identity(before.codec)
     assert train(recipe, tmp_path) == histories

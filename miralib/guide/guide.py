@@ -75,7 +75,9 @@ class Guide(nn.Module):
         self.dynamics = Dynamics(cfg.dynamics.width, cfg.dynamics.layers, rows, self.seconds)
         self.driver = Driver(cfg.driver.width, cfg.driver.layers, rows)
         self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers)
-        self.referee = cfg.referee and Referee(codec, cfg.referee.width, cfg.referee.layers)
+        self.referee = (
+            Referee(codec, cfg.referee.width, cfg.referee.layers) if cfg.referee else None
+        )
         self.marks = cfg.marks and Marks(cfg.marks, codec, camera)
 
     def estimates(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:

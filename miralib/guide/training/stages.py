@@ -109,8 +109,8 @@ def train_guide(
             if name not in DRAWING_STAGES:
                 return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
             cached = latents(plan.matches)
-            options = run.dtype, run.monitor, name == "lettering"
-            return train_drawing(codec, net, run.data, cached, rest, *files, *options)
+            draw = partial(train_drawing, lettering=name == "lettering")
+            return draw(codec, net, run.data, cached, rest, *files, run.dtype, run.monitor)
 
         both = nn.ModuleDict({"codec": codec, "marks": net})
         return stage.run(both if name in DRAWING_STAGES else net, steps)

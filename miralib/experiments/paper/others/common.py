@@ -23,7 +23,7 @@ def distance_score(about: str, network: str) -> Score:
 
 def one_view(scale: str, **changes: Any) -> WorldConfig:
     """The scale's world model, for one view."""
-    return replace(load_recipe(scale).world, players=1, **changes)
+    return replace(load_recipe(scale).world, players=1, predict="velocity", **changes)
 
 
 def schedule(scale: str, steps: int, batch: int, learning_rate: float, **more: Any) -> FitConfig:
