@@ -118,7 +118,7 @@ def test_digits_are_marked_and_read_where_the_arena_draws_them(blue, orange, pla
     )
     marks.panels.zero_()
     view = shown(torch.zeros(5, B.FIELDS), board_row(blue, orange, played), Camera())
-    ink, covered = (x[-1, 0].numpy() > 0 for x in marks._board(view[:1]))
+    ink, covered = (x[-1, 0].numpy() > 0 for x in marks._board(*marks._digits(view[:1])))
     assert np.array_equal(ink, (picture[:7] == hud.INK).all(-1) & covered)
     assert ((labels[0] == HUD_LABEL) != covered[0]).sum() == 3
 

@@ -59,7 +59,8 @@ class VideoScores:
 
 def _in_arena(subject: Subject, clips: range, frames: int, seed: int) -> tuple[Video, Video]:
     """The drawn video and the true one."""
-    played = _played(clips, frames, VIEW_SIZE if isinstance(subject, str) else subject.size)
+    size = VIEW_SIZE if isinstance(subject, str) else subject.size
+    played = arena_clips(clips, CONTEXT + frames, size)
     drawn = real = np.stack([clip.frames[:, CONTEXT:] for clip in played])
     if not isinstance(subject, str):
         drawn = draw(subject, played, np.stack([clip.keys for clip in played]), seed)
@@ -89,8 +90,9 @@ def table_moments(clips: range, frames: int = moments.AHEAD) -> list[moments.Mom
 
 
 @lru_cache(maxsize=1)
-def _played(clips: range, frames: int, size: tuple[int, int]) -> list[Clip]:
-    return [unseen_clip(seed, CONTEXT + frames, size) for seed in clips]
+def arena_clips(clips: range, frames: int, size: tuple[int, int]) -> list[Clip]:
+    """So many `frames` of unbroken play from each match."""
+    return [unseen_clip(seed, frames, size) for seed in clips]
 
 
 def draw(

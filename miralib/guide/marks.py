@@ -77,7 +77,8 @@ class Marks(nn.Module):
         with torch.autocast(view.device.type, enabled=False):
             frames = rewound(flat[:, :BOARD], self.ago).flatten(0, 1)
             rows, columns, values = self._bodies(frames)
-            board, covered = self._board(flat)
+            read, at = self._digits(flat)
+            board, covered = self._board(read, at)
         # A spot is a row's profile times a column's, so all of them are one matrix product.
         layer = (values.mT[:, :, None] * rows.mT[:, None]).flatten(1, 2) @ columns
         layer = layer.unflatten(1, (self.cfg.channels, -1))
@@ -90,7 +91,6 @@ class Marks(nn.Module):
         extra = self.embed(cells) + shared.repeat_interleave(codec.time_fold, 1)[:, :, None, None]
         if self.letters is None:
             return extra
-        read, at = self._digits(flat)
         letters = torch.einsum("ndc,ndjw->ncjw", one_hot(read, BLANK), at)
         pattern = "(n t f k) c g (w j) -> n (t f) 1 w (k c g j)"
         letters = rearrange(letters, pattern, n=len(view), t=view.shape[1], f=codec.time_fold, w=w)
@@ -147,9 +147,8 @@ class Marks(nn.Module):
         at = one_hot(left[..., None] + torch.arange(GLYPH[1], device=view.device), width)
         return read, at * (read != BLANK)[..., None, None]
 
-    def _board(self, view: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, 7, FIELDS] to each frame's top rows, [N * frames, channels, 7, W], and their mask."""
-        read, at = self._digits(view)
+    def _board(self, read: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
+        """`_digits` to each frame's top rows, [N * frames, channels, 7, W], and their mask."""
         patterns = (one_hot(read, BLANK) @ self.glyphs.flatten(1)).view(-1, *self.panels.shape)
         rows = 3 * torch.einsum("ndchj,ndjw->nchw", patterns + self.panels, at)
         return rows, at.sum((1, 2))[:, None, None] > 0

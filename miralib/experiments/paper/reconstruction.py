@@ -1,7 +1,6 @@
 """The measure of a codec alone: how well it copies the arena's pictures."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 from miralib.arena import VIEW_SIZE
 from miralib.codec import Codec
 from miralib.config import Count, config
-from miralib.data import Clip
 from miralib.experiments.paper.common import each_clip
 from miralib.experiments.scores import SAMPLE, Control, Score, higher
-from miralib.experiments.videos import SHOWN
-from miralib.metrics.clips import reconstruct, unseen_clip
+from miralib.experiments.videos import SHOWN, arena_clips
+from miralib.metrics.clips import reconstruct
 from miralib.metrics.pixels import ball_kept, psnr, ssim
 
 
@@ -34,7 +32,7 @@ class Reconstruction:
         return 1
 
     def __call__(self, subject: Codec | Control, clips: range, seed: int) -> dict[str, np.ndarray]:
-        played = _played(clips, self.frames)
+        played = arena_clips(clips, self.frames, VIEW_SIZE)
         real = np.stack([clip.frames for clip in played])  # [M, 4, T, H, W, 3]
         masks = np.stack([clip.masks for clip in played if clip.masks is not None])
         if isinstance(subject, Codec):
@@ -50,8 +48,3 @@ class Reconstruction:
         if subject != "real":  # whose PSNR is infinite
             found["codec_psnr"] = np.array([psnr(*pair).mean() for pair in pairs])
         return found | {SAMPLE: copies[SHOWN]}
-
-
-@lru_cache(maxsize=1)
-def _played(clips: range, frames: int) -> list[Clip]:
-    return [unseen_clip(seed, frames, VIEW_SIZE) for seed in clips]
