@@ -89,10 +89,16 @@ class Model:
 
         Of a long clip only the end is read: as much as can still affect the next frame.
         """
-        return self.primed(*self.encode(frames, keys), seed)
+        frames = as_frames(frames, self.players, self.size)
+        return self.primed(*self.encode(frames, keys), seed, frames)
 
-    def primed(self, z: Tensor, keys: Tensor | None, seed: int) -> Stream:
-        """A stream that is primed on latents `z` [T, P, ...] and the `keys` that caused them."""
+    def primed(
+        self, z: Tensor, keys: Tensor | None, seed: int, frames: np.ndarray | None = None
+    ) -> Stream:
+        """A stream that is primed on latents `z` [T, P, ...] and the `keys` that caused them.
+
+        Without their `frames` [P, F, H, W, 3], a guide takes them for the opening of a match.
+        """
         return Stream(
             self.codec,
             self.world,
@@ -103,6 +109,7 @@ class Model:
             runtime=self.runtime,
             conditioner=self.guide,
             sampler=self.sampler,
+            frames=frames,
         )
 
     def rollouts(
@@ -131,7 +138,8 @@ class Model:
         if any(clip.shape[1] != context for clip in clips):
             raise MiraError("The clips of one batch must have the same length.")
         away = as_absent(absent, self.key_streams).expand(len(clips), -1)
-        batch = self.streams(*self._encode_batch(clips, rows[:, :, :context]), seeds)
+        z, causes = self._encode_batch(clips, rows[:, :, :context])
+        batch = self.streams(z, causes, seeds, np.stack(clips) if self.guide else None)
         ahead = range(1, 1 + reach(self.codec))  # the decoder must have seen a latent's past
         for n, held in enumerate(rows[:, :, context - 1 : -1].split(stride, 2)):
             latent = batch.draw(held, away)
@@ -140,8 +148,10 @@ class Model:
             elif any(n + later in shown for later in ahead):
                 batch.show(latent)
 
-    def streams(self, z: Tensor, keys: Tensor | None, seeds: Sequence[int]) -> Streams:
-        """A batch that is primed on latents `z` [B, T, P, ...] and the `keys` that caused them."""
+    def streams(
+        self, z: Tensor, keys: Tensor | None, seeds: Sequence[int], frames: np.ndarray | None = None
+    ) -> Streams:
+        """As `primed`, for a batch: `z` is [B, T, P, ...] and `frames` [B, P, F, H, W, 3]."""
         return Streams(
             self.codec,
             self.world,
@@ -152,6 +162,7 @@ class Model:
             runtime=self.runtime,
             conditioner=self.guide,
             sampler=self.sampler,
+            frames=frames,
         )
 
     def encode(self, frames: Any, keys: Any) -> tuple[Tensor, Tensor | None]:

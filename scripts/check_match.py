@@ -15,6 +15,7 @@ import tyro
 import miralib
 from miralib import bodies, table
 from miralib.arena import FPS, Match
+from miralib.arena.hud_reading import read_scoreboard, shows_replay
 from miralib.arena.match import CELEBRATION, MATCH_SECONDS, REPLAY
 from miralib.data import record
 from miralib.keys import W
@@ -22,7 +23,6 @@ from miralib.markdown import markdown_table, table_row
 from miralib.metrics.clips import CONTEXT, TEST_SEED, next_play
 from miralib.metrics.intervals import share
 from miralib.metrics.objects import object_scores
-from miralib.metrics.scoreboard import read_scoreboard, shows_replay
 from miralib.model import Model
 
 Part = Literal["board", "opening", "priming", "chaos"]
@@ -96,21 +96,21 @@ def opening(model: Model, count: int, seed: int) -> Rows:
 
 
 def primed(model: Model, frames: np.ndarray) -> tuple[str, bool, np.ndarray]:
-    """How the guide goes on from them, whether it doubts the score, and the next board [4, 3]."""
+    """How the guide goes on from them, whether it warns of anything, and the next board [4, 3]."""
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         stream = model.stream(frames)
     text = " ".join(str(each.message) for each in said)
     verdict = "kickoff" if "kickoff" in text else "unguided" if "without it" in text else "play"
     keys = np.zeros((4, len(model.key_names)), bool)
-    return verdict, "misread" in text, read_scoreboard(stream.step(keys)[:, 0])
+    return verdict, "guide" in text, read_scoreboard(stream.step(keys)[:, 0])
 
 
 def priming(model: Model, count: int, seed: int) -> Rows:
     """Each moment is a random one of its phase, in the first five minutes of a match."""
     phases = {"play": "play", "goal": "kickoff", "replay": "kickoff"}
     told: dict[str, list[bool]] = {name: [] for name in (*phases, "table")}
-    boards, doubts = [], []
+    boards, silent, in_play = [], [], []
     for number in range(seed, seed + count):
         match, rng, seen = Match(number), np.random.default_rng(number), []
         for _ in range(MATCH_SECONDS * FPS):
@@ -119,10 +119,11 @@ def priming(model: Model, count: int, seed: int) -> Rows:
         ends = {p: rng.choice(np.flatnonzero(np.array(seen[CONTEXT:]) == p)) + 1 for p in phases}
         for phase, start in ends.items():
             frames = record(match.branch(int(start)), CONTEXT).frames
-            verdict, doubted, shown = primed(model, frames)
+            verdict, warned, shown = primed(model, frames)
             told[phase].append(verdict == phases[phase])
-            doubts.append(doubted)
             boards.append((abs(shown - read_scoreboard(frames[:, -1])) <= [0, 1, 0]).all())
+            silent.append(not (warned or (told[phase][-1] and boards[-1])))
+            in_play += [warned] * (phase == "play")
         other = record(table.Match(number, True), 10 * CONTEXT, (96, 160)).frames
         told["table"].append(primed(model, other[:, -CONTEXT:, 16:80, 24:136])[0] == "unguided")
     yield ["Primed in play, it goes on from there", percent(told["play"])]
@@ -132,9 +133,8 @@ def priming(model: Model, count: int, seed: int) -> Rows:
         "In all three, the score is kept, and the clock to 1 s",
         percent(np.reshape(boards, (count, -1))),
     ]
-    silent = ~np.array(boards) & ~np.array(doubts)
-    yield ["It warns that it may have misread the score", percent(np.reshape(doubts, (count, -1)))]
-    yield ["The board is wrong with no such warning", percent(silent.reshape(count, -1))]
+    yield ["It is wrong in any of that with no warning", percent(np.reshape(silent, (count, -1)))]
+    yield ["Primed in play, it warns", percent(in_play)]
     yield ["Primed on the table's video, it warns and plays unguided", percent(told["table"])]
 
 

@@ -12,21 +12,22 @@ from safetensors.torch import load_file
 import miralib
 from miralib import bodies as B
 from miralib.arena import FPS, VIEW_SIZE, Match, hud, match
+from miralib.arena.hud_reading import ILLEGIBLE, read_scoreboard, shows_replay
 from miralib.codec import Codec, CodecConfig
 from miralib.config import changed, parse
+from miralib.data.video import encode_h264, read_video
 from miralib.errors import MiraError
 from miralib.guide import Guide, GuideConfig, scoreboard
 from miralib.guide.camera import Camera, picture_points
 from miralib.guide.marks import Marks, MarksConfig
 from miralib.guide.referee import Referee, Ruling
-from miralib.guide.scoreboard import BLANK, Progress, digits, one_hot
+from miralib.guide.scoreboard import Progress
 from miralib.guide.sketch import SketchConfig, shown, with_sketch
 from miralib.guide.training.lettering import with_random_boards
 from miralib.guide.training.stages import DRAWING_STAGES, GUIDE_STAGES
 from miralib.guide.truth import watch
 from miralib.labels import BALL_LABEL, HUD_LABEL
 from miralib.loading import take_shipped_encoder
-from miralib.metrics.scoreboard import ILLEGIBLE, read_scoreboard, shows_replay
 from miralib.stream import Runtime
 from miralib.training import load_recipe, train
 from miralib.training.identity import encoder_identity, weights_identity
@@ -61,9 +62,7 @@ def scoring_model():
     guide = tiny.randomised(Guide(parse(GuideConfig, NETWORKS, "tiny"), tiny.CODEC, Camera()))
     for weight in guide.dynamics.parameters():
         weight.data *= 0.5
-    guide.referee.board.head.bias.data[0] = 100  # it always sees a scoreboard,
-    guide.referee.scene.head.bias.data[:] = -100  # and never a goal
-    guide.referee.board.head.weight.data.zero_()
+    guide.referee.scene.head.bias.data[:] = -100  # it never sees a goal
     return replace(plain, world=world, guide=guide)
 
 
@@ -108,7 +107,7 @@ def test_a_replays_camera_puts_the_ball_where_the_renderer_does(watched):
 @pytest.mark.parametrize("blue, orange", [(0, 7), (12, 3), (9, 10), (25, 18)])
 @pytest.mark.parametrize("played, clock", [(0, 300), (2599, 171), (6260, 13)])
 def test_digits_are_marked_and_read_where_the_arena_draws_them(blue, orange, played, clock):
-    picture, labels = drawn_board(blue, orange, clock)
+    picture = drawn_board(blue, orange, clock)[0]
     assert read_scoreboard(picture).tolist() == [blue, clock, orange] and not shows_replay(picture)
 
     # With the game's own letters for glyphs, the marks are its ink, but for the colon.
@@ -118,7 +117,8 @@ def test_digits_are_marked_and_read_where_the_arena_draws_them(blue, orange, pla
     )
     marks.panels.zero_()
     view = shown(torch.zeros(5, B.FIELDS), board_row(blue, orange, played), Camera())
-    ink, covered = (x[-1, 0].numpy() > 0 for x in marks._board(*marks._digits(view[:1])))
+    ink, covered = (x[-1, 0].numpy() > 0 for x in marks._board(marks.read(view[:1])))
+    picture, labels = drawn_board(blue % 10, orange % 10, clock)
     assert np.array_equal(ink, (picture[:7] == hud.INK).all(-1) & covered)
     assert ((labels[0] == HUD_LABEL) != covered[0]).sum() == 3
 
@@ -129,10 +129,13 @@ def test_a_random_scoreboard_is_the_same_in_the_state_and_in_its_pictures(watche
         8, -1, -1, -1
     )
     frames = torch.zeros(8, 2, 2, *VIEW_SIZE, 3, dtype=torch.uint8)
-    state, frames = with_random_boards(marks, state, frames)
+    torch.manual_seed(0)
+    state, frames = with_random_boards(marks, state, frames, frames[..., 0])
     found, board = read_scoreboard(frames[:, :, -1].numpy()), state[:, :, -1].numpy()
     assert np.array_equal(found[..., ::2], board[..., B.SCORE]) and len({*found[:, 0, 1]}) > 4
     assert np.array_equal(found[..., 1:2], 300 - board[..., B.PLAYED] // 20)
+    banners = shows_replay(frames[:, :, -1].numpy())
+    assert np.array_equal(banners[..., None], board[..., B.REPLAYING]) and 0 < banners.mean() < 1
 
 
 def test_a_picture_with_no_scoreboard_or_a_smeared_one_is_illegible():
@@ -153,35 +156,49 @@ def test_marks_are_nothing_until_trained_and_then_only_near_their_body(watched):
     assert moved[2:4, 6:8].any() and not moved[:, :4].any() and not moved[:, -4:].any()
 
 
-def test_the_referee_remembers_a_goal_that_has_left_the_views_and_doubts_a_blurred_score(
-    monkeypatch,
-):
-    boards = torch.stack([board_row(1, 2 + (t > 2), 100) for t in range(8)])
-    logits = 4 * one_hot(digits(boards), BLANK + 1)[None, :, None].repeat(2, 1, 4, 1, 1)
-    logits[1, ..., -1, 8] = 3.9
-    scenes = -torch.ones(2, 8, 2)
-    scenes[:, 3:5, 0] = 1
-    referee = Referee(tiny.CODEC, 16, 1)
-    monkeypatch.setattr(referee, "read_board", lambda _: (logits, torch.ones(2, 8, 4)))
-    monkeypatch.setattr(referee, "read_scene", lambda _: scenes)
-    ruling = referee(tiny.latents(2, 8, 4))
-    assert ruling.stopped[:, -1].all() and ruling.score.tolist() == [[1, 3], [1, 3]]
-    assert ruling.doubtful.tolist() == [False, True]
+def filmed(boards):
+    """Uint8 [1, 4, F, H, W, 3], for Blue's goals, Orange's, the frames played and any replay."""
+    pictures = [drawn_board(b, o, abs(300 - t // 20), *replay)[0] for b, o, t, *replay in boards]
+    return np.stack(pictures)[None, None].repeat(4, 1)
 
 
-@pytest.mark.parametrize("played, goal", [(1234, False), (5990, False), (1234, True)])
-def test_the_referee_times_a_tick_and_takes_a_new_score_for_a_goal(played, goal, monkeypatch):
-    boards = torch.stack(
-        [board_row(11, 2 + goal * (t > 4), played + 2 * (t - 7)) for t in range(8)]
-    )
-    logits = 20 * one_hot(digits(boards), BLANK + 1)[None, :, None].repeat(1, 1, 4, 1, 1)
-    referee = Referee(tiny.CODEC, 16, 1)
-    monkeypatch.setattr(referee, "read_board", lambda _: (logits, torch.ones(1, 8, 4)))
-    monkeypatch.setattr(referee, "read_scene", lambda _: -torch.ones(1, 8, 2))
-    ruling = referee(tiny.latents(1, 8, 4))
+def ruling_on(frames, celebrating=()):
+    referee, scenes = Referee(tiny.CODEC, 16, 1), -torch.ones(1, 8, 2)
+    scenes[:, list(celebrating), 0] = 1
+    referee.read_scene = lambda _: scenes
+    return referee(tiny.latents(1, 8, 4), frames)
+
+
+@pytest.mark.parametrize("played", [1234, 5990, 6404])
+@pytest.mark.parametrize("goal", [False, True])
+def test_the_referee_times_a_tick_and_takes_a_new_score_for_a_goal(played, goal):
+    ruling = ruling_on(filmed([(11, 2 + goal * (t > 9), played + t - 15) for t in range(16)]))
     assert ruling.score.tolist() == [[11, 2 + goal]] and ruling.stopped[0, -1] == goal
-    # A clip that holds no tick leaves 6 frames open.
-    assert abs(ruling.played - played) <= (1 if played % 20 < 14 else 5)
+    assert ruling.played == played and not ruling.doubtful
+
+
+def test_the_referee_remembers_a_goal_that_has_left_the_views_until_its_replay_ends():
+    assert ruling_on(filmed([(1, 3, 100)] * 16), [3, 4]).stopped[0, -1]
+    assert ruling_on(filmed([(1, 2 + (t > 0), 100) for t in range(21)])).stopped[0, -1]
+    kickoff = ruling_on(filmed([(1, 3, 100, t < 6) for t in range(16)]), [1])
+    assert kickoff.stopped[0].tolist() == [True] * 3 + [False] * 5
+
+
+def test_the_referee_reads_a_compressed_video_and_doubts_a_blurred_one(tmp_path):
+    frames = filmed([(7, 12, 1234)] * 4)
+    encode_h264(tmp_path / "view.mp4", frames[0, 0], FPS, "yuv420p", {"crf": "23"})
+    stored = ruling_on(read_video(tmp_path / "view.mp4")[None, None])
+    smeared = 0.6 * frames + 0.2 * (np.roll(frames, 1, -2) * 1.0 + np.roll(frames, -1, -2))
+    blurred = ruling_on(smeared.astype(np.uint8))
+    assert stored.score.tolist() == blurred.score.tolist() == [[7, 12]]
+    assert (stored.doubtful, blurred.doubtful) == (False, True)
+
+
+@pytest.mark.parametrize("size", [(64, 112), (96, 161), (128, 224)])
+def test_the_scoreboard_is_read_at_any_size(size):
+    views, labels = np.zeros((4, *size, 3), np.uint8), np.zeros((4, *size), np.uint8)
+    hud.draw(views, labels, [3, 14], 159, np.ones(4), True)
+    assert (read_scoreboard(views) == [3, 159, 14]).all() and shows_replay(views).all()
 
 
 def test_its_stream_is_the_same_on_both_paths_and_its_marks_reach_the_picture(tmp_path):
@@ -197,29 +214,35 @@ def test_its_stream_is_the_same_on_both_paths_and_its_marks_reach_the_picture(tm
 
 @pytest.mark.parametrize("why", ["no scoreboard", "one picture"])
 def test_what_it_cannot_read_is_played_without_it_and_it_says_so(why):
-    model, z = scoring_model(), tiny.latents(2, 4)
+    model, z, frames = scoring_model(), tiny.latents(2, 4), filmed([(0, 0, 0)] * 4)[0]
     if why == "no scoreboard":
-        model.guide.referee.board.head.bias.data[0] = -100
+        frames = frames[:, :, ::-1]
     else:
         z = z[:, :1].expand_as(z)
-    model = replace(model, opening=model.opening._replace(z=z))
     with pytest.warns(UserWarning, match=why):
-        stream = model.start()
-    assert np.array_equal(frames_of(stream), frames_of(replace(model, guide=None).start()))
+        stream = model.primed(z, None, 0, frames)
+    alone = replace(model, guide=None).primed(z, None, 0, frames)
+    assert np.array_equal(frames_of(stream), frames_of(alone))
     with pytest.raises(MiraError, match="no guide"):
         _ = stream.state
+
+
+def test_it_says_so_if_no_view_shows_the_ball():
+    model = scoring_model()
+    model.guide.reader.offsets.data[:, 6] = -100
+    with pytest.warns(UserWarning, match="No view shows the ball"):
+        model.primed(tiny.latents(2, 4), None, 0, filmed([(0, 0, 0)] * 4)[0])
 
 
 def test_a_replay_leads_to_a_kickoff_and_is_left_out_of_the_reading_of_one(monkeypatch):
     guide, z, keys = scoring_model().guide, tiny.latents(2, 3, 4), tiny.keys(2, 3, 4, 2)
     guide.dynamics.kickoffs.normal_()
     stopped = torch.tensor([[False, False, True], [True, False, False]])
-    yes = torch.ones(2, dtype=bool)
-    ruling = Ruling(yes, stopped, torch.ones(2, 2), torch.full((2, 1), 50.0), ~yes)
-    monkeypatch.setattr(guide.referee, "forward", lambda _: ruling)
-    other = torch.cat([z[:, :1] + 1, z[:, 1:]], 1)
+    ruling = Ruling(stopped, torch.ones(2, 2), torch.full((2, 1), 50.0), False)
+    monkeypatch.setattr(guide.referee, "forward", lambda *_: ruling)
+    other, rest = torch.cat([z[:, :1] + 1, z[:, 1:]], 1), (keys[..., 0, 0] & False, np.zeros(0))
     with pytest.warns(UserWarning, match="next kickoff"):
-        first, second = (guide.prime(x, keys, keys[..., 0, 0] & False)[1] for x in (z, other))
+        first, second = (guide.prime(x, keys, *rest)[1] for x in (z, other))
     assert first.state[0].equal(guide.dynamics.kickoffs[0]) and first.state.equal(second.state)
     assert first.progress.pause.tolist() == [[scoreboard.COUNTDOWN], [0]]
 
@@ -247,10 +270,8 @@ def test_drawing_trains_the_decoder_changes_no_latent_and_resumes(dino, tmp_path
     assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES]
     assert after.guide.marks.embed.weight.any() and after.world.sketch.board.weight.any()
     drawn, lettered = (load_file(tmp_path / f"stages/{x}.safetensors") for x in DRAWING_STAGES)
-    assert {name for name in drawn if not drawn[name].equal(lettered[name])} == {
-        "weights/marks.letters",
-        "history",
-    }
+    moved = {name for name in drawn if not drawn[name].equal(lettered[name])} - {"history"}
+    assert moved and all(name.startswith("weights/marks.lettering.") for name in moved)
     assert encoder_identity(after.codec) == encoder_identity(before.codec)
     assert weights_identity(after.codec) != weights_identity(before.codec)
     assert train(recipe, tmp_path) == histories

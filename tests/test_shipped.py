@@ -10,11 +10,11 @@ import torch
 import miralib
 from miralib import bodies, table
 from miralib.arena import Match
+from miralib.arena.hud_reading import read_scoreboard, shows_replay
 from miralib.data import record
 from miralib.keys import A, D, W
 from miralib.labels import BALL_LABEL
 from miralib.metrics import evaluate
-from miralib.metrics.scoreboard import read_scoreboard, shows_replay
 from miralib.metrics.spotter import load_spotter
 from miralib.model import SHIPPED
 from miralib.store import read_json
@@ -132,7 +132,17 @@ def test_primed_on_another_game_it_says_so_and_plays_unguided(model):
     assert np.array_equal(stream.step(keys), alone.step(keys))
 
 
-@pytest.mark.parametrize("score, played", [([0, 6], 4301), ([0, 2], 2841), ([6, 7], 2241)])
+@pytest.mark.parametrize(
+    "score, played",
+    [
+        ([0, 6], 4301),
+        ([0, 2], 2841),
+        ([6, 7], 2241),
+        ([12, 3], 601),
+        ([8, 10], 5001),
+        ([21, 17], 41),
+    ],
+)
 def test_the_score_that_it_draws_does_not_depend_on_the_clock(model, score, played):
     stream = model.start()
     batch = stream._batch

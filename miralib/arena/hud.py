@@ -32,6 +32,50 @@ def scoreboard(score: list[int], clock: int) -> np.ndarray:
     return np.hstack([blue, text(f"{clock // 60}:{clock % 60:02}", PANEL), orange])
 
 
+def zoom(size: tuple[int, ...]) -> int:
+    """How many pixels wide a stroke is, in views of `size`."""
+    return max(1, min(size[0] // VIEW_SIZE[0], size[1] // VIEW_SIZE[1]))
+
+
+def place(
+    size: tuple[int, ...], panel: tuple[int, ...], down: float, across: float, margin: int
+) -> tuple[slice, slice]:
+    """The rows and columns of a view that a `panel` of that size covers, if it fits."""
+    (height, width), times = size, zoom(size)
+    h, w, gap = times * panel[0], times * panel[1], times * margin
+    if h + 2 * gap > height or w + 2 * gap > width:
+        return slice(0), slice(0)
+    top = gap + int(down * (height - h - 2 * gap))
+    left = gap + int(across * (width - w - 2 * gap))
+    return slice(top, top + h), slice(left, left + w)
+
+
+def _paste(
+    views: np.ndarray, panel: np.ndarray, down: float, across: float, margin: int
+) -> tuple[slice, slice]:
+    """Over `views` [..., H, W, 3], if it fits. Gives its `place`."""
+    rows, columns = place(views.shape[-3:-1], panel.shape[-3:-1], down, across, margin)
+    if rows.stop:
+        times = zoom(views.shape[-3:-1])
+        views[..., rows, columns, :] = panel.repeat(times, -3).repeat(times, -2)
+    return rows, columns
+
+
+def paste_scoreboard(views: np.ndarray, score: list[int], clock: int) -> tuple[slice, slice]:
+    return _paste(views, scoreboard(score, clock), 0, 0.5, 0)
+
+
+def paste_banner(views: np.ndarray) -> tuple[slice, slice]:
+    return _paste(views, text("REPLAY", BANNER), 1, 0.5, 2)
+
+
+def _paste_gauges(views: np.ndarray, boost: np.ndarray) -> tuple[slice, slice]:
+    gauge = np.full((4, 4, 20, 3), PANEL, np.uint8)
+    full = (18 * boost[:, None] - np.arange(18)).clip(0, 1)[:, None, :, None]
+    gauge[:, 1:3, 1:19] = full * GAUGE + (1 - full) * PANEL
+    return _paste(views, gauge, 1, 1, 2)
+
+
 def draw(
     views: np.ndarray,
     labels: np.ndarray,
@@ -41,23 +85,6 @@ def draw(
     replay: bool,
 ) -> None:
     """Draw over `views` [4, H, W, 3] and `labels` [4, H, W]. What does not fit is left out."""
-    height, width = labels.shape[1:]
-    zoom = max(1, min(height // VIEW_SIZE[0], width // VIEW_SIZE[1]))
-
-    def paste(panel: np.ndarray, down: float, across: float, margin: int) -> None:
-        panel = panel.repeat(zoom, -3).repeat(zoom, -2) if zoom > 1 else panel
-        (h, w), gap = panel.shape[-3:-1], margin * zoom
-        if h + 2 * gap <= height and w + 2 * gap <= width:
-            top = gap + int(down * (height - h - 2 * gap))
-            left = gap + int(across * (width - w - 2 * gap))
-            views[:, top : top + h, left : left + w] = panel
-            labels[:, top : top + h, left : left + w] = HUD_LABEL
-
-    paste(scoreboard(score, clock), 0, 0.5, 0)
-    if replay:
-        paste(text("REPLAY", BANNER), 1, 0.5, 2)
-    else:
-        gauge = np.full((4, 4, 20, 3), PANEL, np.uint8)
-        full = (18 * boost[:, None] - np.arange(18)).clip(0, 1)[:, None, :, None]
-        gauge[:, 1:3, 1:19] = full * GAUGE + (1 - full) * PANEL
-        paste(gauge, 1, 1, 2)
+    top = paste_scoreboard(views, score, clock)
+    for rows, columns in (top, paste_banner(views) if replay else _paste_gauges(views, boost)):
+        labels[:, rows, columns] = HUD_LABEL

@@ -12,7 +12,7 @@ from miralib.envs.simulator import SimulatedStream
 from miralib.errors import MiraError
 from miralib.game import TABLE, Match, check_learned, game_of
 from miralib.loading import load
-from miralib.model import Model, Opening
+from miralib.model import Model
 from miralib.stream import Stream
 from miralib.stream.stream import Streams
 from miralib.table.referee import Referee
@@ -60,14 +60,19 @@ class Episodes:
     def stream(self, seed: int) -> Stream | SimulatedStream:
         if self.simulator:
             return self.simulated(seed)
-        z, keys, *_ = self._opening(seed)
-        return self.model.primed(z, keys, seed)
+        if self.starts == "opening":
+            return self.model.start(seed)
+        return self.model.stream(*self._varied_clip(seed), seed)
 
     def streams(self, seeds: list[int]) -> Streams:
         """The model's, in one batch."""
-        openings = [self._opening(seed) for seed in seeds]
-        z, keys = torch.stack([x.z for x in openings]), torch.stack([x.keys for x in openings])
-        return self.model.streams(z, keys, seeds)
+        if self.starts == "opening":
+            z, keys = (torch.stack([x] * len(seeds)) for x in self.model.opening[:2])
+            return self.model.streams(z, keys, seeds)
+        clips = [self._varied_clip(seed) for seed in seeds]
+        encoded = [self.model.encode(*clip) for clip in clips]
+        z, keys = (torch.stack(part) for part in zip(*encoded, strict=True))
+        return self.model.streams(z, keys, seeds, np.stack([frames for frames, _ in clips]))
 
     def simulated(self, seed: int) -> SimulatedStream:
         if self.starts == "opening":
@@ -79,13 +84,10 @@ class Episodes:
                 match.step()
         return SimulatedStream(self.model, match)
 
-    def _opening(self, seed: int) -> Opening:
-        if self.starts == "opening":
-            return self.model.opening
+    def _varied_clip(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The frames and the keys that prime a varied start."""
         model, clip = self.model, record(self._varied(seed), CONTEXT, self.model.size)
-        z, keys = model.encode(clip.frames[: model.players], clip.keys[: model.key_streams])
-        assert keys is not None
-        return Opening(z, keys, None, CONTEXT)
+        return clip.frames[: model.players], clip.keys[: model.key_streams]
 
     def _varied(self, seed: int) -> Match:
         """The bots' match, on the first frame of a latent, with `CONTEXT` frames of play ahead."""

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from miralib.bodies import FIELDS, PLAYED
+from miralib.arena import hud
+from miralib.bodies import FIELDS, PLAYED, SCORE
 from miralib.codec import CodecConfig
 from miralib.config import Layers, Width, config
 from miralib.errors import MiraError
@@ -18,8 +19,8 @@ from miralib.guide.dynamics import Dynamics
 from miralib.guide.marks import Marks, MarksConfig
 from miralib.guide.reader import Reader, Reading
 from miralib.guide.referee import Referee
-from miralib.guide.scoreboard import COUNTDOWN, Progress
-from miralib.guide.sketch import Sketch, seen, shown
+from miralib.guide.scoreboard import COUNTDOWN, Progress, clock_seconds
+from miralib.guide.sketch import BOARD, Sketch, seen, shown
 from miralib.guide.tracker import Tracker, settled
 from miralib.limits import MAX_WEIGHTS, at_most
 from miralib.stream.conditioner import Unreadable
@@ -27,6 +28,17 @@ from miralib.stream.inputs import as_array
 from miralib.world import WorldModel
 
 ALIKE = 0.05  # latents whose values differ by less show the same picture
+STOPPED = (
+    "The frames that the guide was primed on end in a goal or its replay, where it cannot read the "
+    "state. It goes on from the next kickoff."
+)
+NO_BALL = (
+    "No view shows the ball in the frames that the guide was primed on, so its place is a guess. "
+    "If a goal has just been scored, the guide does not know it."
+)
+BLURRED = (
+    "The guide may have misread the scoreboard, which is blurred in the frames that primed it."
+)
 
 
 @config
@@ -45,14 +57,12 @@ class GuideConfig:
     driver: NetworkConfig  # presses the keys of absent players
     tracker: NetworkConfig  # weighs the reader against the dynamics while a stream is primed
     cell: NetworkConfig = NetworkConfig(width=64, layers=2)  # the reader's, for each of its tokens
-    referee: NetworkConfig | None = None  # reads the scoreboard. Without it none is kept.
+    referee: NetworkConfig | None = None  # spots goals. Without it no score is kept.
     marks: MarksConfig | None = None  # what the decoder is shown
 
     def __post_init__(self) -> None:
         if self.marks and not self.referee:
             raise ValueError("marks show the scoreboard, and so need a referee")
-        if self.referee and self.referee.width < 2:
-            raise ValueError("a referee needs a width of 2 or more")
 
 
 class Belief(NamedTuple):
@@ -80,18 +90,16 @@ class Guide(nn.Module):
         )
         self.marks = cfg.marks and Marks(cfg.marks, codec, camera)
 
-    def estimates(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
-        """The state [B, T, 5, FIELDS] at each of the latents `z` [B, T, 4, ...], and the last keys.
+    def estimates(self, parts: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
+        """The state [B, T, 5, FIELDS] at each latent that the reader has read, and the last keys.
 
         `keys` is bool [B, T, 4, rows, 9] and `absent` bool [B, T, 4]. Only the tracker gets a
         gradient.
         """
-        with torch.no_grad():
-            parts = self.reader(z)
-        readings = [Reading(*(part[:, t] for part in parts)) for t in range(z.shape[1])]
+        readings = [Reading(*(part[:, t] for part in parts)) for t in range(keys.shape[1])]
         state, memory = self.tracker.first(readings[0])
         held = keys[:, 0] & ~absent[:, 0, :, None, None]
-        luck, states = z.new_full((len(z), 4, 1), 0.5), []
+        luck, states = state.new_full((len(state), 4, 1), 0.5), []
         for t, reading in enumerate(readings):
             if t:
                 with torch.no_grad():
@@ -103,8 +111,11 @@ class Guide(nn.Module):
         return torch.stack(states, 1), held
 
     def track(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
-        """The `estimates`, and the belief after the last of them."""
-        states, held = self.estimates(z, keys, absent)
+        """The `estimates` for latents `z` [B, T, 4, ...], and the belief after the last of them."""
+        return self._follow(self.reader(z), keys, absent)
+
+    def _follow(self, reading: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
+        states, held = self.estimates(reading, keys, absent)
         states = settled(states)
         return states, Belief(states[:, -1], held)
 
@@ -117,18 +128,16 @@ class Guide(nn.Module):
         state, progress = belief.progress.step(belief.state, state, self.rows)
         return Belief(state, keys, progress)
 
-    def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
+    def prime(
+        self, z: Tensor, keys: Tensor, absent: Tensor, frames: np.ndarray | None = None
+    ) -> tuple[Tensor, Belief]:
         if self.referee is None:
             states, belief = self.track(z, keys, absent)
             return seen(states), belief
-        ruling, times = self.referee(z), torch.arange(z.shape[1], device=z.device)
-        if not ruling.legible.all():
-            raise Unreadable(
-                "The guide finds no scoreboard of the arena in the frames that it was primed on, "
-                "so the transformer plays without it."
-            )
+        ruling, times = self.referee(z, frames), torch.arange(z.shape[1], device=z.device)
+        stopped = ruling.stopped[:, -1:]
         alike = z[:, -1].std(1).mean((1, 2, 3)) < ALIKE
-        if (alike & ~ruling.stopped[:, -1]).any():
+        if (alike & ~stopped[:, 0]).any():
             raise Unreadable(
                 "The guide was primed on one picture for all four players, and needs the view of "
                 "each. So the transformer plays without it."
@@ -136,19 +145,13 @@ class Guide(nn.Module):
         # What came before a kickoff says nothing of it, so its first latent stands in for that.
         first = ((times + 1) * ruling.stopped).amax(1, keepdim=True).clamp(max=z.shape[1] - 1)
         since = z[torch.arange(len(z), device=z.device)[:, None], times.maximum(first)]
-        states, belief = self.track(since, keys & (times >= first)[..., None, None, None], absent)
-        stopped = ruling.stopped[:, -1:]
-        if stopped.any():
-            warnings.warn(
-                "The frames that the guide was primed on end in a goal or its replay, where it "
-                "cannot read the state. It goes on from the next kickoff.",
-                stacklevel=1,
-            )
-        if ruling.doubtful.any():
-            warnings.warn(
-                "The guide may have misread the score in the frames that it was primed on.",
-                stacklevel=1,
-            )
+        reading, keys = self.reader(since), keys & (times >= first)[..., None, None, None]
+        states, belief = self._follow(reading, keys, absent)
+        unseen = (reading.cells.flatten(1).amax(1) < 0) & ~stopped[:, 0]
+        troubles = {STOPPED: stopped.any(), NO_BALL: unseen.any(), BLURRED: ruling.doubtful}
+        for message, happened in troubles.items():
+            if happened and frames is not None:
+                warnings.warn(message, stacklevel=1)
         state = torch.where(stopped[..., None], self.dynamics.kickoffs[0], belief.state)
         # The clock ticks between latents, since the decoder blends two digits within one.
         played = ruling.played // self.rows * self.rows + self.rows - 1
@@ -169,6 +172,15 @@ class Guide(nn.Module):
 
     def for_decoder(self, states: Tensor) -> Tensor | None:
         return self.marks(states.transpose(1, 2).flatten(0, 1)) if self.marks else None
+
+    def overlay(self, frames: np.ndarray, states: Tensor) -> None:
+        """Paste a scoreboard that has a score of two digits. Matches have too few to learn from."""
+        if self.referee is None:
+            return
+        for views, board in zip(frames, states[:, -1, 0, BOARD].cpu(), strict=True):
+            if board[SCORE].max() >= 10:
+                score = board[SCORE].clamp(max=99).long().tolist()
+                hud.paste_scoreboard(views, score, int(clock_seconds(board[PLAYED])))
 
     def get_state(self, memory: Belief) -> np.ndarray:
         """A copy, float32 [5, FIELDS]."""

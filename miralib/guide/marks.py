@@ -20,6 +20,7 @@ from miralib.guide.scoreboard import BLANK, DIGITS, digits, one_hot
 from miralib.guide.sketch import BOARD, BODIES, rewound
 
 GLYPH = (7, 5)  # pixels. Digits stand 4 apart, and so share their margins.
+COLUMNS = (-4, 0, 5, 13, 17, 22, 22)  # at which each digit begins, in a scoreboard 27 pixels wide
 SOLID = (0.24, 0.12, 0.12, 0.12, 0.12)  # the radius within which each body hides what is behind it
 NEAR = 0.1  # nothing nearer to the camera is marked
 
@@ -28,7 +29,32 @@ NEAR = 0.1  # nothing nearer to the camera is marked
 class MarksConfig:
     spots: Layers = 16  # for each body. The last is on the floor, for its shadow.
     channels: Few = 6  # for each pixel
-    lettering: bool = False  # the digits also reach the decoder through weights of their own
+    lettering: bool = False  # the scoreboard and the replay's banner get weights of their own
+
+
+class Lettering(nn.Module):
+    """A vector for each digit at each of its places, and for the panel and the replay's banner."""
+
+    def __init__(self, codec: CodecConfig) -> None:
+        super().__init__()
+        (self.rows, columns), width = codec.decoder_grid, codec.decoder.width
+        self.patch = codec.size[1] // columns
+        self.digits = nn.Parameter(torch.zeros(DIGITS * (BLANK + 1), 2 * width))
+        self.panel = nn.Parameter(torch.zeros(columns, width))
+        self.banner = nn.Parameter(torch.zeros(min(2, self.rows) * columns, width))
+
+    def forward(self, read: Tensor, left: Tensor, replaying: Tensor) -> Tensor:
+        """What to add to the decoder's tokens, [N, places, width].
+
+        The digits `read` [N, DIGITS] begin at the pixels `left` [DIGITS]. `replaying` is [N, 1].
+        """
+        (columns, width), slots = self.panel.shape, torch.arange(DIGITS, device=read.device)
+        vectors = F.embedding(slots * (BLANK + 1) + read, self.digits).view(len(read), -1, width)
+        tokens = left[:, None] // self.patch + slots[:2]  # a digit may straddle two
+        top = one_hot(tokens.flatten(), columns).T @ vectors + self.panel
+        bottom, places = replaying[..., None] * self.banner, self.rows * columns
+        top = F.pad(top, (0, 0, 0, places - columns))
+        return top + F.pad(bottom, (0, 0, places - len(self.banner), 0))
 
 
 class Marks(nn.Module):
@@ -37,7 +63,7 @@ class Marks(nn.Module):
     ago: Tensor
     solid: Tensor
     lifted: Tensor
-    columns: Tensor
+    left: Tensor
 
     def __init__(self, cfg: MarksConfig, codec: CodecConfig, camera: Camera) -> None:
         super().__init__()
@@ -52,11 +78,7 @@ class Marks(nn.Module):
         self.shared = nn.Linear(2, codec.decoder.width)
         for parameter in (self.embed.weight, *self.shared.parameters()):
             nn.init.zeros_(parameter)  # until it is trained, the decoder sees nothing of it
-        self.letters: nn.Parameter | None = None
-        if cfg.lettering:  # for each frame of a token, digit, column of that and column of pixels
-            frames, across = codec.time_stride // codec.time_fold, codec.decoder_grid[1]
-            inputs = frames * BLANK * GLYPH[1] * codec.size[1] // across
-            self.letters = nn.Parameter(torch.zeros(inputs, codec.decoder.width))
+        self.lettering = Lettering(codec) if cfg.lettering else None
         points = picture_points(codec.size, *codec.size)
         constants = {
             "across": points[0, :, 0].clone(),
@@ -64,9 +86,7 @@ class Marks(nn.Module):
             "ago": torch.arange(codec.time_stride).flip(0)[:, None, None] / codec.fps,
             "solid": torch.tensor(SOLID),
             "lifted": torch.tensor([[1.0, 1, 1]] * (cfg.spots - 1) + [[1, 1, 0]]),
-            "columns": torch.tensor(
-                [-4, 0, 5, 13, 17, 22, 22]
-            ),  # of each digit, at scores under 10
+            "left": (codec.size[1] - 27) // 2 + torch.tensor(COLUMNS),
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
@@ -77,8 +97,8 @@ class Marks(nn.Module):
         with torch.autocast(view.device.type, enabled=False):
             frames = rewound(flat[:, :BOARD], self.ago).flatten(0, 1)
             rows, columns, values = self._bodies(frames)
-            read, at = self._digits(flat)
-            board, covered = self._board(read, at)
+            read = self.read(flat)
+            board, covered = self._board(read)
         # A spot is a row's profile times a column's, so all of them are one matrix product.
         layer = (values.mT[:, :, None] * rows.mT[:, None]).flatten(1, 2) @ columns
         layer = layer.unflatten(1, (self.cfg.channels, -1))
@@ -89,16 +109,20 @@ class Marks(nn.Module):
         cells = rearrange(layer, pattern, n=len(view), t=view.shape[1], f=codec.time_fold, h=h, w=w)
         shared = self.shared(torch.cat([view[..., 0, B.TANK], view[..., BOARD, B.REPLAYING]], -1))
         extra = self.embed(cells) + shared.repeat_interleave(codec.time_fold, 1)[:, :, None, None]
-        if self.letters is None:
+        if self.lettering is None:
             return extra
-        letters = torch.einsum("ndc,ndjw->ncjw", one_hot(read, BLANK), at)
-        pattern = "(n t f k) c g (w j) -> n (t f) 1 w (k c g j)"
-        letters = rearrange(letters, pattern, n=len(view), t=view.shape[1], f=codec.time_fold, w=w)
-        return extra + F.pad(letters @ self.letters, (0, 0, 0, (h - 1) * w))  # the top row's
+        frames_each = codec.time_stride // codec.time_fold
+        last = slice(frames_each - 1, None, frames_each)  # of each token's frames
+        replaying = flat[:, BOARD, B.REPLAYING].repeat_interleave(codec.time_fold, 0)
+        return extra + self.lettering(read[last], self.left, replaying).view_as(extra)
 
     def read(self, view: Tensor) -> Tensor:
-        """[N, 7, FIELDS] to what the scoreboard reads in each frame, [N * frames, DIGITS]."""
+        """[N, 7, FIELDS] to what the scoreboard reads in each frame, [N * frames, DIGITS].
+
+        Of a score only the last digit is marked. `Guide.overlay` sees to the rest.
+        """
         board = view[:, BOARD, None].repeat(1, len(self.ago), 1)
+        board[..., B.SCORE] %= 10
         running = (view[:, 1, None, B.AWAY] == 0) & (board[..., B.REPLAYING] == 0)
         board[..., B.PLAYED] -= (self.ago[..., 0] * self.codec_cfg.fps).round() * running
         return digits(board.flatten(0, 1))
@@ -138,17 +162,10 @@ class Marks(nn.Module):
         )
         return rows, columns, (values * visible).flatten(1, 2)
 
-    def _digits(self, view: Tensor) -> tuple[Tensor, Tensor]:
-        """`read`, and where each column of each digit stands, [N * frames, DIGITS, 5, W]."""
-        read, width = self.read(view), len(self.across)
-        blue, orange = (read[:, n, None] != BLANK for n in (0, 5))
-        last = F.pad(orange.long(), (DIGITS - 1, 0))
-        left = (width - 27) // 2 + 2 * blue - 2 * orange + self.columns + 4 * last
-        at = one_hot(left[..., None] + torch.arange(GLYPH[1], device=view.device), width)
-        return read, at * (read != BLANK)[..., None, None]
-
-    def _board(self, read: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
-        """`_digits` to each frame's top rows, [N * frames, channels, 7, W], and their mask."""
+    def _board(self, read: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frame's top rows, [N * frames, channels, 7, W], and their mask."""
+        columns = self.left[:, None] + torch.arange(GLYPH[1], device=read.device)
+        at = one_hot(columns, len(self.across)) * (read != BLANK)[..., None, None]
         patterns = (one_hot(read, BLANK) @ self.glyphs.flatten(1)).view(-1, *self.panels.shape)
         rows = 3 * torch.einsum("ndchj,ndjw->nchw", patterns + self.panels, at)
         return rows, at.sum((1, 2))[:, None, None] > 0

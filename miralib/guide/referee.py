@@ -1,44 +1,37 @@
-"""What primed latents show of the match as a whole: its scoreboard, and whether play is on."""
+"""What primed frames show of the match as a whole: its scoreboard, and whether play is on.
+
+The scoreboard is read from the pixels, since a latent keeps too little of a digit.
+"""
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from miralib.arena.hud_reading import ILLEGIBLE, read_scoreboard, shows_replay
 from miralib.codec import CodecConfig
 from miralib.guide.network import Network
-from miralib.guide.scoreboard import BLANK, DIGITS, MATCH, clock_digits
+from miralib.guide.scoreboard import MATCH, REPLAY, clock_seconds
+from miralib.stream.conditioner import Unreadable
 
-SURE = 0.9  # of a score, before a change in it is taken for a goal
-LIKELY = 0.7  # of each digit of the score. With less, the reading is doubtful.
-RECENT = 8  # latents that the scoreboard is read from
-SCORE_DIGITS, CLOCK_DIGITS = [0, 1, 5, 6], [2, 3, 4]
-WORST = -8.0  # the most that one misread digit counts against a time, as a logarithm
+# In levels of 255. Digits within the first are sure, and beyond the second there is no scoreboard.
+SHARP, BLURRED = 20, 45
 
 
 class Ruling(NamedTuple):
-    legible: Tensor  # bool [B]: the views have the arena's scoreboard
     stopped: Tensor  # bool [B, T]: a goal has been scored, and the next kickoff has not come
     score: Tensor  # [B, 2], at the last latent
     played: Tensor  # [B, 1]: the frames for which the clock has run by then
-    doubtful: Tensor  # bool [B]: the score may be misread
+    doubtful: bool  # a scoreboard is blurred, and so may be misread
 
 
 class Referee(nn.Module):
     def __init__(self, codec: CodecConfig, width: int, layers: int) -> None:
         super().__init__()
-        (rows, columns), self.stride = codec.grid, codec.time_stride
-        self.board = Network(columns * codec.channels, DIGITS * (BLANK + 1) + 1, width, layers)
-        self.scene = Network(rows * columns * codec.channels, 2, width // 2, layers)
-
-    def read_board(self, row: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits for the top row of a latent, [..., columns, channels].
-
-        They are of each digit [..., DIGITS, BLANK + 1], and that there is a scoreboard at all.
-        """
-        logits = 4 * self.board(row.flatten(-2))
-        return logits[..., 1:].unflatten(-1, (DIGITS, -1)), logits[..., 0]
+        self.stride = codec.time_stride
+        self.scene = Network(codec.grid[0] * codec.grid[1] * codec.channels, 2, width, layers)
 
     def read_scene(self, z: Tensor) -> Tensor:
         """[B, T, P, ...] to the logits [B, T, 2] of a goal's celebration and of a replay.
@@ -47,40 +40,43 @@ class Referee(nn.Module):
         """
         return (4 * self.scene(z.flatten(-3))).logsumexp(2)
 
-    def forward(self, z: Tensor) -> Ruling:
-        """`z` is [B, T, P, rows, columns, channels]."""
-        logits, present = self.read_board(z[:, :, :, 0])
-        evidence = logits.log_softmax(-1).mean(2).clamp(min=WORST)  # [B, T, DIGITS, BLANK + 1]
-        certainty, read = evidence[:, :, SCORE_DIGITS].max(-1)
-        sure = (certainty.exp() > SURE).all(-1)
-        changed = (read[:, 1:] != read[:, :-1]).any(-1) & sure[:, 1:] & sure[:, :-1]
+    def forward(self, z: Tensor, frames: np.ndarray | None) -> Ruling:
+        """`z` is [B, T, P, ...], and `frames` uint8 [B, P, F, H, W, 3] end where it does.
 
-        scenes = self.read_scene(z) > 0
-        # The views may all face away from a goal, but its score shows. And once one has begun,
-        # play stays stopped for longer than these latents last.
-        scored = (scenes[..., 0] | F.pad(changed, (1, 0)))[:, -RECENT:].cummax(1).values
-        stopped = scenes.any(-1)
-        stopped[:, -1] |= scored[:, -1]
-
-        since = (scored == scored[:, -1:])[..., None, None]  # the latents with the last score
-        chances = logits.softmax(-1).mean(2)[:, -RECENT:, SCORE_DIGITS]
-        chance, best = ((chances * since).sum(1) / since.sum(1)).max(-1)
-        tens, units = (best % BLANK).unflatten(1, (2, 2)).unbind(-1)
-        return Ruling(
-            legible=present[:, -1].mean(-1) > 0,
-            stopped=stopped,
-            score=(10 * tens + units).float(),
-            played=self._played(evidence[:, -RECENT:, CLOCK_DIGITS]),
-            doubtful=chance.amin(1) < LIKELY,
-        )
-
-    def _played(self, clock: Tensor) -> Tensor:
-        """The time [B, 1] that best fits the evidence for the clock's digits, [B, T, 3, BLANK + 1].
-
-        A tick within the clip gives the part of a second too. Overtime looks like any other time.
+        With no frames, `z` is an opening: play is on, and the match has only begun.
         """
-        times = torch.arange(MATCH + 1, device=clock.device)
-        ago = self.stride * torch.arange(clock.shape[1], device=clock.device).flip(0)
-        shown = clock_digits((times - ago[:, None])[..., None]).mT  # [T, 3, times]
-        fits = clock.gather(-1, shown.expand(len(clock), -1, -1, -1)).sum((1, 2))
-        return fits.argmax(-1, keepdim=True).float()
+        if frames is None:
+            score, played = z.new_zeros(len(z), 3, dtype=torch.float32).split(2, 1)
+            return Ruling(z.new_zeros(z.shape[:2], dtype=torch.bool), score, played, False)
+        # All views have the same scoreboard. One that changed within REPLAY frames stopped play.
+        views = frames[:, :, -REPLAY:].mean(1, dtype=np.float32)
+        sure, likely = (read_scoreboard(views, x, compressed=True) for x in (SHARP, BLURRED))
+        boards = torch.from_numpy(np.where(sure == ILLEGIBLE, likely, sure)).to(z.device)
+        if (boards[:, -1] == ILLEGIBLE).any():
+            raise Unreadable(
+                "The guide finds no scoreboard of the arena in the frames that it was primed on, "
+                "so the transformer plays without it."
+            )
+        score, legible = boards[:, -1, ::2], torch.from_numpy(sure != ILLEGIBLE).to(z.device)
+        scored = ((boards[..., ::2] != score[:, None]).any(-1) & legible[..., 0]).any(1)
+
+        celebrating, replaying = (self.read_scene(z) > 0).unbind(-1)
+        banners = torch.from_numpy(shows_replay(views)).to(z.device)
+        banners = F.pad(banners, (self.stride * z.shape[1] - banners.shape[1], 0))
+        replaying = replaying | banners[:, self.stride - 1 :: self.stride]
+        # The views may have turned away from a goal. Play then stays stopped until a replay ends.
+        replay_follows = replaying.flip(1).cummax(1).values.flip(1)
+        stopped = celebrating | replaying
+        stopped[:, -1] |= (celebrating & ~replay_follows).any(1) | (scored & legible[:, -1, 0])
+        return Ruling(stopped, score.float(), _played(boards[..., 1]), not legible[:, -1].all())
+
+
+def _played(clock: Tensor) -> Tensor:
+    """The first time [B, 1] that best fits the seconds on the `clock` [B, F] of each frame.
+
+    A tick within those frames gives the part of a second too, and tells overtime from regular time.
+    """
+    times = torch.arange(2 * MATCH, device=clock.device)
+    ago = torch.arange(clock.shape[1], device=clock.device).flip(0)
+    fits = clock_seconds(times - ago[:, None]) == clock[..., None]  # [B, F, times]
+    return (fits.sum(1) * fits[:, -1]).argmax(-1, keepdim=True).float()

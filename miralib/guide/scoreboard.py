@@ -16,9 +16,14 @@ SECOND, MATCH, COUNTDOWN, REPLAY, REMEMBERED = 20, 6000, 10, 40, 50
 DIGITS, BLANK = 7, 10  # two for Blue, three for the clock and two for Orange; a leading zero
 
 
+def clock_seconds(played: Tensor) -> Tensor:
+    """Frames to the seconds that the clock shows. In overtime it counts up."""
+    return (MATCH // SECOND - played.long().clamp(min=0) // SECOND).abs()
+
+
 def clock_digits(played: Tensor) -> Tensor:
-    """Frames [..., 1] to the clock's three digits, [..., 3]. In overtime it counts up."""
-    left = (MATCH // SECOND - played.long().clamp(min=0) // SECOND).abs()
+    """Frames [..., 1] to the clock's three digits, [..., 3]."""
+    left = clock_seconds(played)
     return torch.cat([left // 60 % 10, left % 60 // 10, left % 10], -1)
 
 

@@ -19,9 +19,12 @@ class Conditioner(Protocol):
     and that `copy.deepcopy` can copy. States have the layout of `Batch.state`, [B, T, P, ...].
     """
 
-    def prime(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Any]:
+    def prime(
+        self, z: Tensor, keys: Tensor, absent: Tensor, frames: np.ndarray | None
+    ) -> tuple[Tensor, Any]:
         """The states of the real latents `z` [B, T, P, ...], and the memory after the last.
 
+        `frames`, uint8 [B, P, F, H, W, 3], end where the latents do. An opening has none.
         If it raises `Unreadable`, the whole batch plays without it, with that warning.
         """
 
@@ -35,6 +38,9 @@ class Conditioner(Protocol):
 
     def for_decoder(self, states: Tensor) -> Tensor | None:
         """The `extra` of `Codec.decode` for the states that `advance` gave, if it has any."""
+
+    def overlay(self, frames: np.ndarray, states: Tensor) -> None:
+        """It may draw over the decoded `frames` of those states, uint8 [B, P, 2, H, W, 3]."""
 
     def get_state(self, memory: Any) -> np.ndarray:
         """What `Stream.state` shows of the memory of a batch of one."""

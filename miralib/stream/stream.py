@@ -43,7 +43,8 @@ class Streams:
     """B matches in one batch. Each is the match that a `Stream` with its seed would be.
 
     They are primed on latents `z` [B, T, P, rows, columns, channels], with the bool key rows that
-    caused them, [B, T, P, 2, 9], or None where those are unknown.
+    caused them, [B, T, P, 2, 9], or None where those are unknown. A conditioner is also shown the
+    `frames` [B, P, F, H, W, 3] that they were made from.
     """
 
     frames: np.ndarray  # the latest, uint8 [B, P, 2, H, W, 3]
@@ -62,6 +63,7 @@ class Streams:
         runtime: Runtime,
         conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
+        frames: np.ndarray | None = None,
     ) -> None:
         self._rngs = [seeded_generator(seed) for seed in seeds]
         z = z.to(world.head.weight)
@@ -77,7 +79,7 @@ class Streams:
         extra = z.new_zeros(*z.shape[:2], 1, 1, 1, 1)
         if self.conditioner and self._conditioning:
             try:
-                states, self.conditioner_state = self.conditioner.prime(z, keys, absent)
+                states, self.conditioner_state = self.conditioner.prime(z, keys, absent, frames)
             except Unreadable as reason:
                 self.conditioner = None
                 warnings.warn(str(reason), stacklevel=1)
@@ -105,10 +107,11 @@ class Streams:
     @torch.inference_mode()
     def show(self, z: Tensor) -> np.ndarray:
         """The frames of the latent that was drawn last. They build on those shown before it."""
-        extra = None
-        if self.conditioner and self._states is not None:
-            extra = self.conditioner.for_decoder(self._states)
-        return self._fetch(self.engine.decode(z, extra))
+        if not self.conditioner or self._states is None:
+            return self._fetch(self.engine.decode(z))
+        frames = self._fetch(self.engine.decode(z, self.conditioner.for_decoder(self._states)))
+        self.conditioner.overlay(frames, self._states)
+        return frames
 
     def fork(self, seeds: Sequence[int] | None = None) -> "Streams":
         """The same matches, to go on by themselves: with the same noise, or with new `seeds`."""
@@ -151,10 +154,12 @@ class Stream:
         runtime: Runtime | None = None,
         conditioner: Conditioner | None = None,
         sampler: flow.Sampler | None = None,
+        frames: np.ndarray | None = None,
     ) -> None:
         rows, runtime = None if keys is None else keys[None], runtime or Runtime()
+        clips = None if frames is None else frames[None]
         self._batch = Streams(
-            codec, world, sampling, z[None], rows, [seed], runtime, conditioner, sampler
+            codec, world, sampling, z[None], rows, [seed], runtime, conditioner, sampler, clips
         )
         self._key_shape = (world.cfg.key_streams, codec.cfg.time_stride, len(world.cfg.key_names))
         self.frames: np.ndarray = self._batch.frames[0]

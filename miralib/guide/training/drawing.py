@@ -107,7 +107,7 @@ def train_drawing(
 ) -> History:
     """Train both in place. `files` are the cached latents of `data`.
 
-    `lettering` trains the marks' `letters` alone, on random scoreboards. Otherwise those rest.
+    `lettering` trains that part of the marks alone, on random scoreboards. Otherwise it rests.
     """
     pool, batch = hold(codec, data, first_matches(files, stage.matches)), stage.fit.batch
     (latents, views), device = pool.z.shape[:2], pool.z.device
@@ -124,13 +124,13 @@ def train_drawing(
         times, view = places
         clips = Pool(*(part[times, view[:, None]] for part in pool))
         if lettering:
-            state, frames = with_random_boards(marks, clips.state, clips.frames)
+            state, frames = with_random_boards(marks, clips.state, clips.frames, clips.masks)
             clips = clips._replace(state=state, frames=frames)
         return drawing_loss(codec, marks, clips, view, stage)
 
     both = nn.ModuleDict({"codec": codec, "marks": marks}).requires_grad_(not lettering)
-    if marks.letters is not None:
-        marks.letters.requires_grad_(lettering)
+    if marks.lettering is not None:
+        marks.lettering.requires_grad_(lettering)
     codec.bottleneck.requires_grad_(False)
     if codec.cfg.features != "frozen":
         codec.encoder.requires_grad_(False)

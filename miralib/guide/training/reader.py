@@ -1,4 +1,4 @@
-"""Train the guide's reader, tracker and referee on cached latents and their true states."""
+"""Train the guide's reader and its referee on cached latents and their true states."""
 
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,7 @@ from miralib.guide import Guide
 from miralib.guide.camera import Camera, unturned
 from miralib.guide.reader import VECTORS, Reader
 from miralib.guide.referee import Referee
-from miralib.guide.scoreboard import digits
-from miralib.guide.sketch import BOARD, BODIES
+from miralib.guide.sketch import BOARD
 from miralib.guide.training.constants import constant
 from miralib.training.latents import Latents
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
@@ -29,9 +28,6 @@ COSTS = (
     (1.0, 1.0, 2.0) + (0.3,) * 3 + (0.04,) * 3 + (0.3,) * 6 + (3.0,) * 2 + (0.15, 1, 0.2, 0.2, 0.3)
 )
 BALL_COSTS = (8.0, 8.0, 5.0)
-# And for the tracker, whose errors in speed grow as the match is played on.
-TRACK_COSTS = (1, 1, 4, *[1] * 3, *[0.1] * 3, *[1] * 6, 2, 2, 0.3, 0.5, 0.1, 0.3, 0.3)
-ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
 
 
 @config
@@ -74,46 +70,12 @@ def reader_loss(
     return loss + doubts.mean(), {name: x.detach() for name, x in (report | {"loss": loss}).items()}
 
 
-def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Report]:
-    assert batch.state is not None
-    truth = batch.state[:, :, 0, BODIES].float()
-    absent = ranks.rand(len(truth), 1, 1, device=truth.device) < ABSENT
-    found, _ = guide.estimates(
-        _noised(batch.z, noise), batch.keys, absent.expand(batch.z.shape[:3])
-    )
-    error, shown = found - truth, truth[:, :, :1, B.AWAY] == 0
-    # Whether a car will hit the ball depends on where each is as seen from the other.
-    gap = (truth[:, :, 1:] - truth[:, :, :1])[..., B.POSITION].norm(dim=-1, keepdim=True)
-    apart = (error[:, :, 1:] - error[:, :, :1])[..., :6].abs() * (-gap).exp()
-    report = {
-        "car": (error[:, :, 1:].abs() * constant(TRACK_COSTS, truth.device)).sum(-1).mean(),
-        "ball": (error[:, :, :1, :6].abs() * shown).sum(-1).mean() / 2,
-        "near": (apart * shown).sum(-1).mean(),
-    }
-    loss = torch.stack(list(report.values())).sum()
-    return loss, {name: x.detach() for name, x in (report | {"loss": loss}).items()}
-
-
 def referee_loss(referee: Referee, batch: Batch, noise: float) -> tuple[Tensor, Report]:
     assert batch.state is not None
-    z, board = _noised(batch.z, noise), batch.state[..., BOARD, :]
-    logits, present = referee.read_board(z[:, :, :, 0])
-    truth = digits(board)
-    # Pictures with no scoreboard: the other rows of these, blends of those, and plain noise.
-    rest = z[:, :, :, 1:]
-    scale, blend = (flow.broadcast(ranks.rand(len(z), device=z.device), z) for _ in range(2))
-    others = [rest, 3 * scale * rest.lerp(rest.flip(2, 4), blend), 2 * scale * ranks.randn_like(z)]
-    _, lacking = referee.read_board(torch.cat(others, 3))
-    replay = board[:, :, 0, B.REPLAYING] > 0
+    replay = batch.state[:, :, 0, BOARD, B.REPLAYING] > 0
     scenes = torch.cat([(batch.state[:, :, 0, 1, B.AWAY] > 0) & ~replay, replay], -1).float()
-    report = {
-        "digits": F.cross_entropy(logits.flatten(0, -2), truth.flatten()),
-        "board": (F.softplus(-present).mean() + F.softplus(lacking).mean()) / 4,
-        "scene": F.binary_cross_entropy_with_logits(referee.read_scene(z), scenes),
-    }
-    loss = torch.stack(list(report.values())).sum()
-    report |= {"loss": loss, "misread": (logits.argmax(-1) != truth).any(-1).float().mean()}
-    return loss, {name: x.detach() for name, x in report.items()}
+    loss = F.binary_cross_entropy_with_logits(referee.read_scene(_noised(batch.z, noise)), scenes)
+    return loss, {"loss": loss.detach()}
 
 
 def train_reading(
@@ -125,12 +87,11 @@ def train_reading(
     settings: dict[str, Any] | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> History:
-    """Train the "reader", the "tracker" or the "referee" in place. Only the last sees replays."""
+    """Train the "reader" or the "referee" in place. Only the latter sees replays."""
     net, device = getattr(guide, name), guide.reader.places.device
     latents = Latents(files, 1 if name == "reader" else 4, stage.latents, name != "referee")
     loss = {
         "reader": partial(reader_loss, net, guide.camera, noise=stage.noise),
-        "tracker": partial(tracker_loss, guide, noise=stage.noise),
         "referee": partial(referee_loss, net, noise=stage.noise),
     }[name]
 
