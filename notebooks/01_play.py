@@ -223,9 +223,27 @@ for _ in range(chapter.pick(smoke=2, cpu=12, gpu=64)):
 
 # %% [markdown]
 # One trial could be luck, so every experiment in this book repeats its trial and reports the mean
-# with a **95% interval**: the range of true means that the trials leave plausible. The verdict is
-# computed from that interval. It is "agrees" if all of the interval bears the paper out,
-# "disagrees" if none of it does, and otherwise "can't tell at this scale".
+# with a **95% interval**: the range of true means that the trials leave plausible. The variances of
+# independent trials add. So if one trial has the standard deviation $\sigma$, a sum of $n$ has
+# $\sigma \sqrt n$, and their mean has $\sigma / \sqrt n$, its **standard error**. A mean is roughly
+# normal, and so falls within about two standard errors of the truth 95 times in 100. Since $\sigma$
+# is itself estimated from the trials, the factor comes from Student's $t$ distribution, and is
+# larger when trials are few.
+
+# %%
+from scipy import stats
+
+from miralib.experiments.evidence import estimate
+
+gains = np.subtract(same, other)
+standard_error = gains.std(ddof=1) / np.sqrt(len(gains))
+margin = stats.t.ppf(0.975, df=len(gains) - 1) * standard_error  # 2.5% is left out on each side
+assert np.isclose(margin, estimate(gains).margin, rtol=1e-3)
+
+# %% [markdown]
+# The interval is the mean plus or minus that margin, and the verdict is computed from it. It is
+# "agrees" if all of the interval bears the paper out, "disagrees" if none of it does, and otherwise
+# "can't tell at this scale".
 
 # %%
 from miralib.book.results import scores, verdict
@@ -238,7 +256,7 @@ scores(
 )
 verdict(
     chapter,
-    np.subtract(same, other),
+    gains,
     paper="The model obeys its keys. A probe reads them from generated video 0.91 times as well as "
     "from reconstructions of real video (Table 2, for a model of one view).",
     ours="PSNR against the simulator on the same keys, minus PSNR against it on other keys",
@@ -280,8 +298,8 @@ verdict(
 #
 # ## Exercises
 #
-# Replace the `...` and run the cell. It tells you whether you are right. The folded cell below
-# each exercise holds a solution.
+# Replace the `...` and run the cell. It tells you whether you are right, and gives a hint if it
+# recognises your mistake. The folded cell below each exercise holds a solution.
 #
 # **1. PSNR.** Compute the PSNR of two uint8 pictures.
 
@@ -289,7 +307,24 @@ verdict(
 from miralib.book.exercise import Exercise
 
 pair = futures["left"][-1], futures["right"][-1]
-closeness = Exercise(*pair, expect=psnr(*pair), hint="divide by 255 before you subtract.")
+wrapped = pair[0] - pair[1]
+closeness = Exercise(
+    *pair,
+    expect=psnr(*pair),
+    hint="the formula is in the experiment above, for pixels from 0 to 1.",
+    mistakes={
+        "uint8 wraps around, so 3 - 5 is 254. Convert to floats before you subtract.": (
+            lambda found: any(
+                abs(found - psnr(error, 0 * error)) < 0.01
+                for error in (wrapped, np.sqrt(wrapped**2))
+            )
+        ),
+        "your pixels go from 0 to 255, and the formula's from 0 to 1.": (
+            psnr(*pair) - 20 * np.log10(255)
+        ),
+        "`np.log` is the natural logarithm. Decibels use base 10.": psnr(*pair) * np.log(10),
+    },
+)
 
 
 @closeness.check
@@ -309,10 +344,17 @@ def solved_psnr(a, b):
 # Orange (player 2) boosts forward and the model drives everybody else.
 
 # %%
-seat = Game(model, seed=7).step({2: np.stack([key_row(["W", "Boost"])] * 2)})[-1].picture
+def same_as_game(seed, driven):
+    """A test of views: are they the first step of a `Game` in which people drive these cars?"""
+    rows = {car: np.stack([key_row(names.split())] * 2) for car, names in driven.items()}
+    picture = Game(model, seed).step(rows)[-1].picture
+    return lambda views: np.array_equal(tile(views)[-1], picture)
+
+
 orange = Exercise(
-    expect=lambda views: np.array_equal(tile(views)[-1], seat),
-    hint="start from `hold`, and change the row of `keys` and the list `absent`.",
+    expect=same_as_game(7, {2: "W Boost"}),
+    hint="start from the body of `hold`.",
+    mistakes={"Orange is still `absent`, so its keys are ignored.": same_as_game(7, {0: ""})},
 )
 
 
@@ -328,3 +370,57 @@ def solved_first_step():
     keys = np.zeros((4, 9), bool)
     keys[2] = key_row(["W", "Boost"])
     return model.start(seed=7).step(keys, absent=(0, 1, 3))
+
+
+# %% [markdown]
+# **3. Read the keys from a video.** You are given a `stream`, and the `frames`
+# `[P, 2 * steps, H, W, 3]` that a copy of it went on to make. In each step Blue held one of the
+# `moves`, and the other three players were absent. Return the list of Blue's moves, such as
+# `["W", "W D", "W"]`.
+#
+# `stream.fork()` gives a copy that goes on from the same moment with the same noise, and leaves the
+# original as it was. Trying every sequence of $m$ moves over $n$ steps would take $m^n$ rollouts.
+# Find a way that takes only $m n$ steps.
+
+# %%
+secret = np.random.default_rng(0).permutation(list(choices.values())).tolist()
+kickoff = model.start(seed=0)
+played, recording = kickoff.fork(), []
+for move in secret:
+    recording.append(played.step(np.stack([key_row(move.split())] * 4), absent=(1, 2, 3)))
+reading = Exercise(
+    kickoff,
+    np.concatenate(recording, axis=1),
+    list(choices.values()),
+    expect=lambda found: list(found) == secret,
+    hint="the first two frames depend on the first move alone.",
+    mistakes={
+        "a step makes two frames, and there is one move for each step.": (
+            lambda found: len(found) == 2 * len(secret)
+        ),
+        "the first move is right. Each later try must go on from the moves found so far, and be "
+        "compared with the two frames of its own step.": (
+            lambda found: len(found) == len(secret) and found[0] == secret[0] and found != secret
+        ),
+    },
+)
+
+
+@reading.check
+def my_moves(stream, frames, moves):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@reading.solution
+def solved_moves(stream, frames, moves):
+    keys, found = np.zeros((4, 9), bool), []
+    for t in range(0, frames.shape[1], 2):
+        forks, match = {move: stream.fork() for move in moves}, {}
+        for move, fork in forks.items():
+            keys[0] = key_row(move.split())
+            match[move] = psnr(fork.step(keys, absent=(1, 2, 3)), frames[:, t : t + 2]).mean()
+        found.append(max(match, key=match.get))
+        stream = forks[found[-1]]  # a later move cannot change these frames, so this one is settled
+    return found
