@@ -298,7 +298,11 @@ def first_difference(row):
     return one.frame
 
 
-cause = Exercise(expect=first_difference(20), hint="the player saw frame 20 before choosing.")
+cause = Exercise(
+    expect=first_difference(20),
+    hint="follow one turn of the loop in `record_by_hand`.",
+    mistakes={"the player saw frame 20 before choosing row 20, so that frame is fixed.": 20},
+)
 
 
 @cause.check
@@ -319,7 +323,20 @@ def solved_frame():
 
 # %%
 share = np.bincount(clip.masks.ravel(), minlength=2)[BALL_LABEL] / clip.masks.size
-ball = Exercise(clip.masks, expect=share, hint="the mean of a bool array is a share.")
+ball = Exercise(
+    clip.masks,
+    expect=share,
+    hint="a mask holds one label for each pixel.",
+    mistakes={
+        "that is a count of pixels. Divide it by the number of all pixels.": (
+            share * clip.masks.size
+        ),
+        "that is a percentage. A share goes from 0 to 1.": 100 * share,
+        "the cars and the score have labels above zero too.": (
+            np.count_nonzero(clip.masks) / clip.masks.size
+        ),
+    },
+)
 
 
 @ball.check
@@ -332,3 +349,48 @@ def my_ball_share(masks):
 @ball.solution
 def solved_ball_share(masks):
     return (masks == BALL_LABEL).mean()
+
+
+# %% [markdown]
+# **3. Find the delay.** A faulty recorder wrote player $p$'s row $t$ at place $t + d_p$. Each
+# player has a delay $d_p$ of their own, a whole number from -3 to 3. You are given the boost key as
+# it was written, bool `held` `[P, T]`, and the boost in each tank at each frame, `tank` `[P, T]`,
+# which has no delay. Return the four delays.
+#
+# Boosting drains the tank. But a tank can be empty and pads refill it, so expect no perfect fit.
+
+# %%
+match, held, tank = Match(TEST_SEED), [], []
+for _ in range(20 * FPS):
+    held.append(match.bot_keys()[:, BOOST])
+    tank.append(match.state.boost.copy())
+    match.step()
+delays = np.random.default_rng(3).permutation(np.arange(-2, 3))[:4]
+written = [np.roll(rows, delay) for rows, delay in zip(np.transpose(held), delays, strict=True)]
+faulty = Exercise(
+    np.stack(written),
+    np.transpose(tank),
+    expect=delays,
+    hint="with no delay, what would row t say about the tank, and at which frames?",
+    mistakes={
+        "each is one too small. Row t causes the change from frame t to frame t + 1.": delays - 1,
+        "the signs are reversed. A row that was written late has a positive delay.": -delays,
+        "those are places in your list of delays, which begins at -3.": delays + 3,
+    },
+)
+
+
+@faulty.check
+def my_delays(held, tank):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@faulty.solution
+def solved_delays(held, tank):
+    drains = tank[:, 1:] < tank[:, :-1]  # place t is the change that row t causes
+    t = np.arange(3, drains.shape[1] - 3)  # the rows that stay in range at every delay
+    tried = np.arange(-3, 4)
+    agreement = [(held[:, t + delay] == drains[:, t]).mean(axis=1) for delay in tried]
+    return tried[np.argmax(agreement, axis=0)]
