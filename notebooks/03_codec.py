@@ -82,6 +82,20 @@ table(
 #
 # So latent $k$ holds frames $2k$ and $2k + 1$. Fixed shifts and scales on both sides of $B$ give
 # the latents a variance of one, like the noise that the next chapter mixes them with.
+#
+# Here is the whole encoder by hand, for Blue's view. The paper's also joins 2 × 2 patches into each
+# **cell** of the latent. In the shipped codec that `space_stride` is 1, so a cell is one patch.
+
+# %%
+with torch.no_grad():
+    f = codec.extractor(pixels[0])  # [blocks, frames, rows, columns, width]
+    f_bar = (f.mean(0) + f[-1] - codec.feature_mean) / codec.feature_std
+    side = cfg.space_stride
+    cells = rearrange(f_bar, "(k two) (h i) (w j) d -> k h w (two i j d)", two=2, i=side, j=side)
+    B = codec.bottleneck.weight
+    by_hand = (cells @ B.T - codec.latent_mean) / codec.latent_std
+assert torch.allclose(by_hand, z[0], atol=1e-2)
+say(f"$B$ takes the {B.shape[1]:,} numbers of a cell to {B.shape[0]}. The library does the same:")
 
 # %%
 source(aggregate, Codec.compress)
@@ -133,9 +147,16 @@ gallery(
 # %% [markdown]
 # ## What it is trained on
 #
-# A loss on pixels alone makes blurred pictures, because a blur is the safest guess. So the paper
-# adds two **perceptual** losses, which compare what a network sees in the true frame $x$ and in the
-# decoded frame $\hat x$. One of those networks is DINO itself, written $\phi$ here:
+# A latent is too short to settle every pixel. Many true frames $x$ share one latent, and the
+# decoder must answer them all with one frame $\hat x$. Which one does a loss on pixels choose? Take
+# a single pixel. The mean squared error has the slope $2 (\hat x - \mathbb E\, x)$, so it is least
+# at the *mean* of the true values, which is a blur. The absolute error is least at their *median*:
+# raising the guess a little adds that much error for each value below it, and saves as much for
+# each value above, so it pays until the two sides balance. If no pixel shows the ball in half of
+# those frames, the median has no ball at all.
+#
+# So the paper adds two **perceptual** losses, which compare what a network sees in $x$ and in
+# $\hat x$. One of those networks is DINO itself, written $\phi$ here:
 #
 # $$\mathcal L = \lVert x - \hat x \rVert_1 + \lambda_p\, d(x, \hat x)
 #   + \lambda_d \lVert \phi(x) - \phi(\hat x) \rVert^2.$$
@@ -258,27 +279,7 @@ say(f"The model's codec reads blocks {', '.join(map(str, cfg.blocks))}.")
 #
 # ## Exercises
 #
-# **1. Aggregate.** From features `[blocks, patches, width]`, deepest block last, return $\bar f$.
-
-# %%
-some = blocks[[3, 6, 9], :5]
-mixing = Exercise(some, expect=aggregate(some), hint="the deepest block counts twice.")
-
-
-@mixing.check
-def my_aggregate(f):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@mixing.solution
-def solved_aggregate(f):
-    return f.sum(0) / len(f) + f[-1]
-
-
-# %% [markdown]
-# **2. What does a latent know?** Frame 13 is painted black, and no other. Return the list of the
+# **1. What does a latent know?** Frame 13 is painted black, and no other. Return the list of the
 # latents that change. The checker finds out by trying it.
 
 # %%
@@ -286,7 +287,17 @@ blacked = pixels[:1].clone()
 blacked[:, 13] = -1
 with torch.no_grad():
     moved = (codec.encode(blacked) - z[:1]).abs().amax((0, 2, 3, 4)) > 1e-2
-reach = Exercise(expect=moved.nonzero()[:, 0], hint="DINO sees one frame at a time.")
+reach = Exercise(
+    expect=moved.nonzero()[:, 0],
+    hint="follow frame 13 through the encoder that we built by hand.",
+    mistakes={
+        "a latent holds two frames, so its number is not the frame's.": [13],
+        "frames and latents both count from 0. Latent k holds frames 2k and 2k + 1.": [7],
+        "only the decoder has a memory. The encoder sees each pair of frames alone.": (
+            lambda found: len(found) > 1 and list(found) == list(range(6, 6 + len(found)))
+        ),
+    },
+)
 
 
 @reach.check
@@ -295,7 +306,59 @@ def my_latents():
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @reach.solution
 def solved_latents():
     return [13 // 2]  # only the decoder has a memory
+
+
+# %% [markdown]
+# **2. Save the ball.** Suppose that the `frames` `[N, pixels]` all share one latent. Each is a row
+# of grey pixels, with a bright ball somewhere on a dark floor. Their median has no ball, so we
+# count the ball's pixels more, by `weights` $w$ of the same shape. Return the one frame $\hat x$
+# `[pixels]` with the least weighted absolute error, $\sum_{n,i} w_{ni}\, |x_{ni} - \hat x_i|$.
+# Work it out exactly, with no search. Where does the ball come back, and how wide is it?
+
+# %%
+rng, centres = np.random.default_rng(0), np.array([2, 3, 4, 5, 6, 7, 10])
+on_ball = abs(np.arange(12) - centres[:, None]) <= 1
+greys, counts = rng.uniform(0.1, 0.3, on_ball.shape) + 0.6 * on_ball, 1 + 2 * on_ball
+
+
+def is_best(frame):
+    """Whether a small change to any pixel, up or down, would only add to the error."""
+    error = [(counts * abs(greys - np.asarray(frame) - by)).sum(0) for by in (0, -1e-4, 1e-4)]
+    return np.shape(frame) == (12,) and (error[0] <= np.minimum(*error[1:]) + 1e-9).all()
+
+
+saving = Exercise(
+    greys,
+    counts,
+    expect=is_best,
+    hint="take each pixel alone, and repeat the argument for the median with weights.",
+    mistakes={
+        "the weighted mean is best for the squared error, and this is the absolute one.": (
+            np.average(greys, axis=0, weights=counts)
+        ),
+        "that is the median with no weights. What must balance on the two sides now?": (
+            np.median(greys, axis=0)
+        ),
+    },
+)
+
+
+@saving.check
+def my_best_frame(frames, weights):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@saving.solution
+def solved_best_frame(frames, weights):
+    best = []
+    for values, weight in zip(frames.T, weights.T, strict=True):
+        order = np.argsort(values)
+        below = np.cumsum(weight[order])  # raising the guess pays until half the weight is below it
+        best.append(values[order][np.argmax(below >= weight.sum() / 2)])
+    return np.array(best)  # the ball is back wherever it may well be, and so is too wide
