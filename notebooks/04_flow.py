@@ -104,9 +104,35 @@ with torch.random.fork_rng():  # so that both losses draw the same noise
 assert torch.allclose(by_hand, flow.flow_matching_error(plain[0], data, tau).mean())
 
 # %% [markdown]
-# Many lines pass through each point, so the network learns their average direction. That average is
-# harmless here. To **sample**, we take a small step along it and ask again. Each step commits the
-# point a little more to one cloud, and the noise that it started from decides which.
+# Many lines pass through each point, so the network cannot know which one it is on. What does it
+# learn instead? Write $u = z_1 - z_0$ for a line's velocity, and $\bar u$ for the mean of $u$ over
+# the lines that are at the point $z$ at time $\tau$. That is a **conditional mean**,
+# $\bar u(z, \tau) = \mathbb E[u \mid z_\tau = z]$. Over those lines, an answer $v$ has the loss
+#
+# $$\mathbb E\, \lVert v - u \rVert^2 = \lVert v - \bar u \rVert^2
+#   + 2\, (v - \bar u) \cdot \mathbb E[\bar u - u] + \mathbb E\, \lVert \bar u - u \rVert^2.$$
+#
+# The middle term is zero, by the definition of $\bar u$, and the last does not depend on $v$. So
+# the best answer is $v = \bar u$, and the last term is a loss that no network can remove.
+#
+# An average of futures was the very thing that we set out to avoid. Why is an average of velocities
+# harmless? Picture a crowd of points, each moving along its own line. Its density $p_\tau$ is the
+# noise's at $\tau = 0$ and the data's at $\tau = 1$. The number of points in a small region changes
+# only by the net flow across its border. That flow is the sum of the velocities of the points
+# there, which is their density times their *mean* velocity. This is the **continuity equation**,
+# in which the divergence $\nabla \cdot$ measures the net flow out of a place:
+#
+# $$\frac{\partial p_\tau}{\partial \tau} = -\nabla \cdot (p_\tau\, \bar u).$$
+#
+# Now picture a second crowd, which starts from the same noise, and in which every point follows
+# $\bar u$. Its density obeys the same equation from the same start. For a smooth $\bar u$ that
+# equation has only one solution, so the two crowds have the same density at every $\tau$. Single
+# points take other paths, but the second crowd too ends with the distribution of the data.
+#
+# So to **sample**, we take a small step along the learned velocity and ask again. Each step commits
+# the point a little more to one cloud, and the noise that it started from decides which. The steps
+# must be small. At $\tau = 0$ a point says nothing about its $z_1$, so
+# $\bar u = \mathbb E\, z_1 - z$, and one step of length 1 takes all noise to the mean of the data.
 
 # %%
 source(flow.integrate)
@@ -331,7 +357,20 @@ gallery(
 # %%
 start, end = torch.randn(2, 5, 2)
 middle = flow.interpolate(start, end, torch.full((5,), 0.3))
-origin = Exercise(middle, end - start, 0.3, expect=start, hint="walk back along the line.")
+origin = Exercise(
+    middle,
+    end - start,
+    0.3,
+    expect=start,
+    hint="the point has moved along a straight line at a constant velocity.",
+    mistakes={
+        "that is the data. The noise is at the other end of the line, at flow time 0.": end,
+        "you went forwards. The velocity points from the noise to the data.": 2 * middle - start,
+        "the time since the start is tau. 1 - tau is the time that is left.": (
+            torch.lerp(start, end, 0.3 - 0.7)
+        ),
+    },
+)
 
 
 @origin.check
@@ -352,9 +391,26 @@ def solved_noise(z_tau, v, tau):
 
 # %%
 target = torch.tensor([1.0, -2.0])
+
+
+def arrives(v, steps, points=noise):
+    try:
+        return torch.allclose(sample(v, points, steps), target, atol=1e-4)
+    except RuntimeError:  # shapes that do not fit
+        return False
+
+
 perfect = Exercise(
-    expect=lambda v: torch.allclose(sample(v, noise, 7), target, atol=1e-4),
+    expect=lambda v: arrives(v, 7),
     hint="what distance is left, and how much time is left to cover it?",
+    mistakes={
+        "this works for one point but not for many. `tau` is [N], and needs a second axis.": (
+            lambda v: arrives(v, 7, noise[:1]) and not arrives(v, 7)
+        ),
+        "this is right at flow time 0. Later there is less time to cover what is left.": (
+            lambda v: arrives(v, 1) and not arrives(v, 7, noise[:1])
+        ),
+    },
 )
 
 
@@ -368,3 +424,62 @@ def my_field():
 @perfect.solution
 def solved_field():
     return lambda z, tau, delta: (target - z) / (1 - tau[:, None])
+
+
+# %% [markdown]
+# **3. The best field for several futures.** Now the data is one of the numbers `ends` `[K]`, each
+# as likely as the others, and the noise is a standard normal number. Return the exact conditional
+# mean $\bar u$ at each of the places `z` `[N]`, for one flow time `tau`. The checker draws a
+# million lines, and averages the velocities of those that pass close to each place.
+
+# %%
+ends, places = torch.tensor([-2.0, 0.5, 2.0]), torch.tensor([-1.0, -0.5, -0.25, 0.5, 0.75, 1.0])
+torch.manual_seed(0)
+line_starts, line_ends = torch.randn(10**6), ends[torch.randint(3, (10**6,))]
+passing = [(torch.lerp(line_starts, line_ends, 0.6) - place).abs() < 0.02 for place in places]
+measured = torch.stack([(line_ends - line_starts)[near].mean() for near in passing])
+
+
+def close(found, wanted):
+    return np.shape(found) == places.shape and np.allclose(found, wanted, atol=0.15)
+
+
+def aim(v):
+    """Where the velocities `v` would take the places, in the time that is left."""
+    return places + 0.4 * torch.as_tensor(v)
+
+
+best = Exercise(
+    places,
+    0.6,
+    ends,
+    expect=lambda v: close(v, measured),
+    hint="for each end, only one noise puts the line at z. How likely is that noise?",
+    mistakes={
+        "the ends are equally likely only until you see z. Weigh each by how well it explains z.": (
+            lambda v: close(aim(v), ends.mean())
+        ),
+        "you head for a single end, but lines to the others pass through z too.": (
+            lambda v: ((aim(v)[:, None] - ends).abs().amin(1) < 1e-3).all()
+        ),
+        "that is the mean end of the lines. Return the velocity that leads there.": (
+            lambda v: close(v, aim(measured))
+        ),
+    },
+)
+
+
+@best.check
+def my_mean_velocity(z, tau, ends):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@best.solution
+def solved_mean_velocity(z, tau, ends):
+    z0 = (z[:, None] - tau * ends) / (1 - tau)  # [N, K]: the noise that each end would need
+    likelihood = torch.exp(-z0.square() / 2)  # its normal density, up to a constant factor
+    chance = likelihood / likelihood.sum(1, keepdim=True)  # Bayes' rule, with equal priors
+    velocities = ends - z0
+    return (chance * velocities).sum(1)
