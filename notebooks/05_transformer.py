@@ -17,17 +17,20 @@ import torch.nn.functional as F
 import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
+from miralib.book.heads import by_head
 from miralib.book.inside import ball_cover, encode, last_error, space_attention, velocity
 from miralib.book.media import slider
 from miralib.book.pictures import gallery, overlay
-from miralib.book.plots import chain, grids
+from miralib.book.plots import chain, grids, lines
 from miralib.book.results import scores, verdict
 from miralib.book.text import say, source, table
-from miralib.kernels import plain
+from miralib.kernels import ops, plain
 from miralib.layers.attention import Attention
 from miralib.layers.rope import time_angles
 from miralib.layers.stack import AdaLN, Block, SwiGLU, window_mask
 from miralib.loading import shipped
+from miralib.metrics.activations import last_noised
+from miralib.metrics.attention import watch
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.world import WorldModel
 
@@ -57,6 +60,7 @@ say(
     f"Each grows from {channels} numbers to a **width** of {cfg.width}."
 )
 
+
 # %% [markdown]
 # Two lines there are not in the paper. `places` is a learned vector for each cell. And `previous`
 # hands each token its own neighbourhood in the latent before. A large model can learn to fetch that
@@ -71,24 +75,161 @@ say(
 #
 # $$y_i = \sum_j \operatorname{softmax}_j\!\left(\frac{q_i \cdot k_j}{\sqrt d}\right) u_j.$$
 #
-# Several **heads** do this side by side, each with $d$ channels. In **grouped-query attention**,
-# some heads share their keys and values, which leaves less to remember in a rollout.
+# Several **heads** do this side by side, each with $d$ channels. A dot product adds $d$ terms, so
+# with random channels of variance 1 it has variance $d$. Dividing by $\sqrt d$ brings this
+# **score** back to variance 1. In **grouped-query attention**, some heads share their keys and
+# values, which leaves less to remember in a rollout.
 
 # %%
+def attend(q, k, u):
+    """For queries [1, heads, N, d], and keys and values [1, kv_heads, M, d]."""
+    k, u = (x.repeat_interleave(cfg.heads // cfg.kv_heads, dim=1) for x in (k, u))
+    return (q @ k.mT / d**0.5).softmax(-1) @ u
+
+
 torch.manual_seed(0)
 d = cfg.width // cfg.heads
 q, (k, u) = torch.randn(1, cfg.heads, 6, d), torch.randn(2, 1, cfg.kv_heads, 6, d)
-shared_k, shared_u = (x.repeat_interleave(cfg.heads // cfg.kv_heads, dim=1) for x in (k, u))
-by_hand = (q @ shared_k.mT / d**0.5).softmax(-1) @ shared_u
-assert torch.allclose(by_hand, plain.attend(q, k, u, None), atol=1e-5)
+assert torch.allclose(attend(q, k, u), plain.attend(q, k, u, None), atol=1e-5)
+
+
+# %% [markdown]
+# The paper's layer adds three things to this, which help large transformers to train stably. Each
+# answers a weakness of the softmax.
+#
+# ### QK-norm
+#
+# Nothing stops training from making the queries and keys longer, and doubling both makes every
+# score four times as large. The softmax then **saturates**: one key takes nearly all the weight. A
+# weight $w$ has the slope $w (1 - w)$ in its score, so near 0 or 1 it passes back almost no
+# gradient, and a head that looks in the wrong place is slow to learn better.
+#
+# **QK-norm** scales each query and key to the length $\sqrt d$. No score can then exceed
+# $\sqrt d \cdot \sqrt d / \sqrt d = \sqrt d$, however large the layer's matrices grow. A head can
+# still sharpen its attention, through a learned **gain** on each channel of the query.
+
+# %%
+def qk_norm(x):
+    return x / (x.square().mean(-1, keepdim=True) + 1e-6).sqrt()
+
+
+def top_weight(q, k):
+    return (q @ k.mT / d**0.5).softmax(-1).amax(-1).mean().item()
+
+
+queries, some_keys, factors = torch.randn(500, d), torch.randn(60, d), np.linspace(0.5, 8, 16)
+grown = [(factor * queries, factor * some_keys) for factor in factors]
+lines(
+    {
+        "without QK-norm": (factors, [top_weight(*pair) for pair in grown]),
+        "with QK-norm": (factors, [top_weight(*map(qk_norm, pair)) for pair in grown]),
+    },
+    "factor by which queries and keys have grown",
+    "a query's largest weight, on average",
+    f"Random queries attend to {len(some_keys)} random keys. Their directions never change, yet "
+    "without QK-norm one key comes to take nearly all the weight.",
+)
+
+# %% [markdown]
+# ### The output gate
+#
+# A softmax's weights add up to 1, so a head hands over a mean of values even to a token that needs
+# nothing from it. The **output gate** lets that token refuse. Beside its query, the token makes one
+# more number $g_i$ for each head, and receives $\operatorname{sigmoid}(g_i)\, y_i$, where the
+# sigmoid goes from 0 for shut to 1 for open. Does the trained model use this freedom? A **hook**, a
+# function that PyTorch calls with a layer's output, lets us read the gates during one pass.
+
+# %%
+outputs = []
+hooks = [
+    block.space.project.register_forward_hook(lambda layer, inputs, output: outputs.append(output))
+    for block in world.stack.blocks
+]
+noisy, times = last_noised(z, tau=0.5)
+velocity(model, z, keys)(noisy, times, 0 * times)
+for hook in hooks:
+    hook.remove()
+opened = torch.stack(outputs)[:, -1, :, -cfg.heads :].sigmoid().mT  # [layers, heads, tokens]
+by_head(
+    {str(number): layer for number, layer in enumerate(opened)},
+    "gate (0 is shut, 1 is open)",
+    "The gates of space attention, while the last latent is half noise. A dot is one token. A head "
+    "whose dots are spread out is heard by some tokens and shut out by others.",
+)
+say(
+    f"In this pass the gates go from {opened.min():.2f} to {opened.max():.2f}, and "
+    f"{(opened < 0.1).float().mean():.0%} of them are less than a tenth open."
+)
+
+# %% [markdown]
+# ### Registers
+#
+# The gate is set before the token has seen any key, so it cannot depend on whether the search found
+# anything. A **register** can. It is an extra key and value that belong to no cell. When no real
+# key scores well, the weight goes to the register, and not to a cell that happens to be the least
+# bad. In attention across a latent, the registers are extra tokens in each view, which the blocks
+# refine like any other and which are dropped at the end. In attention over earlier latents, they
+# are learned keys and values.
+#
+# The table's model does without registers, so we look at the arena's, on its stored kickoff. How
+# much of their attention do its cells give to them? The next section explains the two kinds of
+# layer in the figure.
+
+# %%
+arena = miralib.load(device=chapter.device, guide=False)
+stack, past = arena.world.stack, arena.opening.z[None].to(z)
+noisy, times = last_noised(past, tau=0.5)
+with torch.no_grad(), ops.using("torch"), watch(stack) as looks:
+    velocity(arena, past, arena.opening.keys[None].to(keys))(noisy, times, 0 * times)
+
+spare, cells = stack.cfg.registers, stack.grid[0] * stack.grid[1]
+is_register = (torch.arange(cells + spare) >= cells).repeat(arena.players)  # they end each view
+given, even = {}, {}
+for n in range(stack.cfg.layers):  # weights are [latents, heads, queries, keys]
+    given[f"space {n}"] = looks[f"blocks.{n}.space"][-1][:, ~is_register][..., is_register].sum(-1)
+    even[f"space {n}"] = spare / (spare + cells)
+for n in stack.timed:  # and here [tokens, heads, queries, keys], with the registers first
+    given[f"time {n}"] = looks[f"blocks.{n}.time"][~is_register][:, :, -1, :spare].sum(-1).T
+    even[f"time {n}"] = spare / (spare + stack.cfg.window)
+by_head(
+    given,
+    "share of attention given to registers",
+    "The arena's model, while its last latent is half noise. A dot is one cell. The dashed line is "
+    "what the registers would get if all keys had the same weight.",
+    marks=even,
+)
+ratios = torch.cat([given[name].mean(1) / even[name] for name in given])
+say(
+    f"Averaged over the cells, {(ratios > 1).sum()} of the {len(ratios)} heads give the registers "
+    "more than that even share. This figure and the gates' each show one pass of a trained model. "
+    "They do not show how well a model would do that was trained without these parts."
+)
+
+
+# %% [markdown]
+# ### All three together
+#
+# Here is attention with QK-norm, one register and the gate, checked against the library's. That
+# takes each token's queries, keys, values and gates packed into one row. It also turns queries and
+# keys by their positions, which we come to below. Angles of zero switch that off.
+
+# %%
+def side_by_side(x):
+    """Heads [1, heads, N, d] to rows [1, N, heads * d]."""
+    return x.transpose(1, 2).flatten(2)
+
+
+gain, gates = 1 + torch.rand(d), torch.randn(1, cfg.heads, 6, 1)
+register = torch.randn(2, cfg.kv_heads, 1, d)  # its key and its value
+all_k, all_u = torch.cat([register[:1], qk_norm(k)], dim=2), torch.cat([register[1:], u], dim=2)
+by_hand = side_by_side(gates.sigmoid() * attend(gain * qk_norm(q), all_k, all_u))
+
+packed, zero = torch.cat([side_by_side(x) for x in (q, k, u, gates)], dim=-1), torch.zeros(d // 2)
+theirs = plain.attention(packed, register, gain, zero.cos(), zero.sin(), mask=None)
+assert torch.allclose(by_hand, theirs, atol=1e-5)
 source(Attention.forward, plain.attention, plain.split_heads, plain.merge_heads)
 
 # %% [markdown]
-# The layer adds three things that keep training calm. **QK-norm** scales queries and keys to a
-# fixed length, so that no match can grow without bound. An **output gate** lets a head say nothing.
-# And **registers** are spare tokens and slots that belong to no cell, where a query can rest when
-# nothing else is of use. The table's model does without them.
-#
 # The module holds the weights, and hands the arithmetic between its two matrix products to an
 # **operation** in `ops`. There are three: attention, AdaLN and SwiGLU. The functions in `plain`
 # define them, and chapter 8 makes them fast. This is the code that trains and the code that plays,
@@ -145,10 +286,24 @@ gallery(
 #
 # Attention by itself has no idea of position. **Rotary position embeddings** (RoPE) treat the
 # channels of a query or key in pairs, and turn each pair by an angle that grows with the token's
-# position. A dot product only feels the *difference* of two angles. So a match depends on how far
-# apart two tokens are, and not on where they are. That is why a rollout can go on for ever.
+# position. Each pair has a speed $\omega$ of its own, and at position $m$ is turned by $m \omega$.
+#
+# Write a pair as one complex number. Turning it is then multiplying by $e^{i m \omega}$, and the
+# dot product of two pairs is $\operatorname{Re}(q\, k^*)$, where $k^*$ is the conjugate of $k$. For
+# a query at $m$ and a key at $n$, that gives
+#
+# $$\operatorname{Re}\!\left(q\, e^{i m \omega}\, k^* e^{-i n \omega}\right)
+#   = \operatorname{Re}\!\left(q\, k^* e^{i (m - n) \omega}\right).$$
+#
+# So a match depends on how far apart two tokens are, and not on where they are. That is why a
+# rollout can go on for ever. A fast pair tells neighbours apart but soon comes full circle, and a
+# slow pair tells near from far.
 
 # %%
+angles = time_angles(0, 6, world.stack.rate, d)  # [positions, pairs]
+turned = torch.complex(*q.chunk(2, dim=-1)) * torch.exp(1j * angles)  # channel c pairs with c + d/2
+by_hand = torch.cat([turned.real, turned.imag], dim=-1)
+assert torch.allclose(by_hand, plain.rotate(q, angles.cos(), angles.sin()), atol=1e-5)
 source(plain.rotate)
 
 
@@ -248,7 +403,17 @@ verdict(
 # latents that end with $t$.
 
 # %%
-masking = Exercise(7, 3, expect=window_mask(7, 3), hint="subtract a row of times from a column.")
+masking = Exercise(
+    7,
+    3,
+    expect=window_mask(7, 3),
+    hint="subtract a row of times from a column.",
+    mistakes={
+        "this sees the future. The row is the latent that looks.": window_mask(7, 3).T,
+        "the window counts the latent itself, so yours is one too long.": window_mask(7, 4),
+        "this sees all of the past, and not just the window.": window_mask(7, 7),
+    },
+)
 
 
 @masking.check
@@ -270,7 +435,18 @@ def solved_mask(steps, window):
 # %%
 norm, h, c = world.stack.norm, *torch.randn(2, 1, cfg.width).to(z)
 given = h, *norm.modulation(c).chunk(2, dim=-1)
-modulating = Exercise(*given, expect=norm(h[None], c)[0], hint="a `gamma` of zero changes nothing.")
+modulated = norm(h[None], c)[0]
+modulating = Exercise(
+    *given,
+    expect=modulated,
+    hint="normalise first, then scale and shift.",
+    mistakes={
+        "a `gamma` of zero must leave the scale as it is, and yours would erase the token.": (
+            modulated - F.layer_norm(h, h.shape[-1:])
+        ),
+        "the shift `beta` is missing.": modulated - given[2],
+    },
+)
 
 
 @modulating.check
@@ -283,3 +459,56 @@ def my_adaln(h, gamma, beta):
 @modulating.solution
 def solved_adaln(h, gamma, beta):
     return (1 + gamma) * F.layer_norm(h, h.shape[-1:]) + beta
+
+
+# %% [markdown]
+# **3. A head that looks back.** Design a head of time attention by hand. Every latent makes the
+# same query and the same key, so only RoPE tells them apart. Return that `(query, key)`, each of 32
+# channels, such that in a window of 8 a latent gives at least 90% of its attention to the latent
+# `lag` steps before it. `speeds` `[16]` holds each pair's $\omega$, in radians for each latent.
+# The head has QK-norm and no gain, so longer vectors will not help. `look_back` gives its weights.
+
+# %%
+rope = time_angles(0, 8, rate=10, head=32)
+
+
+def look_back(query, key):
+    """The last latent's weights [8], from itself at place 0 to the oldest at place 7."""
+    query, key = (plain.rotate(qk_norm(x.float()), rope.cos(), rope.sin()) for x in (query, key))
+    return (key @ query[-1] / 32**0.5).softmax(0).flip(0)
+
+
+looking = Exercise(
+    3,
+    rope[1],
+    expect=lambda pair: look_back(*pair)[3] >= 0.9,
+    hint="a score is highest when the two vectors point the same way once RoPE has turned them.",
+    mistakes={
+        "your turn goes the wrong way: with query and key swapped, the peak is at the lag.": (
+            lambda pair: look_back(*pair[::-1]).argmax() == 3 and look_back(*pair)[3] < 0.1
+        ),
+        "the fastest pair comes full circle in four latents, so two ages tie. Add a slower one.": (
+            lambda pair: look_back(*pair)[[3, 7]].min() > 0.4
+        ),
+        "the peak is in the right place, but too low. Slow pairs hardly tell neighbours apart, and "
+        "they use up the fixed length.": (
+            lambda pair: look_back(*pair).argmax() == 3 and look_back(*pair)[3] < 0.9
+        ),
+    },
+)
+
+
+@looking.check
+def my_head(lag, speeds):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@looking.solution
+def solved_head(lag, speeds):
+    key = torch.zeros(32)
+    key[:2] = 1  # the fastest pair is the sharpest, and the next breaks its tie between two ages
+    back = -lag * speeds  # RoPE turns the query further than the wanted key, by lag * speeds
+    query = plain.rotate(key, back.cos(), back.sin())
+    return query, key
