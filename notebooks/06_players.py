@@ -35,6 +35,8 @@ from miralib.loading import shipped
 from miralib.metrics.attention import cross_view
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.metrics.table.predictors import rollouts
+from miralib.play.game import Game
+from miralib.table import finder, instruments
 from miralib.table.moments import frozen, moment_of, simulated, video_of
 from miralib.table.scores import HORIZONS, by_match, prediction
 from miralib.world import WorldModel, flow
@@ -146,6 +148,7 @@ history(
     "changes the objective there, as the next section's does, moves the loss by that alone.",
 )
 
+
 # %% [markdown]
 # ## Give a view a reason to look
 #
@@ -163,22 +166,39 @@ history(
 #   z^p_{k-1} \leftarrow (1 - b)\, z^p_{k-1} + b\, \tilde z^p_k, \qquad b = \sqrt u,$$
 #
 # where $s$ is small and $u$ is uniform from 0 to 1. The target stays the true clip. To hit it, a
-# spoiled view has to find the bodies in the other views, and mirror them into its own.
+# spoiled view has to find the bodies in the other views, and mirror them into its own. Here it is
+# by hand, with the random numbers drawn in the library's order so that we can compare the two.
 
 # %%
-source(spoil_views)
+def spoil(z, previous, share):
+    """The previous latents, the flow times [clips, T, P], and the spoiled views [clips, P]."""
+    clips, _, views = z.shape[:3]
+    first = flow_times(z, shift=1)
+    spoiled = torch.rand(clips, views, device=z.device) < share
+    b = torch.rand(clips, views, device=z.device).sqrt()
+    tau = torch.stack([first, *(flow_times(z, shift=1) for _ in range(views - 1))], dim=-1)
+    blended = previous.clone()
+    for n, p in spoiled.nonzero():  # the unrelated clip is the one before it in the batch
+        tau[n, :, p] *= SPOILED_TIME
+        blended[n, :, p] = (1 - b[n, p]) * previous[n, :, p] + b[n, p] * z[n - 1, :, p]
+    return blended, tau, spoiled
+
+
 table = on_table(model)
 pair = [encode(table, unseen_clip(TEST_SEED + n, 8, table.size, game="table")) for n in (4, 5)]
 z, keys = (torch.cat(parts) for parts in zip(*pair, strict=True))
 batch, previous = Batch(z, z[:, :1], keys, ball=None), table.world.shifted(z, z[:, :1])
 for draw in range(100):  # until the first clip has one spoiled view, and three that are easy to see
     torch.manual_seed(draw)
-    blended, tau = spoil_views(
-        batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=0.25)
-    )
-    spoiled = (blended != previous)[0].transpose(0, 1).flatten(1).any(1)
+    blended, tau, (spoiled, _) = spoil(z, previous, share=0.25)
     if spoiled.sum() == 1 and tau[0, -1, ~spoiled].min() > 0.6:
         break
+
+torch.manual_seed(draw)
+theirs = spoil_views(batch, previous, flow_times(z, shift=1), ObjectiveConfig(spoiled_views=0.25))
+torch.testing.assert_close((blended, tau), theirs)
+
+# %%
 noisy = flow.interpolate(torch.randn_like(z), z, tau)
 shown = {"the target": z, "noised": noisy, "previous latent": blended}
 gallery(
@@ -322,7 +342,19 @@ verdict(
 
 # %%
 latent = z[0, -1]
-tiling = Exercise(latent, expect=torch.cat(list(latent)), hint="no number has to move.")
+tiling = Exercise(
+    latent,
+    expect=lambda grid: torch.equal(torch.stack(grid.chunk(len(latent))), latent),
+    hint="no number has to move.",
+    mistakes={
+        "your views are side by side. They should be one above the other.": (
+            lambda grid: torch.equal(torch.stack(grid.chunk(len(latent), dim=1)), latent)
+        ),
+        "the views' rows take turns. All rows of view 0 should come first.": (
+            lambda grid: torch.equal(grid[:: len(latent)], latent[0])
+        ),
+    },
+)
 
 
 @tiling.check
@@ -338,28 +370,54 @@ def solved_grid(z):
 
 
 # %% [markdown]
-# **2. Spoil a view.** Given flow times `tau` `[T, P]` and the bool `spoiled` `[P]`, return the
-# flow times that the model is trained on. `SPOILED_TIME` is $s$.
+# **2. Do the views agree?** `seen` `[4 views, 5, 2]` holds the $(x, y)$ of each body in each
+# view's own picture, in pixels from the centre, with $y$ down. View 1 is view 0 flipped top to
+# bottom, view 2 is view 0 flipped left to right, and view 3 is flipped both ways.
+#
+# A view lists its bodies by colour. The puck comes first. Then come the players who start, *in that
+# view's picture*, at the top left, the bottom left, the top right and the bottom right. In view 0
+# those are players 0, 1, 2 and 3. For the puck and then each player, return the greatest distance
+# between the places that any two views give it on the table, `[5]`.
 
 # %%
-torch.manual_seed(0)
-_, times = spoil_views(batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=0))
-torch.manual_seed(0)  # the same flow times, and then every view spoiled
-_, shrunk = spoil_views(batch, previous, flow_times(z, 1), ObjectiveConfig(spoiled_views=1))
-expected = torch.where(spoiled, shrunk[0], times[0])
-shrinking = Exercise(times[0], spoiled, expect=expected, hint="the other views keep theirs.")
+moments = clips[0].frames[range(4), [3, 0, 7, 5]]  # each view at another frame, so they disagree
+seen = np.concatenate([finder.find_bodies(picture[None]) for picture in moments])
+on_the_table = finder.find_bodies(moments)
+apart = instruments.disagreement(on_the_table)
+agreeing = Exercise(
+    seen,
+    expect=apart,
+    hint="first bring every view into view 0's directions, and into its order of players.",
+    mistakes={
+        "undo each view's mirror before you compare places.": (
+            lambda found: np.isclose(found[0], instruments.disagreement(seen)[0])
+        ),
+        "you compare each view with view 0. Two other views can be further apart than that.": (
+            instruments.errors(on_the_table, on_the_table[0]).max(0)
+        ),
+        "the puck is right, but the players are mixed up. A mirror also swaps their corners.": (
+            lambda found: np.isclose(found[0], apart[0]) and max(found) > 2 * max(apart)
+        ),
+    },
+)
 
 
-@shrinking.check
-def my_times(tau, spoiled):
+@agreeing.check
+def my_disagreement(seen):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@shrinking.solution
-def solved_times(tau, spoiled):
-    return torch.where(spoiled, SPOILED_TIME * tau, tau)
+@agreeing.solution
+def solved_disagreement(seen):
+    corners = [(-1, -1), (-1, 1), (1, -1), (1, 1)]  # the signs of x and y at each start
+    places = []
+    for view, (flip_x, flip_y) in zip(seen, [(1, 1), (1, -1), (-1, 1), (-1, -1)], strict=True):
+        players = [1 + corners.index((flip_x * x, flip_y * y)) for x, y in corners]
+        places.append(view[[0, *players]] * (flip_x, flip_y))
+    places = np.stack(places)
+    return np.linalg.norm(places[:, None] - places, axis=-1).max(axis=(0, 1))
 
 
 # %% [markdown]
@@ -367,7 +425,17 @@ def solved_times(tau, spoiled):
 # that a spoiled view has no sound view to read. Why not spoil three views in four?
 
 # %%
-asking = Exercise(0.25, 4, expect=1 / 64, hint="the view itself is known to be spoiled.")
+asking = Exercise(
+    0.25,
+    4,
+    expect=1 / 64,
+    hint="each view is spoiled independently of the others.",
+    mistakes={
+        "the view itself is known to be spoiled, so only the others are left to chance.": 1 / 256,
+        "that is the chance that all the others are sound.": 27 / 64,
+        "that is the chance that it does have a sound view to read.": 63 / 64,
+    },
+)
 
 
 @asking.check
@@ -387,11 +455,25 @@ def solved_chance(share, views):
 # holds W, and the model plays their team-mates. Use `drive`.
 
 # %%
-duel = nothing.copy()
-duel[[0, 2], [D, W]] = True
+def same_as_game(held):
+    """A test of frames: do they end as two steps of a `Game` in which people hold these keys?"""
+    game, columns = Game(model, seed=0), np.arange(len(model.key_names))
+    rows = {player: np.stack([np.isin(columns, keys)] * 2) for player, keys in held.items()}
+    picture = [game.step(rows) for _ in range(2)][-1][-1].picture
+    return lambda frames: np.array_equal(tile(frames)[-1], picture)
+
+
 seats = Exercise(
-    expect=lambda frames: np.array_equal(frames, drive(duel, (1, 3), steps=2)),
-    hint="players 0 and 1 are a team. An absent player's keys are ignored.",
+    expect=same_as_game({0: [D], 2: [W]}),
+    hint="players 0 and 1 are a team. `nothing` has the shape of the keys.",
+    mistakes={
+        "the team-mates press nothing. The model plays only those who are absent.": (
+            same_as_game({0: [D], 1: [], 2: [W], 3: []})
+        ),
+        "`absent` lists the players whom the model plays, and their keys are ignored.": (
+            same_as_game({1: [], 3: []})
+        ),
+    },
 )
 
 
