@@ -30,6 +30,7 @@ from miralib.book.text import say, source
 from miralib.data.video import tile
 from miralib.kernels import plain
 from miralib.layers import Cache
+from miralib.layers.stack import window_mask
 from miralib.loading import shipped
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 from miralib.metrics.table.predictors import rollouts
@@ -43,6 +44,7 @@ chapter = begin("07_streaming", scale, device, minutes={"smoke": 1, "cpu": 2})
 model = miralib.load(weights or shipped("table"), chapter.device)
 world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 
+
 # %% [markdown]
 # ## Never compute the past twice
 #
@@ -53,7 +55,30 @@ world, window = model.world.requires_grad_(False), model.world.cfg.stack.window
 #
 # $$k \bmod W,$$
 #
-# on top of the one latent that has just left the window.
+# on top of the one latent that has just left the window. After the first lap the slots are out of
+# order, and that does no harm. Attention is a weighted sum over pairs of a key and a value, and a
+# sum has no order. A key's place in time is in the key itself, since RoPE turns it before it is
+# stored. Here is a ring by hand for one head, checked against attention over a whole clip.
+
+# %%
+def through_a_ring(queries, keys, values, window):
+    """Attention over time for [T, d] each, which holds only `window` keys and values at once."""
+    d, answers = keys.shape[1], []
+    ring_k, ring_u = torch.zeros(2, window, d)
+    for k, query in enumerate(queries):
+        ring_k[k % window], ring_u[k % window] = keys[k], values[k]
+        filled = min(k + 1, window)  # in the first lap, the other slots hold nothing yet
+        answers.append((ring_k[:filled] @ query / d**0.5).softmax(0) @ ring_u[:filled])
+    return torch.stack(answers)
+
+
+toy = torch.randn(3, 10, 8, generator=torch.Generator().manual_seed(0))
+at_once = plain.attend(*toy[:, None, None], window_mask(10, 4))[0, 0]
+assert torch.allclose(through_a_ring(*toy, window=4), at_once, atol=1e-5)
+
+# %% [markdown]
+# The library keeps such a ring for every cell and every head of keys, in each layer of time
+# attention. It masks the empty slots where we sliced them off, so that no shape ever changes.
 
 # %%
 source(Cache, plain.ring_attention)
@@ -298,7 +323,19 @@ video(tile(video_of(rollouts(model), absent[:1], last)[0]), "The end of the firs
 held = torch.zeros(5)
 for k in range(13):
     held[k % 5] = k
-slots = Exercise(12, 5, expect=held, hint="latent k is in slot k % window.")
+slots = Exercise(
+    12,
+    5,
+    expect=held,
+    hint="latent k is in slot k % window.",
+    mistakes={
+        "those are the right latents in order of age, but a ring never moves them.": (
+            held.sort().values
+        ),
+        "the slots after latent k's still hold latents of the lap before.": [10, 11, 12, 13, 14],
+        "latent k itself has been written too.": [10, 11, 7, 8, 9],
+    },
+)
 
 
 @slots.check
@@ -318,8 +355,17 @@ def solved_slots(k, window):
 # Return the most sampling steps that still give 20 frames a second.
 
 # %%
-fitting = [n for n in range(1, 50) if 2000 / ((n + 1) * 12 + 25) >= 20]
-budget = Exercise(12, 25, expect=max(fitting), hint="a step makes two frames, and must remember.")
+budget = Exercise(
+    12,
+    25,
+    expect=5,
+    hint="list all that happens in one step of play, and count the frames that it makes.",
+    mistakes={
+        "one more pass is needed, to write the latent into the cache.": 6,
+        "a step makes two frames, so it has twice that time.": lambda steps: steps in (1, 2),
+        "the latent must also be decoded within the step.": 7,
+    },
+)
 
 
 @budget.check
@@ -332,3 +378,67 @@ def my_steps(pass_ms, decode_ms):
 @budget.solution
 def solved_steps(pass_ms, decode_ms):
     return (100 - decode_ms) // pass_ms - 1
+
+
+# %% [markdown]
+# **3. Stream a stack.** A toy model has `layers` layers of time attention and no weights. A layer
+# uses its input $h$ `[d]` as query, key and value, and its output is $h$ plus the attention over
+# the last `window` latents. `whole_clip` runs it as in training.
+#
+# Now run it as in play. `calls` is a list of pairs `(k, h)`: the number of a latent, and the input
+# to the first layer. As in sampling, a latent may be run several times in a row, and later latents
+# must see only its last run. Return the last layer's output for every call, `[calls, d]`. Keep no
+# more than `window` vectors for each layer, and never run an earlier latent again.
+
+# %%
+def whole_clip(inputs, layers=2, window=3):
+    """The output for the last of a list of latents' inputs."""
+    h = torch.stack(inputs)[None, None]
+    for _ in range(layers):
+        h = h + plain.attend(h, h, h, window_mask(len(inputs), window))
+    return h[0, 0, -1]
+
+
+torch.manual_seed(0)
+calls = [(k, 0.5 * torch.randn(4)) for k in (0, 0, 1, 2, 2, 2, 3, 4, 4, 5, 6)]
+so_far = [calls[: n + 1] for n in range(len(calls))]
+clips = [list(dict(some).values()) for some in so_far]  # the last run of each latent
+stacked = Exercise(
+    calls,
+    2,
+    3,
+    expect=torch.stack([whole_clip(clip) for clip in clips]),
+    hint="start from `through_a_ring`. What does the second layer need to know of the past?",
+    mistakes={
+        "each call takes a new slot. Another run of the same latent must overwrite the last one.": (
+            torch.stack([whole_clip([h for _, h in some]) for some in so_far])
+        ),
+        "the empty slots get attention. A key of zeros has a score of 0, and so a weight.": (
+            torch.stack([whole_clip([torch.zeros(4)] * 2 + clip) for clip in clips])
+        ),
+        "you keep only the first layer's inputs. The second layer's depend on older latents, so "
+        "each layer needs a ring of its own.": (
+            torch.stack([whole_clip(clip[-3:]) for clip in clips])
+        ),
+    },
+)
+
+
+@stacked.check
+def my_stream(calls, layers, window):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@stacked.solution
+def solved_stream(calls, layers, window):
+    d, outputs = len(calls[0][1]), []
+    rings = torch.zeros(layers, window, d)
+    for k, h in calls:
+        for ring in rings:
+            ring[k % window] = h  # the layer's input. Another run of latent k overwrites it.
+            seen = ring[: k + 1]
+            h = h + (seen @ h / d**0.5).softmax(0) @ seen
+        outputs.append(h)
+    return torch.stack(outputs)  # each layer reaches window - 1 latents further back than the last
