@@ -178,7 +178,9 @@ check(lambda: launch(turn_kernel, q, gain, cos, sin), wanted)
 # $$m' = \max(m, s), \qquad \ell' = \ell\, e^{m - m'} + e^{s - m'}, \qquad
 # y' = y\, e^{m - m'} + u\, e^{s - m'}.$$
 #
-# At the end, the answer is $y / \ell$.
+# This works because $e^{s_j - m}\, e^{m - m'} = e^{s_j - m'}$. So after every key, $\ell$ is the
+# sum of $e^{s_j - m}$ over the keys so far, and $y$ is the sum of $u_j\, e^{s_j - m}$. In
+# $y / \ell$ the common factor $e^{-m}$ cancels, which leaves the attention exactly.
 
 # %%
 s = torch.tensor([0.0, -1.0, 1.0, 0.5, 2.5, 0.0, 1.5, -0.5])
@@ -407,13 +409,30 @@ say(
 # ends with its own `(top, total, y)`. Return the attention over all keys.
 
 # %%
-scores, values = 100 + torch.randn(2, 6), torch.randn(2, 6, 4)
+torch.manual_seed(0)
+scores, values = torch.tensor([[100], [102]]) + torch.randn(2, 6), torch.randn(2, 6, 4)
 halves = [
     (half.max(), (half - half.max()).exp().sum(), (half - half.max()).exp() @ v)
     for half, v in zip(scores, values, strict=True)
 ]
 whole = scores.flatten().softmax(0) @ values.flatten(0, 1)
-join = Exercise(*halves, expect=whole, hint="fade both halves to the higher of the two tops.")
+_, totals, sums = map(torch.stack, zip(*halves, strict=True))
+join = Exercise(
+    *halves,
+    expect=whole,
+    hint="look at what `fold` does when a higher score turns up.",
+    mistakes={
+        "each half has subtracted its own top score. Fade both to the same top before you add.": (
+            sums.sum(0) / totals.sum()
+        ),
+        "the halves do not count equally. The one with higher scores has more of the weight.": (
+            (sums / totals[:, None]).mean(0)
+        ),
+        "the exponential of a top score overflows. Use only differences between the tops.": (
+            lambda found: found.isnan().any()
+        ),
+    },
+)
 
 
 @join.check
@@ -438,8 +457,28 @@ def solved_join(first, second):
 
 # %%
 width, ridge = paper.world.stack.width, h100.peak / h100.bandwidth
-enough = next(n for n in range(1, width) if roofline.product(n, width, width, 2).intensity >= ridge)
-tokens = Exercise(width, ridge, expect=enough, hint="the intensity is n width / (2 n + width).")
+
+
+def fewest(size):
+    counts = range(1, width)
+    return next(n for n in counts if roofline.product(n, width, width, size).intensity >= ridge)
+
+
+tokens = Exercise(
+    width,
+    ridge,
+    expect=fewest(size=2),
+    hint="write the intensity as a function of n, and solve for n.",
+    mistakes={
+        "that falls just short of the ridge. Round up to a whole token.": (
+            lambda n: fewest(size=2) - 1 <= n < fewest(size=2)
+        ),
+        "a number takes two bytes.": fewest(size=1),
+        "the input and the output are moved too, and not only the weights.": (
+            lambda n: abs(n - ridge) < 1
+        ),
+    },
+)
 
 
 @tokens.check
@@ -452,3 +491,73 @@ def my_tokens(width, ridge):
 @tokens.solution
 def solved_tokens(width, ridge):
     return -(-ridge * width // (width - 2 * ridge))
+
+
+# %% [markdown]
+# **3. A kernel of your own.** Write a kernel for the softmax of each row of `x` `[rows, LENGTH]`.
+# It has one program for each row. A row is longer than a block and no multiple of it, and you may
+# load only `BLOCK` numbers at a time. Read the row at most twice. Some rows hold very large scores.
+# `tl.max` gives the largest number of a block. This exercise needs Triton.
+
+# %%
+torch.manual_seed(0)
+rows = (torch.randn(3, 21) + torch.linspace(0, 3, 21) + torch.tensor([[-3], [0], [200]])).to(where)
+right = rows.softmax(1)
+
+
+def on_rows(kernel, x):
+    """Run `kernel` with a program for each row. A spare row takes any access just past the end."""
+    x, out = F.pad(x, (0, 0, 0, 1)), x.new_zeros(len(x) + 1, x.shape[1])
+    with torch.cuda.device_of(out):
+        kernel[(len(x) - 1,)](out, x, LENGTH=x.shape[1], BLOCK=8)
+    return out[:-1]
+
+
+long_rows = Exercise(
+    rows,
+    expect=right,
+    hint="you cannot write any weight until you know the row's top score and its total.",
+    mistakes={
+        "the spare places of the last block count as scores of 0. Which score has no weight?": (
+            F.pad(rows, (0, 3)).softmax(1)[:, :-3]
+        ),
+        "the exponential of a large score overflows. Subtract the top score first.": (
+            lambda found: found[:2].allclose(right[:2], atol=1e-4) and found[2].isnan().any()
+        ),
+        "the weights are in proportion, but add up to less than 1. When a block raises the "
+        "top score, the total so far must fade.": (
+            lambda found: F.normalize(found, p=1).allclose(right, atol=1e-4)
+            and (found.sum(1) < 0.99).all()
+        ),
+    },
+)
+
+
+@jit
+def my_kernel(out, x, LENGTH: constexpr, BLOCK: constexpr): ...
+
+
+@long_rows.check
+def my_softmax(x):
+    return ...  # once the kernel is written: on_rows(my_kernel, x)
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@jit
+def solved_kernel(out, x, LENGTH: constexpr, BLOCK: constexpr):
+    row, top, total = tl.program_id(0) * LENGTH, -float("inf"), 0.0
+    for start in range(0, LENGTH, BLOCK):  # the online softmax, a block at a time
+        place = start + tl.arange(0, BLOCK)
+        s = tl.load(x + row + place, place < LENGTH, -float("inf"))
+        new_top = tl.maximum(top, tl.max(s))
+        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(s - new_top))
+        top = new_top
+    for start in range(0, LENGTH, BLOCK):
+        place = start + tl.arange(0, BLOCK)
+        s = tl.load(x + row + place, place < LENGTH, -float("inf"))
+        tl.store(out + row + place, tl.exp(s - top) / total, place < LENGTH)
+
+
+if has_triton:
+    long_rows.solution(lambda x: on_rows(solved_kernel, x))
