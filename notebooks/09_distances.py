@@ -98,7 +98,19 @@ measured(table, ["Copy", "PSNR (dB)", "SSIM", "Perceptual (resnet18)", f"P-DINO 
 #
 # So we stop comparing a frame with its partner, and compare a *set* of frames with a set. A frozen
 # network turns each frame into a vector. We fit a Gaussian to each set's vectors, with mean $\mu$
-# and covariance $\Sigma$. The **Fréchet distance** is the cost of moving one onto the other:
+# and covariance $\Sigma$. The **Fréchet distance** is the cost of moving one onto the other.
+#
+# To find that cost, pair each point $x$ of the first Gaussian with a point $y$ of the second, and
+# take the mean squared distance between partners. Write each point as its mean plus a deviation,
+# and expand the square. The trace, $\operatorname{tr}$, is the sum of a matrix's diagonal:
+#
+# $$\mathbb E\,\lVert x - y\rVert^2 = \lVert\mu_a - \mu_b\rVert^2 + \operatorname{tr}\Sigma_a
+#     + \operatorname{tr}\Sigma_b - 2\operatorname{tr}\operatorname{Cov}(x, y).$$
+#
+# Only the last term depends on the pairing, so the cheapest pairing has the largest covariance. In
+# one dimension a correlation is at most 1, so that is $\sqrt{\sigma_a^2 \sigma_b^2}$, and pairing
+# the points in sorted order reaches it. In more dimensions the same holds with the square root of a
+# matrix, which we take without proof:
 #
 # $$d = \lVert\mu_a - \mu_b\rVert^2
 #     + \operatorname{tr}\!\left(\Sigma_a + \Sigma_b - 2\,(\Sigma_a \Sigma_b)^{1/2}\right).$$
@@ -106,19 +118,24 @@ measured(table, ["Copy", "PSNR (dB)", "SSIM", "Perceptual (resnet18)", f"P-DINO 
 # The first term notices that the average picture is wrong, and the second that the variety is. On
 # the Inception network this is called FID, on the video network I3D it is FVD, and on DINOv3 it is
 # the paper's FDD.
+#
+# We compute it for two made-up sets of vectors. The trace of a matrix's square root is the sum of
+# the square roots of its eigenvalues. The library gets the same number in a way that stays accurate
+# with fewer samples than dimensions.
 
 # %%
+a, b = np.random.default_rng(0).normal(size=(2, 200, 5)) * [[[1]], [[2]]]
+cov_a, cov_b = np.cov(a.T), np.cov(b.T)
+root = np.sqrt(np.linalg.eigvals(cov_a @ cov_b).real).sum()
+by_hand = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(cov_a + cov_b) - 2 * root
+assert np.isclose(by_hand, frechet(a, b))
+
+# %%
+source(frechet)
 chain(
     ["two sets\nof videos", "a frozen\nnetwork", "two clouds\nof vectors", "two\nGaussians", "$d$"],
     "No frame is compared with any one other frame.",
 )
-source(frechet)
-
-a, b = np.random.default_rng(0).normal(size=(2, 200, 5)) * [[[1]], [[2]]]
-cov_a, cov_b = np.cov(a.T), np.cov(b.T)
-root = np.sqrt(np.linalg.eigvals(cov_a @ cov_b).real).sum()  # the trace of the matrix's root
-by_hand = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(cov_a + cov_b) - 2 * root
-assert np.isclose(by_hand, frechet(a, b))
 
 
 # %% [markdown]
@@ -127,6 +144,11 @@ assert np.isclose(by_hand, frechet(a, b))
 # Two handfuls of real play never have quite the same mean and covariance. So the distance from
 # real play to real play is not 0. We call it the **floor**. It depends on the number of samples,
 # and can be larger than the fault that you are looking for.
+#
+# The mean of $n$ independent samples has the covariance $\Sigma / n$, and the difference of two
+# such means has twice that. So the first term of $d$ alone is $2\operatorname{tr}\Sigma / n$ on
+# average. The second term also falls as $1 / n$, once $n$ is well above the number of dimensions.
+# Frames of one match are far from independent, so more matches help more than more frames do.
 
 # %%
 def seen(network, videos):
@@ -269,10 +291,17 @@ measured(
 
 # %%
 line = Exercise(
-    a[:, 0],
-    b[:, 0],
+    a[:, 0], b[:, 0],
     expect=frechet(a[:, :1], b[:, :1]),
-    hint="the trace becomes the square of a difference.",
+    hint="in one dimension, each covariance is a variance.",
+    mistakes={
+        "the spreads count too, and not only the means.": (
+            frechet(a[:, :1], a[:, :1] - a[:, 0].mean() + b[:, 0].mean())
+        ),
+        "that is the square root. The distance is a mean squared move.": (
+            frechet(a[:, :1], b[:, :1]) ** 0.5
+        ),
+    },
 )
 
 
@@ -297,6 +326,13 @@ forgery = Exercise(
     a,
     expect=lambda y: np.shape(y) == a.shape and frechet(a, y) < 1e-6 and not np.isin(y, a).any(),
     hint="it sees only the mean and the covariance. Try a mirror.",
+    mistakes={
+        "these are the vectors of `x`, in whatever order.": lambda y: np.isin(y, a).all(),
+        "a mirror at the origin moves the mean.": -a,
+        "a fresh sample is a floor's distance away. Match the mean and covariance exactly.": (
+            lambda y: np.shape(y) == a.shape and 1e-6 < frechet(a, y) < 0.5
+        ),
+    },
 )
 
 
@@ -310,3 +346,41 @@ def my_forgery(x):
 @forgery.solution
 def solved_forgery(x):
     return 2 * x.mean(0) - x
+
+
+# %% [markdown]
+# **3. Remove the floor.** With $n$ samples a side, the distance is about $d_\infty + c / n$, where
+# $d_\infty$ is what unlimited samples would give. For each $n$ in `counts`, cut `x` and `y` into
+# consecutive groups of $n$ vectors. Take the mean of `frechet` between their first groups, their
+# second groups, and so on. Fit the formula to those means by least squares, and return $d_\infty$.
+# Here the two Gaussians differ by 0.5 in each of four means, so the true distance is 1.
+
+# %%
+two_sets = np.random.RandomState(0).normal(size=(2, 640, 4)) + [[[0]], [[0.5]]]
+unlimited = Exercise(
+    *two_sets, [20, 40, 80],
+    expect=0.9785,
+    hint="against which function of n do the distances lie on a straight line?",
+    mistakes={
+        "the floor falls as 1 / n, so the distances are not a straight line in n.": 1.9024,
+        "that is the slope c, and the question asks for the other coefficient.": 16.4694,
+        "use every group of n vectors, and not only the first.": 0.5853,
+    },
+)
+
+
+@unlimited.check
+def my_limit(x, y, counts):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@unlimited.solution
+def solved_limit(x, y, counts):
+    means = []
+    for n in counts:
+        groups = [slice(start, start + n) for start in range(0, len(x), n)]
+        means.append(np.mean([frechet(x[group], y[group]) for group in groups]))
+    slope, intercept = np.polyfit(1 / np.array(counts), means, 1)
+    return intercept

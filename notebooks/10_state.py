@@ -13,6 +13,7 @@ weights = None  # the folder of a model of either game; None is the shipped mode
 
 # %%
 import numpy as np
+import torch
 
 import miralib
 from miralib.book import begin, minimap, table_marks
@@ -28,8 +29,10 @@ from miralib.loading import shipped
 from miralib.metrics.activations import plain
 from miralib.metrics.clips import CONTEXT, TEST_SEED, unseen_clip
 from miralib.metrics.state_probe import (
+    PENALTIES,
     StateProbe,
     errors,
+    fit,
     pool,
     read_state,
     rollout_features,
@@ -100,7 +103,45 @@ chain(
     ["latents\nand keys", "world model,\nfrozen", "means of\neach view", "probe", "state"],
     "Only the probe learns.",
 )
-source(pool, StateProbe.forward)
+source(pool)
+
+
+# %% [markdown]
+# A linear probe needs no gradient descent. Let each row of $X$ be the features of one moment, with
+# each feature scaled to mean 0 and variance 1. Let that row of $S$ be its state, less the mean
+# state. With many features and few moments, a plain fit learns noise, so we add a **penalty**
+# $\lambda$ on large weights $W$. This is called **ridge regression**:
+#
+# $$\text{loss} = \lVert XW - S \rVert^2 + \lambda \lVert W \rVert^2.$$
+#
+# The gradient is $2X^\top (XW - S) + 2\lambda W$, and it is zero where
+#
+# $$(X^\top X + \lambda I)\, W = X^\top S.$$
+#
+# We solve that on seven eighths of the moments, and let the last eighth choose $\lambda$ for each
+# number of the state. We try it on made-up features, which are a noisy mix of made-up states.
+
+# %%
+def linear_probe(features, states):
+    """From [N, F] and [N, V], a function that reads states from new features."""
+    centre, spread = features.mean(0), features.std(0, ddof=1)
+    x, s, cut = (features - centre) / spread, states - states.mean(0), len(states) * 7 // 8
+    xx, xs = x[:cut].T @ x[:cut], x[:cut].T @ s[:cut]
+    fits = np.stack([np.linalg.solve(xx + penalty * np.eye(len(xx)), xs) for penalty in PENALTIES])
+    best = np.square(x[cut:] @ fits - s[cut:]).mean(1).argmin(0)  # a penalty for each of V
+    w = np.stack([fits[n, :, value] for value, n in enumerate(best)], 1)
+    return lambda new: (new - centre) / spread @ w + states.mean(0)
+
+
+rng = np.random.default_rng(0)
+toy_states = rng.normal(size=(200, 20))
+toy_features = toy_states @ rng.normal(size=(20, 60)) + rng.normal(size=(200, 60))
+by_hand = linear_probe(toy_features, toy_states)(toy_features)
+
+inputs, targets = torch.tensor(toy_features).float(), torch.tensor(toy_states).float()
+library = fit(inputs, targets.view(200, 5, 4), hidden=0)  # five bodies, and no hidden layer
+assert np.allclose(by_hand, library.read(inputs).reshape(200, 20), atol=1e-3)
+source(StateProbe.forward)
 
 # %% [markdown]
 # The probe learns while the model reads *real* clips, whose state we know. A probe fits one set of
@@ -214,7 +255,17 @@ finding(
 dimensions = 2 if game == "table" else 3
 pair = reading.states["rollout"], reading.truth
 places = [states[..., :dimensions] for states in pair]
-measuring = Exercise(*places, expect=errors(*pair)["ball_position"], hint="the puck is body 0.")
+measuring = Exercise(
+    *places,
+    expect=errors(*pair)["ball_position"],
+    hint="the puck is body 0.",
+    mistakes={
+        "those are squared distances.": errors(*pair)["ball_position"] ** 2,
+        "that is the mean over the latents. Return one distance for each.": (
+            errors(*pair)["ball_position"].mean()
+        ),
+    },
+)
 
 
 @measuring.check
@@ -230,26 +281,41 @@ def solved_error(read, truth):
 
 
 # %% [markdown]
-# **2. A linear probe.** A deep probe may do some of the work itself, which a linear one hardly can.
-# Fit `states ≈ features @ w + b` by least squares, and return what it reads from the
-# `new` features.
+# **2. An honest error.** Moments of one match are much alike, so a probe can score well by
+# recognising the match. You are given `features` `[N, F]`, the puck's `places` `[N, 2]`, and the
+# number of each moment's match. Read every moment with a probe `features @ w + b` that was fitted
+# to all the *other matches*, by least squares with no penalty. Return the mean distance between the
+# places that were read and the true ones. These features say nothing of the puck, so compare that
+# with the error of a probe that has seen everything.
 
 # %%
-rng = np.random.default_rng(0)
-features, new, w = rng.normal(size=(50, 6)), rng.normal(size=(3, 6)), rng.normal(size=(6, 2))
-hint = "add a column of ones for `b`, and use `np.linalg.lstsq`."
-fitting = Exercise(features, features @ w + 7, new, expect=new @ w + 7, hint=hint)
+draws, match_of = np.random.RandomState(0), np.arange(8).repeat(5)
+seen_features = draws.normal(size=(8, 5))[match_of] + 0.1 * draws.normal(size=(40, 5))
+seen_places = draws.uniform(0, 40, (8, 2))[match_of] + draws.normal(size=(40, 2))
+holding_out = Exercise(
+    seen_features, seen_places, match_of,
+    expect=29.0164,
+    hint="fit once for each match. A column of ones gives `np.linalg.lstsq` a bias to fit.",
+    mistakes={
+        "each probe has seen the moments that it is tested on.": 5.9454,
+        "the probe has seen other moments of the same match, which are nearly the same.": 6.8068,
+        "the probe needs a bias, since the places are not centred on zero.": 38.9639,
+    },
+)
 
 
-@fitting.check
-def my_probe(features, states, new):
+@holding_out.check
+def my_honest_error(features, places, matches):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@fitting.solution
-def solved_probe(features, states, new):
-    with_ones = np.column_stack([features, np.ones(len(features))])
-    solution = np.linalg.lstsq(with_ones, states)[0]
-    return new @ solution[:-1] + solution[-1]
+@holding_out.solution
+def solved_honest_error(features, places, matches):
+    x = np.column_stack([features, np.ones(len(features))])
+    read = np.zeros_like(places)
+    for match in np.unique(matches):
+        test = matches == match
+        read[test] = x[test] @ np.linalg.lstsq(x[~test], places[~test])[0]
+    return np.linalg.norm(read - places, axis=1).mean()

@@ -31,13 +31,15 @@ from miralib.book.text import say, source
 from miralib.data.video import tile
 from miralib.labels import BALL_LABEL
 from miralib.metrics import counterfactuals
-from miralib.metrics.arr import arr, average_precision
+from miralib.metrics.action_probe import pressed
+from miralib.metrics.arr import arr
 from miralib.metrics.clips import TEST_SEED
 from miralib.metrics.counterfactuals_cases import film, hit_cases
 from miralib.metrics.damage import blurred, noisy
 from miralib.metrics.intervals import share
 from miralib.metrics.spotter import load_spotter
 from miralib.metrics.table.predictors import reconstructions, rollouts
+from miralib.metrics.table.probe import colour_probe
 from miralib.table import FPS, KEYS, find_bodies, moments, scores
 from miralib.table.forks import find_fork, fork_trials
 from miralib.table.instruments import PLACED
@@ -115,22 +117,51 @@ for body in ("players", "puck"):
 # ## Can the keys be read back?
 #
 # The paper has no simulator to ask, so it measures control in another way. An **action probe**
-# watches a short video and guesses which keys were down. Its *average precision* (AP) for a key is
-# 1 if it ranks every window with that key above every window without. The **action recoverability
-# ratio** compares the probe's success on rollouts with that on the codec's copy of the truth:
+# watches a short window of video, and gives each key a score that is high if it seems to be down.
+#
+# Take a window in which a key really was down, and all windows that score at least as high. The
+# share of those in which the key was down is a *precision*. Its mean over all windows with that key
+# is the **average precision** (AP), which is 1 if they all rank above the windows without it. The
+# **action recoverability ratio** compares the probe's AP on rollouts with that on the codec's copy
+# of the truth, for each key:
 #
 # $$\mathrm{ARR} = \frac{\mathrm{AP}(\text{rollout})}{\mathrm{AP}(\text{reconstruction})}.$$
 #
-# Dividing forgives the probe's own faults and the codec's. But the floor is not 0: a key that is
-# often down is easy to guess from any video. The two controls show where the floor is.
+# Dividing forgives the probe's own faults and the codec's. But the floor is not 0. Suppose that a
+# key is down in a share $p$ of the windows, and that the rollout shows nothing of it. The windows
+# above any score are then a random sample, so each precision is about $p$, and ARR is about
+# $p / \mathrm{AP}(\text{reconstruction})$. Two controls in the figure measure this floor.
 #
 # The paper's probe is a small network on DINO's features. Ours, the **colour probe**, is a small
 # network on the finder's places, and it reads `Space` from the halo that this key draws.
+# We compute ARR by hand, as a mean over the keys that anybody pressed.
 
 # %%
 some = played[: chapter.pick(smoke=2, cpu=12, gpu=64)]
 generated, copies = (video_of(arm, some, frames) for arm in (drawing, reconstructions(model)))
-read = arr(generated, copies, [moment.causes()[:, frames] for moment in some])
+true_keys = [moment.causes()[:, frames] for moment in some]
+was_down = pressed(np.stack(true_keys)).reshape(-1, len(KEYS))  # [windows, keys]
+
+
+def average_precision(guesses, down):
+    return np.mean([down[guesses >= guess].mean() for guess in guesses[down]])
+
+
+def precision_by_key(videos):
+    guesses = np.reshape([colour_probe().read(each) for each in videos], was_down.shape)
+    used = np.flatnonzero(was_down.any(0))
+    return np.array([average_precision(guesses[:, key], was_down[:, key]) for key in used])
+
+
+by_hand = np.mean(precision_by_key(generated) / precision_by_key(copies))
+
+# %% [markdown]
+# The library's `arr` gives the same number. It adds an interval over matches, and the two controls:
+# the rollouts scored against another match's keys, and a frozen frame.
+
+# %%
+read = arr(generated, copies, true_keys)
+assert np.isclose(by_hand, read["arr"]["mean"], atol=1e-3)
 overall = {"the model": read["arr"], "wrong keys": read["shuffled_keys"], "frozen": read["frozen"]}
 by_rate = sorted(read["keys"].items(), key=lambda item: -item[1]["rate"])
 by_key = {f"{key}, in {each['rate']:.0%} of windows": each["arr"] for key, each in by_rate}
@@ -247,32 +278,49 @@ finding(chapter, f"In {len(cases)} matches, {percent(struck)} of the branches ar
 #
 # ## Exercises
 #
-# **1. Average precision.** Sort the windows by the probe's `scores`, highest first. At each window
-# in which the key was `down`, take the share of the windows so far in which it was. Return the mean
-# of those shares.
+# **1. Write the judge.** Each of `masks` `[N, H, W]` is true where a view has the puck's colour.
+# Return whether the puck is placed in each: its pixels form exactly one connected patch, whose
+# centre is within `radius` of the true `place`. A place is a row and a column.
 
 # %%
-ranking, down = np.array([0.2, 0.9, -1.0, 0.5, 0.7]), np.array([1, 1, 0, 1, 0], bool)
-precision = Exercise(
-    ranking,
-    down,
-    expect=average_precision(ranking[None], down[None], np.ones((1, 1)))[0],
-    hint="`np.cumsum` counts the hits so far.",
+from scipy import ndimage
+
+patches = np.zeros((6, 8, 12), bool)
+patches[0, 2:4, 6:8] = True
+patches[1, 2:4, 1:3] = patches[1, 2:4, 9:11] = True
+patches[3, 4:6, 7:9] = True
+patches[4, 2:4, 5:7] = patches[4, 6:8, 10:12] = True
+patches[5, 1:5, 4:8] = True
+judging = Exercise(
+    patches, (2.5, 5.5), 2.5,
+    expect=[True, False, False, False, False, True],
+    hint="`ndimage.label` numbers the connected patches of a mask, and counts them.",
+    mistakes={
+        "two pucks can have their common centre at the true place.": [1, 1, 0, 0, 0, 1],
+        "a puck that shows twice is not placed, even if one copy is right.": [1, 0, 0, 0, 1, 1],
+        "measure the straight distance, and not each axis alone.": [1, 0, 0, 1, 0, 1],
+    },
 )
 
 
-@precision.check
-def my_precision(scores, down):
+@judging.check
+def my_judge(masks, place, radius):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 1
-@precision.solution
-def solved_precision(scores, down):
-    hits = down[np.argsort(-scores)]
-    so_far = np.cumsum(hits) / np.arange(1, len(hits) + 1)
-    return so_far[hits].mean()
+@judging.solution
+def solved_judge(masks, place, radius):
+    placed = []
+    for mask in masks:
+        _, count = ndimage.label(mask)
+        if count != 1:
+            placed.append(False)
+            continue
+        centre = np.argwhere(mask).mean(0)
+        placed.append(np.linalg.norm(centre - place) <= radius)
+    return placed
 
 
 # %% [markdown]
@@ -282,7 +330,24 @@ def solved_precision(scores, down):
 
 # %%
 true_ends = np.stack([each.endings for each in cases])
-cheat = Exercise(true_ends, expect=true_ends[:, [0, 0]], hint="the first branch is the hit.")
+
+
+def always(branch):
+    """A test of whether both branches of every case show that true one."""
+    return lambda drawn: np.shape(drawn) == true_ends.shape and all(
+        (both == case.endings[branch]).all() for both, case in zip(drawn, cases, strict=True)
+    )
+
+
+cheat = Exercise(
+    true_ends,
+    expect=always(0),
+    hint="the first branch is the hit.",
+    mistakes={
+        "that model always misses.": always(1),
+        "those are the true endings, in which the second branch misses.": true_ends,
+    },
+)
 
 
 @cheat.check

@@ -97,8 +97,26 @@ heat_maps(
 # $$A_{ij} = \operatorname{softmax}_j\!\left(\frac{q_i \cdot k_j}{\sqrt d}\right).$$
 #
 # Row $i$ of $A$ says where token $i$ looks. A fast kernel never writes $A$ down, so we work it out
-# again from the layer's input. A **hook**, a function that PyTorch calls whenever a module runs,
-# hands us that input. `plain` above chose the path on which modules do run one by one.
+# again from the layer's input. Here we do that for the first layer and a random input. To check
+# our weights, we finish the layer's work with them, and compare that with what the layer gives.
+
+# %%
+layer, turn = stack.blocks[0].space.requires_grad_(False), tuple(stack.space)
+x = torch.randn(1, len(turn[0]), stack.cfg.width, generator=torch.manual_seed(0)).to(turn[0])
+q, k, u, gate = split_heads(layer.project(x), stack.cfg.kv_heads, layer.q_gain, *turn)
+group = stack.cfg.heads // stack.cfg.kv_heads  # so many heads share their keys and values
+k, u = k.repeat_interleave(group, 1), u.repeat_interleave(group, 1)
+by_hand = (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
+
+fetched = torch.einsum("shij,shjd->sihd", by_hand, u)
+output = layer.out((fetched * gate.sigmoid()[..., None]).flatten(2))
+assert torch.allclose(output, layer(x, turn), atol=1e-3)
+assert torch.allclose(by_hand, attention_weights(layer, x, turn), atol=1e-4)
+
+# %% [markdown]
+# The library's `attention_weights` does the same, and also handles masks, registers and a stream's
+# cache. A **hook**, a function that PyTorch calls whenever a module runs, hands it each layer's
+# real input. `plain` above chose the path on which modules do run one by one.
 #
 # We use the table's model, which has only pictures and keys to go by. The arena's has a guide that
 # tells it where the ball is, so it need not look. If you set `game` to `"arena"`, `plain` leaves
@@ -114,18 +132,6 @@ table(
     [(f"`{name}`", list(a.shape)) for name, a in found.items()],
 )
 
-# %% [markdown]
-# A copy of a calculation can be wrong. So we finish the layer's work by hand, from our weights, and
-# compare that with what the layer itself gives.
-
-# %%
-layer, turn = stack.blocks[0].space.requires_grad_(False), tuple(stack.space)
-x = torch.randn(1, len(turn[0]), stack.cfg.width, generator=torch.manual_seed(0)).to(turn[0])
-*_, u, gate = split_heads(layer.project(x), stack.cfg.kv_heads, layer.q_gain, *turn)
-u = u.repeat_interleave(stack.cfg.heads // stack.cfg.kv_heads, 1)
-fetched = torch.einsum("shij,shjd->sihd", attention_weights(layer, x, turn), u)
-by_hand = layer.out((fetched * gate.sigmoid()[..., None]).flatten(2))
-assert torch.allclose(by_hand, layer(x, turn), atol=1e-3)
 
 # %% [markdown]
 # ## Experiment: does it find the same object?
@@ -134,14 +140,34 @@ assert torch.allclose(by_hand, layer(x, turn), atol=1e-3)
 # views. One picture proves little. The simulator tells us which tokens show which object, so we can
 # count, in many matches. The last latent of each clip is half noise, as it is while being drawn.
 #
-# **Chance** is attention spread evenly over the other views that show the object, and scores 1.
-#
-# There are two ways to beat it. A token may look for the object. Or it may always look at one
+# In each view that shows the object, take the token that has most of it. Of the attention that
+# this token gives to the other such views, some share lands on the object. **Chance** is attention
+# spread evenly, for which that share is the object's share of their tokens. The score is the first
+# share over the second, so chance scores 1. We compute it for the moment of the first figure.
+
+# %%
+def times_chance(attention, shown):
+    """`shown` [P, rows, columns] is how much of each token the object covers."""
+    views, ratios = [view for view in range(len(shown)) if shown[view].any()], []
+    if len(views) < 2:
+        return np.nan
+    for view in views:
+        row, column = np.unravel_index(shown[view].argmax(), shown[view].shape)
+        others = [other for other in views if other != view]
+        paid, on_object = attention[view, row, column][others], shown[others] > 0
+        ratios.append(paid[on_object].sum() / paid.sum() / on_object.mean())
+    return np.mean(ratios)
+
+
+covered = cover(model, clip)
+assert np.isclose(times_chance(mean, covered), same_object(mean, covered), 1e-3, equal_nan=True)
+
+# %% [markdown]
+# There are two ways to beat chance. A token may look for the object. Or it may always look at one
 # *place*, where the object tends to be. Our control for that is **habit**: the attention of the
 # same token in another match, scored against where the object is in this one.
 
 # %%
-source(same_object)
 results = find_results(chapter, "cross-view-attention", rerun, seed, given)
 warn("cross-view-attention", game, results.get("recorded"))
 names = {"ball": f"the {ball}", "cars": "a player"}
@@ -239,12 +265,26 @@ grids(
 #
 # ## Exercises
 #
-# **1. Who looks at whom?** From `mean`, which is `[P, rows, columns, P, rows, columns]`, return
-# `[P, P]`: the share of attention that the average token of each view gives to each view.
+# **1. Who looks at whom?** From attention `a`, which is `[P, rows, columns, P, rows, columns]`,
+# return `[P, P]`: the share of attention that the average token of each view gives to each view.
+# Then try it on the model's, which is `mean`.
 
 # %%
-flat = mean.reshape(model.players, -1, model.players, mean.shape[-2] * mean.shape[-1])
-sharing = Exercise(mean, expect=flat.sum(3).mean(1), hint="add over keys, average over queries.")
+two_views = [[0.4, 0.4, 0.1, 0.1], [0.5, 0.1, 0.2, 0.2], [0, 0.2, 0.4, 0.4], [0, 0, 0.5, 0.5]]
+sharing = Exercise(
+    np.reshape(two_views, (2, 1, 2, 2, 1, 2)),
+    expect=[[0.7, 0.3], [0.1, 0.9]],
+    hint="the first three axes say who looks, and the last three where.",
+    mistakes={
+        "a view gets the sum of what its tokens get, and not their mean.": (
+            [[0.35, 0.15], [0.05, 0.45]]
+        ),
+        "take the mean over the tokens that look, so that a row adds up to 1.": (
+            [[1.4, 0.6], [0.2, 1.8]]
+        ),
+        "a row is for the view that looks.": [[0.7, 0.1], [0.3, 0.9]],
+    },
+)
 
 
 @sharing.check
@@ -264,8 +304,19 @@ def solved_shares(a):
 # $e^H$ is the number of tokens that it looks at, in effect. Return that for each row of `a`.
 
 # %%
-rows = np.array([[0.25, 0.25, 0.25, 0.25], [0.5, 0.5, 0, 0], [0, 0, 1, 0]])
-counting = Exercise(rows, expect=[4, 2, 1], hint="a weight of 0 adds nothing; avoid its logarithm.")
+spreads = np.array([[0.25, 0.25, 0.25, 0.25], [0.5, 0.5, 0, 0], [0, 0, 1, 0]])
+counting = Exercise(
+    spreads,
+    expect=[4, 2, 1],
+    hint="a weight of 0 adds nothing; avoid its logarithm.",
+    mistakes={
+        "0 times the logarithm of 0 is NaN in NumPy, and should count as 0.": (
+            lambda x: np.isnan(x).any()
+        ),
+        "that is the entropy, and the question asks for its exponential.": np.log([4, 2, 1]),
+        "the entropy has a minus sign.": [0.25, 0.5, 1],
+    },
+)
 
 
 @counting.check
@@ -278,3 +329,45 @@ def my_count(a):
 @counting.solution
 def solved_count(a):
     return np.exp(-(a * np.log(a.clip(1e-30))).sum(-1))
+
+
+# %% [markdown]
+# **3. Through the layers.** A token may learn of another without looking at it, by way of a third
+# that did. Suppose that after each layer a token is half what it was, and half what it fetched,
+# with the mean of the heads' weights. Given `a` `[layers, heads, queries, keys]`, return
+# `[tokens, tokens]`: the share of each token after the last layer (a row) that comes from each
+# token before the first (a column). This is called **attention rollout**.
+
+# %%
+looks_at = np.array([[[1, 2, 2], [1, 1, 0]], [[0, 0, 1], [2, 0, 1]]])  # [layers, heads, queries]
+tracing = Exercise(
+    np.eye(3)[looks_at],
+    expect=[[0.4375, 0.375, 0.1875], [0.25, 0.625, 0.125], [0.125, 0.375, 0.5]],
+    hint="write one layer as a matrix from the tokens before it to the tokens after it.",
+    mistakes={
+        "check the order of the product. The last layer mixes what the earlier ones made.": (
+            [[0.625, 0.25, 0.125], [0.375, 0.5, 0.125], [0.1875, 0.375, 0.4375]]
+        ),
+        "each token also keeps half of what it had.": [[0.25, 0.5, 0.25], [0, 1, 0], [0, 0.5, 0.5]],
+        "layers act one after another, so their matrices are multiplied and not averaged.": (
+            [[0.625, 0.25, 0.125], [0.25, 0.625, 0.125], [0.125, 0.25, 0.625]]
+        ),
+    },
+)
+
+
+@tracing.check
+def my_sources(a):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@tracing.solution
+def solved_sources(a):
+    tokens = a.shape[-1]
+    sources = np.eye(tokens)
+    for heads in a:
+        mix = (np.eye(tokens) + heads.mean(0)) / 2
+        sources = mix @ sources
+    return sources

@@ -101,19 +101,53 @@ if votes:
 else:
     say("*Nobody has voted in this study yet.*")
 
+
 # %% [markdown]
 # For a class, [the manual](../docs/study.md) shows how to share the folder and gather the votes.
 #
 # ## From votes to ratings
 #
-# A **win rate** is about one pair. An **Elo rating** $r$ puts all arms on one line. Count a win as
-# 1 and no preference as $\frac12$. Then arm $a$ is expected to score
+# A **win rate** is about one pair. An **Elo rating** $r$ puts all arms on one line, by assuming
+# that every 400 points of lead multiply the odds of a win by ten. Count a win as 1 and no
+# preference as $\frac12$. If arm $a$ is expected to score $s_{ab}$ against arm $b$, its odds are
+# $s_{ab} / (1 - s_{ab}) = 10^{(r_a - r_b)/400}$, and so
 #
-# $$s_{ab} = \frac{1}{1 + 10^{-(r_a - r_b)/400}}$$
+# $$s_{ab} = \frac{1}{1 + 10^{-(r_a - r_b)/400}}.$$
 #
-# against arm $b$, so 100 points are 64%. If an arm wins its only three votes, the best fit puts it
-# infinitely far ahead. **Bayesian** Elo starts from the belief that ratings lie within a few
-# hundred points of each other, and lets the votes move it. What doubt remains is the interval.
+# A lead of 100 points is thus 64%. To fit the ratings, we make the votes as likely as we can. A
+# vote in which $a$ scores $y$ has the log likelihood $y \ln s + (1 - y) \ln(1 - s)$. With
+# $c = 400 / \ln 10$, the slope of $s$ in $r_a$ is $s\,(1 - s) / c$, so that of the log likelihood
+# is $(y - s) / c$. An arm's rating should rise for as long as it scores more than is expected.
+#
+# If an arm wins its only three votes, that never ends. **Bayesian** Elo starts from a **prior**:
+# the belief that ratings are normal around 0, with a deviation $\sigma$ of 400 points. Its
+# logarithm adds $-r_a^2 / 2\sigma^2$, so the whole slope is
+#
+# $$\frac1c \sum_{\text{votes on } a} (y - s) - \frac{r_a}{\sigma^2}.$$
+#
+# We climb that slope in small steps, on a few made-up votes.
+
+# %%
+def fit_ratings(votes, names):
+    c, sigma, score = 400 / np.log(10), 400, {"left": 1, "neutral": 0.5, "right": 0}
+    y = np.array([score[vote.choices["overall"]] for vote in votes])
+    # A row for each vote, with 1 for the arm on the left and -1 for the arm on the right.
+    sides = np.array([[(v.left == name) - (v.right == name) for name in names] for v in votes])
+    r = np.zeros(len(names))
+    for _ in range(500):
+        s = 1 / (1 + 10 ** (-(sides @ r) / 400))
+        slope = sides.T @ (y - s) / c - r / sigma**2
+        r += c**2 / len(votes) * slope
+    return r - r.mean()
+
+
+few = simulate({"a": 100, "b": 0, "c": -100}, raters=3, scenes=4)
+library = elo(few, "overall")
+assert np.allclose(fit_ratings(few, "abc"), [library[name].value for name in "abc"], atol=0.01)
+
+# %% [markdown]
+# The library reaches the same peak in fewer steps. It also measures how sharp the peak is, which
+# gives each rating its interval.
 
 # %%
 source(elo)
@@ -145,8 +179,15 @@ table(
 
 # %% [markdown]
 # There is a trap here. An arm that happens to lose the ball in one scene loses *every* rater's vote
-# on it. We call that luck. Twelve raters on one scene are then far less than twelve independent
-# votes, so our intervals widen by how much the votes of a scene, or of a rater, pull together.
+# on it. We call that luck. Write a vote as the arm's mean score, plus the scene's luck with the
+# variance $\sigma_\text{luck}^2$, plus the rater's own noise with the variance
+# $\sigma_\text{noise}^2$. With $R$ raters on each of $S$ scenes, the noise is drawn $SR$ times and
+# the luck only $S$ times. So the mean of all votes has the variance
+#
+# $$\frac{\sigma_\text{luck}^2}{S} + \frac{\sigma_\text{noise}^2}{SR},$$
+#
+# and no number of raters shrinks the first term. Our intervals therefore widen by how much the
+# votes of a scene, or of a rater, pull together.
 #
 # To test that, we simulate many studies of two *equal* arms, and count how often a 95% interval
 # wrongly leaves out zero. The control hides from `elo` which votes share a scene.
@@ -196,7 +237,16 @@ trends(
 # is it ahead, with no prior?
 
 # %%
-points = Exercise(60, 20, 20, expect=147.1907, hint="solve the equation above for the difference.")
+points = Exercise(
+    60, 20, 20,
+    expect=147.1907,
+    hint="find the arm's score, and then its odds.",
+    mistakes={
+        "a neutral vote counts as half a win for each arm.": 190.8485,
+        "the logarithm is to base 10.": 338.9191,
+        "that is the other arm's lead.": -147.1907,
+    },
+)
 
 
 @points.check
@@ -213,15 +263,19 @@ def solved_lead(wins, neutral, losses):
 
 # %% [markdown]
 # **2. Ranks.** Given each arm's metric and its rating, return Spearman's correlation of the two.
-# The metric here is made up, and the ratings are the simulated ones.
+# The metric here is made up, and the ratings are the strengths that we simulated. In a study of
+# your own, take the `value` of each rating that `elo` gives.
 
 # %%
 made_up = {"weak": 0.5, "strong": 0.9, "a little weaker": 0.8, "middling": 0.7}
 ranks = Exercise(
-    made_up,
-    ratings,
-    expect=np.corrcoef([3, 2, 1, 0], stats.rankdata([made_up[arm] for arm in ratings]))[0, 1],
-    hint="the two list the arms in different orders. A rating has a `value`.",
+    made_up, truth,
+    expect=0.8,
+    hint="Spearman's correlation is that of the ranks. `scipy.stats` has it.",
+    mistakes={
+        "the two list the arms in different orders. Pair them by name.": -0.2,
+        "that is Pearson's correlation, which compares the values and not their ranks.": 0.8619,
+    },
 )
 
 
@@ -234,4 +288,43 @@ def my_agreement(metric, ratings):
 # Solution to exercise 2
 @ranks.solution
 def solved_agreement(metric, ratings):
-    return stats.spearmanr(list(metric.values()), [ratings[arm].value for arm in metric]).statistic
+    return stats.spearmanr(list(metric.values()), [ratings[arm] for arm in metric]).statistic
+
+
+# %% [markdown]
+# **3. Plan a study.** A small trial gave one arm the scores `won` `[scenes, raters]`. Estimate
+# $\sigma_\text{noise}^2$ as the mean variance within a scene, and work out $\sigma_\text{luck}^2$
+# from the variance of the scenes' means. Use `ddof=1` for both. Return the fewest scenes with which
+# a study of `raters` people measures the arm's mean score with a standard deviation of at most
+# `error`.
+
+# %%
+trial_votes = np.array(
+    [[1, 1, 1, 0.5], [0, 0.5, 0, 1], [1, 0, 1, 1], [0, 0, 0.5, 0], [1, 0.5, 1, 0], [1, 1, 1, 1]]
+)
+planning = Exercise(
+    trial_votes, 12, 0.03,
+    expect=93,
+    hint="the variance of the scenes' means is that of the formula above, with S = 1.",
+    mistakes={
+        "the votes on one scene are not independent. More raters do not shrink its luck.": 19,
+        "the scenes' means vary by their raters' noise too. Take that off to get the luck.": 131,
+        "the new study has more raters than the trial had.": 119,
+    },
+)
+
+
+@planning.check
+def my_scenes(won, raters, error):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@planning.solution
+def solved_scenes(won, raters, error):
+    noise = won.var(1, ddof=1).mean()
+    of_means = won.mean(1).var(ddof=1)
+    luck = of_means - noise / won.shape[1]
+    of_one_scene = luck + noise / raters
+    return int(np.ceil(of_one_scene / error**2))
