@@ -27,7 +27,7 @@ from miralib.book.recollection import recollection
 from miralib.book.text import source
 from miralib.keys import KEYS, A, D, W
 from miralib.memory.attention import MemoryAttention, plucker
-from miralib.memory.bank import in_view, retrieve, shown_by
+from miralib.memory.bank import Retrieval, in_view, retrieve, shown_by
 
 chapter = begin("25_memory", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
 model = miralib.load(device=chapter.device, guide=False)
@@ -51,33 +51,61 @@ gallery(
     "Nothing but memory can tell what hangs behind the car.",
 )
 
+
 # %% [markdown]
 # ## What to recall
 #
 # A **bank** keeps past latents, each with its camera's pose and its time. To tell which are of use,
-# scatter points through the arena and count those that both cameras see. That share is the
-# **overlap** $o$. An old latent pays a small price, so its confidence is
+# scatter points through the arena. Of those that the present camera sees, the share that an old one
+# saw too is their **overlap** $o$. An old latent pays a small price, so its confidence is
 #
 # $$\alpha = o - 0.2\,\frac{t_\text{now} - t}{t_\text{now}}.$$
 #
-# Take the most confident latent, strike out all that show nearly the same, and repeat.
+# Take the most confident latent, strike out all that overlap with it by more than 0.9, and repeat.
+# We do that for the last latent of the laps, with all earlier ones in the bank.
 
 # %%
-views = in_view(torch.from_numpy(laps.poses[0, 1::2]))
+def overlap(mine, theirs):
+    """Each has a 1 for every point that its camera sees, and a 0 for the others."""
+    return (mine * theirs).sum() / max(mine.sum(), 1)
+
+
+def recall(bank, ages, view, count=4):
+    confidence = [overlap(view, old) - 0.2 * age for old, age in zip(bank, ages, strict=True)]
+    left, chosen = list(range(len(bank))), []
+    while left and len(chosen) < count:
+        best = max(left, key=lambda n: confidence[n])
+        chosen.append(best)
+        left = [n for n in left if n != best and overlap(bank[n], bank[best]) <= 0.9]
+    return chosen
+
+
+views = in_view(torch.from_numpy(laps.poses[0, 1::2]))  # [latents, points]
+now = len(views) - 1
+question = views[:now], (now - np.arange(now)) / now, views[now]
+assert recall(*question) == retrieve(*question, Retrieval())
+
+# %%
 grids(
     {"overlap": shown_by(views, views)},
     "the other latent",
     "latent",
     "Yellow is full overlap. The stripes away from the diagonal are one lap apart.",
 )
-source(retrieve)
 
 # %% [markdown]
 # ## How to read it
 #
 # A recalled token is only of use if the model knows where it looked. Each token has a **Plücker
-# ray**: its direction $d$, and its moment $c \times d$ for a camera at $c$. Both are given in the
-# frame of the camera that asks, so "the same ray as mine" means the same thing everywhere.
+# ray**: its direction $d$, and its moment $c \times d$ for a camera at $c$. Why not $c$ itself?
+# Slide the camera along the ray to $c + \lambda d$, and it still looks at the same spot. Its moment
+# stays the same too, because $d \times d = 0$:
+#
+# $$(c + \lambda d) \times d = c \times d.$$
+#
+# So two tokens on one line of sight get the same six numbers, wherever their cameras stood. Rays
+# are given in the frame of the camera that asks, so "the same ray as mine" means the same thing
+# everywhere.
 #
 # The ray and the gap in time are added to the queries and the keys, which decide *where* to look.
 # The values, which are *what* is seen there, do not get them.
@@ -150,32 +178,20 @@ shown.tables(["psnr", "perceptual", "frames", "pose_error"])
 #
 # ## Exercises
 #
-# **1. Overlap.** `mine` and `theirs` say which points each camera sees. Return the share of mine
-# that theirs sees too.
-
-# %%
-sharing = Exercise(views[3], views[5], expect=shown_by(views[3:4], views[5:6])[0, 0], hint="count.")
-
-
-@sharing.check
-def my_overlap(mine, theirs):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@sharing.solution
-def solved_overlap(mine, theirs):
-    return (mine * theirs).sum() / mine.sum()
-
-
-# %% [markdown]
-# **2. A ray has no start.** Return the moment of the ray from `camera` in `direction`. Then see for
+# **1. A ray has no start.** Return the moment of the ray from `camera` in `direction`. Then see for
 # yourself that it stays the same when the camera slides along the ray.
 
 # %%
 ray = np.array([1.0, 2, 0]), np.array([0.0, 0, 1])
-turning = Exercise(*ray, expect=[2, -1, 0], hint="it is a cross product.")
+turning = Exercise(
+    *ray,
+    expect=[2, -1, 0],
+    hint="it is a cross product.",
+    mistakes={
+        "the order of a cross product matters, and the camera comes first.": [-2, 1, 0],
+        "`*` multiplies element by element, which is not a cross product.": [0, 0, 0],
+    },
+)
 
 
 @turning.check
@@ -184,7 +200,50 @@ def my_moment(camera, direction):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @turning.solution
 def solved_moment(camera, direction):
     return np.cross(camera, direction)
+
+
+# %% [markdown]
+# **2. Recall what is missing.** Two latents that overlap by less than 0.9 can still show the same
+# part of the present view, which wastes a memory. Try another rule, with no price for age. The bool
+# arrays `bank` `[N, points]` and `view` `[points]` say which points each camera sees. Each time,
+# take the latent that shows the most points of `view` that no chosen latent shows. Stop at `count`
+# latents, or when none adds a point. Return their numbers in the order of choice.
+
+# %%
+patterns = ["####........", "....###.....", "#####.......", ".....#..###."]
+old_views = np.array([[mark == "#" for mark in pattern] for pattern in patterns])
+covering = Exercise(
+    old_views, np.arange(12) < 8, 3,
+    expect=[2, 1],
+    hint="keep track of the points of `view` that no chosen latent shows yet.",
+    mistakes={
+        "those overlap most with the view, but the second adds nothing to the first.": [2, 0, 1],
+        "points outside the present view are of no use.": [2, 3, 1],
+        "stop when no latent adds anything.": (
+            lambda chosen: len(chosen) == 3 and list(chosen[:2]) == [2, 1]
+        ),
+    },
+)
+
+
+@covering.check
+def my_cover(bank, view, count):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@covering.solution
+def solved_cover(bank, view, count):
+    missing, chosen = view.copy(), []
+    while len(chosen) < count:
+        gains = (bank & missing).sum(1)
+        if gains.max() == 0:
+            break
+        chosen.append(int(gains.argmax()))
+        missing &= ~bank[chosen[-1]]
+    return chosen

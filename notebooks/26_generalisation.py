@@ -27,7 +27,7 @@ from miralib.book.text import source
 from miralib.data import record
 from miralib.experiments.paper.others.generalisation import SETS, STEPS
 from miralib.generalisation import Cycle, Reverse, Walk, to_actions, to_keys
-from miralib.keys import KEYS
+from miralib.keys import KEYS, A, D, S, W
 from miralib.play.game import Game
 
 chapter = begin(
@@ -64,10 +64,16 @@ grids(
 #
 # The walker has no keys. It has a throttle and a steering, each $-1$, $0$ or $1$, for a whole
 # latent. A converter lets one model read both formats. From actions to keys it loses nothing. The
-# other way it loses a great deal.
+# other way it loses a great deal: opposite keys cancel, a latent's two rows become one, and the
+# other five keys are dropped. We convert one bot's keys by hand.
 
 # %%
-source(to_keys, to_actions)
+held = clips["bots"].keys[0].astype(int)  # [frames, 9]
+signed = np.stack([held[:, W] - held[:, S], held[:, D] - held[:, A]], 1)
+actions = np.sign(signed[0::2] + signed[1::2])  # [latents, 2]
+assert np.array_equal(actions, to_actions(held))
+assert np.array_equal(actions, to_actions(to_keys(actions)))  # a second trip loses nothing more
+source(to_keys)
 
 # %% [markdown]
 # Be the walker. Each button holds one action for half a second, with the model on the left and the
@@ -129,7 +135,15 @@ for kind, about in SETS.items():
 # %%
 pressed = np.zeros((4, 9), bool)
 pressed[:, 0], pressed[:2, 7], pressed[:2, 1] = True, True, True
-losing = Exercise(pressed, expect=0.25, hint="use `to_actions`, then `to_keys`.")
+losing = Exercise(
+    pressed,
+    expect=0.25,
+    hint="use `to_actions`, then `to_keys`.",
+    mistakes={
+        "divide by the number of presses, and not by the size of the array.": 2 / 36,
+        "that is the share that is kept.": 0.75,
+    },
+)
 
 
 @losing.check
@@ -150,7 +164,15 @@ def solved_loss(keys):
 
 # %%
 loop = np.tile(np.random.default_rng(0).random((37, 8)), (4, 1))
-timing = Exercise(loop, expect=37, hint="compare the video with a shifted copy of itself.")
+timing = Exercise(
+    loop,
+    expect=37,
+    hint="compare the video with a shifted copy of itself.",
+    mistakes={
+        "that is a place in the list of shifts, which begins at 20.": 17,
+        "that is the error at the best shift. Return the shift itself.": 0,
+    },
+)
 
 
 @timing.check
@@ -163,3 +185,41 @@ def my_period(video):
 @timing.solution
 def solved_period(video):
     return min(range(20, 61), key=lambda n: np.square(video[n:] - video[:-n]).mean())
+
+
+# %% [markdown]
+# **3. Which frames must be alike?** A reverse has no fixed period, so its repeats are found from
+# the car's true poses. You are given its `places` `[T, 2]` and its `headings` `[T]` in degrees. A
+# frame repeats an earlier one if their places are within 1 of each other and their headings within
+# 10°. It must also come at least `apart` frames later, or a short pause would count. For each
+# frame, return the number of the first frame that it repeats, or -1 if there is none.
+
+# %%
+track = np.array([[0, 0], [0, 0], [5, 0], [9, 0], [5, 0], [0, 0.5], [5, 0.5]])
+headings = np.array([358, 358, 0, 90, 180, 2, 3])
+repeating = Exercise(
+    track, headings, 2,
+    expect=[-1, -1, -1, -1, -1, 0, 2],
+    hint="compare every frame with every other, in a `[T, T]` array for each condition.",
+    mistakes={
+        "a car that comes back facing another way sees another picture.": [-1, -1, -1, -1, 2, 0, 2],
+        "headings of 358° and 2° are only 4° apart.": [-1, -1, -1, -1, -1, -1, 2],
+        "a partner must be at least `apart` frames earlier.": [-1, 0, -1, -1, -1, 0, 2],
+    },
+)
+
+
+@repeating.check
+def my_partners(places, headings, apart):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@repeating.solution
+def solved_partners(places, headings, apart):
+    distance = np.linalg.norm(places[:, None] - places, axis=-1)
+    turn = (headings[:, None] - headings + 180) % 360 - 180
+    frames = np.arange(len(places))
+    alike = (distance <= 1) & (abs(turn) <= 10) & (frames[:, None] - frames >= apart)
+    return np.where(alike.any(1), alike.argmax(1), -1)

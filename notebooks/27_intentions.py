@@ -16,6 +16,7 @@ intention = "rise and turn left"
 from itertools import islice
 
 import numpy as np
+import torch
 
 import miralib
 from miralib import intentions
@@ -24,6 +25,7 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.media import remote, video
 from miralib.book.pictures import gallery, labelled_grid
+from miralib.book.plots import lines
 from miralib.book.text import source, table
 from miralib.intentions import clips, critics, drone, words
 from miralib.intentions.judge import trials
@@ -51,6 +53,7 @@ gallery(
 table(["Clip", "Caption", "Expanded"], [(n + 1, *x.captions[::2]) for n, x in enumerate(examples)])
 source(clips.usable)
 
+
 # %% [markdown]
 # Your own videos have no true motion. `clips.from_videos` has a vision-language model caption them:
 # see [the manual](../docs/papers.md#intentions).
@@ -64,6 +67,48 @@ source(clips.usable)
 # words and without, and **classifier-free guidance** goes $w$ times as far from one to the other:
 #
 # $$v = v_\varnothing + w\,(v_\text{words} - v_\varnothing).$$
+#
+# Why does a large $w$ make the model obey? In $z = \tau z_1 + (1 - \tau) z_0$ the noise $z_0$ is
+# Gaussian, so the density $p$ of $z$ has $\nabla \ln p(z) = -\mathbb E[z_0 \mid z] / (1 - \tau)$.
+# The velocity is the mean of $z_1 - z_0 = (z - z_0) / \tau$, and therefore
+# $v = (z + (1 - \tau) \nabla \ln p) / \tau$. That holds with the words and without. By Bayes' rule,
+# $p(z \mid \text{words}) / p(z)$ is proportional to $p(\text{words} \mid z)$, so
+#
+# $$v_\text{words} - v_\varnothing = \frac{1 - \tau}{\tau}\, \nabla \ln p(\text{words} \mid z).$$
+#
+# The difference points to where a classifier would be surer of the sentence, though we never
+# trained one. Guidance multiplies that push by $w$.
+#
+# We try it on the toy of [chapter 21](21_steps.ipynb), whose velocities are known exactly. The data
+# is $1$ for a drone that rises and $-1$ for one that sinks, and the sentence is "rise".
+
+# %%
+def with_words(z, tau):
+    return (1 - z) / (1 - tau)
+
+
+def without_words(z, tau):
+    return (torch.tanh(tau * z / (1 - tau) ** 2) - z) / (1 - tau)
+
+
+def both(z, tau, delta):
+    """The library asks for the two velocities in one batch."""
+    return torch.stack([with_words(z[0], tau), without_words(z[1], tau)])
+
+
+times, paths = np.linspace(0, 1, 33).tolist(), {}
+for w in (0, 1, 3):
+    path = [torch.tensor(-0.4)]
+    for tau in times[:-1]:
+        told, untold = with_words(path[-1], tau), without_words(path[-1], tau)
+        path.append(path[-1] + (untold + w * (told - untold)) / 32)
+    half_way = classifier_free(w, both, path[0].repeat(2), times[:17], ())[0]
+    assert torch.isclose(path[16], half_way, atol=1e-4)
+    paths[f"w = {w}"] = times, torch.stack(path)
+lines(paths, "flow time τ", "z", "With no words this noise ends at -1. A larger w rises sooner.")
+
+# %% [markdown]
+# The drone's model is sampled in the same way.
 
 # %%
 source(classifier_free)
@@ -154,30 +199,20 @@ pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 #
 # ## Exercises
 #
-# **1. Guidance.** Return the guided velocity.
-
-# %%
-guiding = Exercise(np.array([3.0, 1]), np.array([1.0, 1]), 2, expect=[5, 1], hint="see phase 1.")
-
-
-@guiding.check
-def my_velocity(with_words, without, w):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@guiding.solution
-def solved_velocity(with_words, without, w):
-    return without + w * (with_words - without)
-
-
-# %% [markdown]
-# **2. The best that a critic can do.** Each try is aligned with the chance `p`. Return the share of
+# **1. The best that a critic can do.** Each try is aligned with the chance `p`. Return the share of
 # aligned winners, if a perfect critic picks from `tries`.
 
 # %%
-hoping = Exercise(0.5, 3, expect=0.875, hint="when is there no good try to pick?")
+hoping = Exercise(
+    0.4, 3,
+    expect=0.784,
+    hint="when is there no good try to pick?",
+    mistakes={
+        "that is the chance that no try is aligned.": 0.216,
+        "that is the chance that some try is not aligned.": 0.936,
+        "that is the expected number of aligned tries, which can exceed 1.": 1.2,
+    },
+)
 
 
 @hoping.check
@@ -186,7 +221,45 @@ def my_share(p, tries):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @hoping.solution
 def solved_share(p, tries):
     return 1 - (1 - p) ** tries
+
+
+# %% [markdown]
+# **2. A critic that errs.** This critic approves an aligned try with the chance `hit`, and any
+# other with the chance `false_alarm`, each independently. The winner is drawn at random from the
+# approved tries, or from all `tries` if none is approved. Suppose that training works perfectly, so
+# that the share of aligned winners becomes the model's next `p`. Return `p` after so many `rounds`,
+# exactly and with no simulation. Then see what happens if `hit` equals `false_alarm`.
+
+# %%
+improving = Exercise(
+    0.2, 3, 0.7, 0.4, 4,
+    expect=0.5771,
+    hint="split into two cases: the critic approves some try, or it approves none.",
+    mistakes={
+        "sometimes the critic approves no try, and there is still a winner.": 0.701,
+        "tries that were all turned down are less often aligned than a fresh one.": 0.6431,
+        "that is one round. Each round starts from the last one's result.": 0.2739,
+    },
+)
+
+
+@improving.check
+def my_self_play(p, tries, hit, false_alarm, rounds):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@improving.solution
+def solved_self_play(p, tries, hit, false_alarm, rounds):
+    for _ in range(rounds):
+        approved = p * hit + (1 - p) * false_alarm  # the chance for one try
+        none = (1 - approved) ** tries
+        if_approved = p * hit / approved  # the chance that such a try is aligned, by Bayes' rule
+        if_refused = p * (1 - hit) / (1 - approved)
+        p = (1 - none) * if_approved + none * if_refused
+    return p

@@ -23,7 +23,8 @@ from miralib.book.comparisons import Point
 from miralib.book.exercise import Exercise
 from miralib.book.media import remote, video
 from miralib.book.pictures import beside, labelled_grid
-from miralib.book.text import source, table
+from miralib.book.text import table
+from miralib.codec import to_pixels
 from miralib.config import parse
 from miralib.experiments import report
 from miralib.experiments.paper.others.reward import COUNTS
@@ -33,7 +34,7 @@ from miralib.reward import Steering, rate, reward, steer
 from miralib.reward.rewards import predictor
 from miralib.reward.search import candidates, expected_best, with_lead
 from miralib.reward.staged import FAULTS, FRAMES, stage
-from miralib.reward.surprise import surprise
+from miralib.reward.surprise import Windows, surprise
 
 chapter = begin("28_reward", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.5})
 model = miralib.load(device=chapter.device, guide=False)
@@ -62,10 +63,18 @@ on_table.rollouts("Four moments, one after another. `small-jepa` is the future t
 # $$\text{surprise} = 1 - \cos(\hat y, y).$$
 #
 # The window then slides on by 8 frames. Lower is better. The paper uses V-JEPA 2. That is slow on a
-# CPU, so the book also has a small JEPA that was trained on the arena.
+# CPU, so the book also has a small JEPA that was trained on the arena. We compute its surprise by
+# hand for a ball that bounces off a wall, as a mean over the tokens of each window.
 
 # %%
-source(surprise)
+predict, scene = predictor("small-jepa", device=chapter.device), stage(seed)
+pixels = to_pixels(torch.from_numpy(scene["real"][None])).to(chapter.device)
+by_hand = []
+for start in range(0, FRAMES - 16 + 1, 8):
+    predicted, encoded = predict(pixels[:, start : start + 16], 8)  # each [1, tokens, width]
+    cosines = (predicted * encoded).sum(-1) / (predicted.norm(dim=-1) * encoded.norm(dim=-1))
+    by_hand.append(1 - cosines.mean())
+assert torch.allclose(torch.stack(by_hand), surprise(predict, pixels, Windows())[0], atol=1e-4)
 
 # %% [markdown]
 # ## Does it notice?
@@ -74,7 +83,6 @@ source(surprise)
 # is the control: it breaks every law, and yet it is very easy to predict.
 
 # %%
-scene = stage(seed)
 video(
     labelled_grid(scene, [f"{frame / 20:.1f} s" for frame in range(FRAMES)], 3),
     "A ball bounces, jumps aside, vanishes, or rolls on through the wall.",
@@ -175,6 +183,7 @@ def reading(result):
 
 on_table.explain(reading)
 
+
 # %% [markdown]
 # It takes a puck that vanishes for less surprising than one that bounces, and it prefers a frozen
 # picture to both. So it seems to measure how much happens, and not whether that is lawful. The
@@ -185,9 +194,11 @@ on_table.explain(reading)
 #
 # We go back to the arena for the paper's other use of the reward.
 #
-# At each sampling step the model's best guess at the clean latent is $\hat z = z + (1 - \tau)\,v$.
-# Decode that, measure its surprise $r$, and take the gradient, scaled to unit size, off the
-# velocity:
+# The reward needs a picture, and a latent that is being drawn is still part noise. But its path is
+# taken to be straight, with the velocity $v$ and a time $1 - \tau$ still to go. So the model's best
+# guess at the clean latent is $\hat z = z + (1 - \tau)\,v$. Decode that, and measure its surprise
+# $r$. Surprise falls fastest against its gradient, so we take the gradient, scaled to unit size,
+# off the velocity:
 #
 # $$v' = v_\varnothing + w\,(v - v_\varnothing) - s\,\nabla_z r / \mathrm{rms}(\nabla_z r).$$
 #
@@ -196,9 +207,6 @@ on_table.explain(reading)
 # does. The simulator is on the left.
 
 # %%
-predict = predictor("small-jepa", device=chapter.device)
-
-
 def steered(strength):
     cfg = parse(Steering, {"scale": strength}, "the box")
     return beside(true, steer(model, past, clip.keys, predict, cfg, seed=seed)[0])
@@ -227,31 +235,21 @@ search.only(*steering).tables(["psnr", "surprise", "seconds"])
 #
 # ## Exercises
 #
-# **1. Surprise.** Return it for `predicted` and `encoded` tokens `[K, D]`.
+# **1. Best of two.** Return the mean of `values` that best-of-2 gets, over all pairs of candidates.
 
 # %%
-tokens = torch.tensor([[1.0, 0], [0, 2]]), torch.tensor([[3.0, 0], [1, 0]])
-startling = Exercise(*tokens, expect=0.5, hint="take each token's cosine, and then the mean.")
-
-
-@startling.check
-def my_surprise(predicted, encoded):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@startling.solution
-def solved_surprise(predicted, encoded):
-    return 1 - torch.cosine_similarity(predicted, encoded, dim=-1).mean()
-
-
-# %% [markdown]
-# **2. Best of two.** Return the mean of `values` that best-of-2 gets, over all pairs of candidates.
-
-# %%
-pool = np.array([0.3, 0.1, 0.4, 0.2]), np.array([18.0, 21, 17, 19])
-pairing = Exercise(*pool, expect=expected_best(*pool, 2), hint="`itertools.combinations` helps.")
+pool = np.array([0.3, 0.1, 0.4, 0.2]), np.array([18.0, 19, 17, 21])
+pairing = Exercise(
+    *pool,
+    expect=expected_best(*pool, 2),
+    hint="`itertools.combinations` helps.",
+    mistakes={
+        "that is the oracle. A reward picks by cost, and cannot see the values.": (
+            expected_best(-pool[1], pool[1], 2)
+        ),
+        "the lower cost wins.": expected_best(-pool[0], pool[1], 2),
+    },
+)
 
 
 @pairing.check
@@ -260,8 +258,48 @@ def my_best(costs, values):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @pairing.solution
 def solved_best(costs, values):
     pairs = [(a, b) for a in range(len(costs)) for b in range(a)]
     return np.mean([values[min(pair, key=lambda n: costs[n])] for pair in pairs])
+
+
+# %% [markdown]
+# **2. Best of sixteen.** Now return the mean over all subsets of `count` candidates, without
+# `expected_best`. No two costs are equal. There are billions of ways to choose 16 of these 40, so
+# you cannot list them, but `comb(n, k)` counts the ways to choose `k` of `n`.
+
+# %%
+from math import comb
+
+many_costs, luck = np.random.RandomState(0).normal(size=(2, 40))
+many_values = 20 - many_costs + luck
+choosing = Exercise(
+    many_costs, many_values, 16,
+    expect=expected_best(many_costs, many_values, 16),
+    hint="count the subsets that a candidate wins. Where must their other members come from?",
+    mistakes={
+        "a subset has no candidate twice, so draw without replacement.": 21.1563,
+        "rank the candidates by their costs, and not by their values.": (
+            expected_best(-many_values, many_values, 16)
+        ),
+        "the lowest cost wins.": expected_best(-many_costs, many_values, 16),
+    },
+)
+
+
+@choosing.check
+def my_best_of(costs, values, count):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@choosing.solution
+def solved_best_of(costs, values, count):
+    total = 0
+    for cost, value in zip(costs, values, strict=True):
+        costlier = int((costs > cost).sum())
+        total += value * comb(costlier, count - 1)  # it wins if all the others cost more
+    return total / comb(len(costs), count)
