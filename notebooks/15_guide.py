@@ -202,8 +202,16 @@ trends(
 # car, and then all five bodies. Return view 2's part, [6, fields].
 
 # %%
-state = torch.from_numpy(Match(0).bodies())
-view = Exercise(state, expect=seen(state)[2], hint="body 0 is the ball, so car 2 is body 3.")
+kickoff = torch.from_numpy(Match(0).bodies())
+view = Exercise(
+    kickoff,
+    expect=seen(kickoff)[2],
+    hint="body 0 is the ball.",
+    mistakes={
+        "that is view 1's car. The cars begin at body 1.": seen(kickoff)[1],
+        "the view's own car comes first.": seen(kickoff)[2].roll(-1, 0),
+    },
+)
 
 
 @view.check
@@ -219,23 +227,42 @@ def solved_view(state):
 
 
 # %% [markdown]
-# **2. What the guide adds.** Guess where each body of `state` will be after `seconds`, as if
-# nothing pushed it. Return the positions, [5, 3]. The guide's dynamics learns what this guess
-# leaves out.
+# **2. Write a tracker.** One picture shows where a car is, roughly, and not how fast it goes. Take
+# a car on a line. In step `k` its keys add `pushes[k]` to its velocity, and then the new velocity
+# is added to its position. You have noisy `readings` of its position, before the first step and
+# after each. Of all paths that obey the pushes, find the one with the least squared error from the
+# readings. Return its last position and its last velocity.
 
 # %%
-moving = state.clone()
-moving[:, bodies.VELOCITY] = 1
-coast = Exercise(moving, 0.5, expect=state[:, bodies.POSITION] + 0.5, hint="see `miralib.bodies`.")
+readings = np.array([2.3, 3.6, 7.2, 10.4, 11.7, 13.3, 14.8])
+pushes = np.array([1.0, 1, 0, -1, -1, 1])
+tracking = Exercise(
+    readings, pushes,
+    expect=[14.9786, 1.9786],
+    hint="work out how far the pushes alone move a car from rest. What is left is a line.",
+    mistakes={
+        "the pushes bend the path, so a straight line through the readings does not fit.": (
+            [15.6214, 2.1929]
+        ),
+        "that is the state at the first reading, and the question asks for the last.": (
+            [2.1071, 0.9786]
+        ),
+        "the last two readings are noisy. Use all of them.": [14.8, 1.5],
+    },
+)
 
 
-@coast.check
-def my_guess(state, seconds):
+@tracking.check
+def my_tracker(readings, pushes):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@coast.solution
-def solved_guess(state, seconds):
-    return state[:, bodies.POSITION] + seconds * state[:, bodies.VELOCITY]
+@tracking.solution
+def solved_tracker(readings, pushes):
+    gained = np.concatenate([[0], np.cumsum(pushes)])  # the velocity that the keys have added
+    moved = np.cumsum(gained)
+    steps = np.arange(len(readings))
+    speed, start = np.polyfit(steps, readings - moved, 1)
+    return start + speed * steps[-1] + moved[-1], speed + gained[-1]

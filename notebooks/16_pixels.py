@@ -184,35 +184,19 @@ panel(mine, chapter.device)
 # %% [markdown]
 # ## Exercises
 #
-# **1. From a guess to a velocity.** Given a perfect guess of the clean patch, $z_\tau$ and
-# $\tau$, return the velocity.
-
-# %%
-start, end = np.array([0.5, -1.0]), np.array([0.2, 0.9])
-middle = 0.4 * end + 0.6 * start
-guessing = Exercise(end, middle, 0.4, expect=end - start, hint="it is the JiT equation.")
-
-
-@guessing.check
-def my_velocity(guess, noisy, tau):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@guessing.solution
-def solved_velocity(guess, noisy, tau):
-    return (guess - noisy) / (1 - tau)
-
-
-# %% [markdown]
-# **2. What gets through?** A linear layer of `width` outputs reads a token of `values`
+# **1. What gets through?** A linear layer of `width` outputs reads a token of `values`
 # independent noises. Return the largest share of their variance that it can pass on.
 
 # %%
-basis = np.linalg.qr(np.random.default_rng(0).normal(size=(48, 12)))[0]
-kept = np.trace(basis @ basis.T) / 48
-narrow = Exercise(48, 12, expect=kept, hint="each output keeps one direction.")
+narrow = Exercise(
+    48, 12,
+    expect=0.25,
+    hint="each output keeps one direction.",
+    mistakes={
+        "that is the share that is lost.": 0.75,
+        "that is the share of the standard deviation, and not of the variance.": 0.5,
+    },
+)
 
 
 @narrow.check
@@ -221,7 +205,50 @@ def my_share(values, width):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @narrow.solution
 def solved_share(values, width):
     return min(1, width / values)
+
+
+# %% [markdown]
+# **2. Two narrow networks.** A narrow network can put out only mixtures of the orthonormal columns
+# of `basis` `[values, width]`. Asked for any other vector, it gives the nearest such mixture. Two
+# of these networks know the one `clean` token perfectly. The first is asked for the velocity. The
+# second is asked for the clean token, as in the JiT recipe. Take each from `noise` at $\tau = 0$ to
+# $\tau = 1$ in `steps` equal Euler steps, and return both ends, `[2, values]`. Which still has
+# noise in it?
+
+# %%
+squeezing = Exercise(
+    np.array([3.0, 4, 1]),
+    np.array([1.0, -2, 0.5]),
+    np.array([[0.6], [0.8], [0]]),
+    4,
+    expect=[[4.6, 2.8, 0.5], [3, 4, 0]],
+    hint="the perfect velocity is that of the JiT equation, with `clean` as the guess.",
+    mistakes={
+        "for the second network, only the guess is narrow, and the velocity is not.": (
+            [[4.6, 2.8, 0.5]] * 2
+        ),
+        "the first sample keeps the noise that its network cannot reach.": [[3, 4, 0]] * 2,
+        "divide by the flow time that is left.": [[3.4609, 1.2813, 0.5], [2.3672, 2.1016, 0.1582]],
+    },
+)
+
+
+@squeezing.check
+def my_ends(clean, noise, basis, steps):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@squeezing.solution
+def solved_ends(clean, noise, basis, steps):
+    through = basis @ basis.T  # projects a vector onto the columns
+    plain = jit = noise
+    for tau in np.arange(steps) / steps:
+        plain = plain + through @ (clean - plain) / (1 - tau) / steps
+        jit = jit + (through @ clean - jit) / (1 - tau) / steps
+    return plain, jit

@@ -170,7 +170,17 @@ panel(pretraining.experiment, chapter.device)
 # %%
 rng = np.random.default_rng(0)
 latents, true_map = rng.normal(size=(40, 3)), rng.normal(size=(3, 5))
-mapping = Exercise(latents, latents @ true_map, expect=true_map, hint="try `np.linalg.lstsq`.")
+mapping = Exercise(
+    latents, latents @ true_map,
+    expect=true_map,
+    hint="try `np.linalg.lstsq`.",
+    mistakes={
+        "that map goes from the features to the latents.": (
+            lambda m: np.allclose(true_map @ m, np.eye(3))
+        ),
+        "`lstsq` returns four things, and the matrix is the first.": lambda m: isinstance(m, tuple),
+    },
+)
 
 
 @mapping.check
@@ -186,20 +196,39 @@ def solved_map(z, f):
 
 
 # %% [markdown]
-# **2. Drift.** Each model has a distance at 4 s and at five minutes. Return how many times as
-# much the second model drifts as the first.
+# **2. Are similar scenes near each other?** A slightly wrong prediction lands on a nearby latent,
+# so it matters which scene that is. You are given latents `z` `[N, channels]` and the ball's
+# `places` `[N, 2]` in the same scenes. Scale each channel to a standard deviation of 1. For each
+# scene, find the other scene with the nearest latent. Return the mean distance between the ball's
+# places in the two.
 
 # %%
-drifting = Exercise((10, 12), (20, 25), expect=2.5, hint="drift is the rise, not the level.")
+draws = np.random.RandomState(0)
+ball_places = draws.uniform(0, 10, (30, 2))
+scene_latents = np.column_stack([ball_places / 10, 50 * draws.normal(size=30)])
+neighbouring = Exercise(
+    scene_latents, ball_places,
+    expect=1.8693,
+    hint="make the matrix of distances between all latents, and mind its diagonal.",
+    mistakes={
+        "each scene is its own nearest neighbour, unless you rule that out.": 0,
+        "scale the channels first, or the largest one decides alone.": 5.289,
+        "choose the neighbours by their latents, and only then look at the ball.": 1.266,
+    },
+)
 
 
-@drifting.check
-def my_ratio(first, second):
+@neighbouring.check
+def my_neighbours(z, places):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@drifting.solution
-def solved_ratio(first, second):
-    return (second[1] - second[0]) / (first[1] - first[0])
+@neighbouring.solution
+def solved_neighbours(z, places):
+    scaled = z / z.std(0)
+    apart = np.linalg.norm(scaled[:, None] - scaled, axis=-1)
+    np.fill_diagonal(apart, np.inf)
+    nearest = apart.argmin(1)
+    return np.linalg.norm(places - places[nearest], axis=-1).mean()

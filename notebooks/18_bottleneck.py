@@ -128,7 +128,16 @@ panel(bottleneck.experiment, chapter.device)
 # %%
 turn = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
 cloud = np.concatenate([np.diag([3.0, 2, 1]), -np.diag([3.0, 2, 1])]) @ turn + 5
-keeping = Exercise(cloud, 2, expect=13 / 14, hint="take the eigenvalues of `np.cov(features.T)`.")
+keeping = Exercise(
+    cloud, 2,
+    expect=13 / 14,
+    hint="the variances along the main directions are the eigenvalues of the covariance.",
+    mistakes={
+        "`eigvalsh` puts the smallest eigenvalues first.": 5 / 14,
+        "singular values must be squared to give variances.": 5 / 6,
+        "take the mean off the features first.": 0.9906,
+    },
+)
 
 
 @keeping.check
@@ -145,20 +154,37 @@ def solved_share(features, k):
 
 
 # %% [markdown]
-# **2. About as good.** Given the distances of an arm, of its rival and of real play, return the
-# sum that is below zero when the arm is within our margin.
+# **2. What learning can add.** PCA never looks at the pixels, and a learnt bottleneck does. Suppose
+# that a bottleneck maps `features` `[N, D]` to `k` channels, and that a decoder maps those to
+# `pixels` `[N, M]`. Both are linear layers with a bias. Return the largest share of the pixels'
+# total variance that any such pair can reproduce. You need no gradient descent: least squares and
+# exercise 1 are enough.
 
 # %%
-margin = Exercise(130, 120, 100, expect=5, hint="take the floor off both, and allow a quarter.")
+waves = np.cos(np.pi / 8 * np.outer(np.arange(8) + 0.5, [1, 2, 3, 4]))  # uncorrelated columns
+learning = Exercise(
+    waves[:, :3] * [3, 2, 1] @ turn + 5, waves * [1, 2, 3, 4] + 1, 2,
+    expect=13 / 30,
+    hint="first predict the pixels from all the features. What must `k` channels keep of that?",
+    mistakes={
+        "that is PCA of the features. What varies most need not matter most to the pixels.": 5 / 30,
+        "that is PCA of the pixels, but the features do not hold all of those.": 25 / 30,
+        "that takes all the features, and the bottleneck has only `k` channels.": 14 / 30,
+    },
+)
 
 
-@margin.check
-def my_sum(arm, rival, floor):
+@learning.check
+def my_best_share(features, pixels, k):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@margin.solution
-def solved_sum(arm, rival, floor):
-    return (arm - floor) - 1.25 * (rival - floor)
+@learning.solution
+def solved_best_share(features, pixels, k):
+    x, y = features - features.mean(0), pixels - pixels.mean(0)
+    predicted = x @ np.linalg.lstsq(x, y)[0]  # no linear decoder can draw the rest
+    # Any k directions of the prediction are linear in the features, so keep its main ones.
+    variances = np.linalg.eigvalsh(np.cov(predicted.T))
+    return variances[-k:].sum() / y.var(0, ddof=1).sum()

@@ -154,33 +154,23 @@ panel(losses.experiment, chapter.device)
 # %% [markdown]
 # ## Exercises
 #
-# **1. Balance.** Given the gradients of the pixel loss and of a perceptual one, return their sum
-# with the adaptive weight.
-
-# %%
-gradients = np.array([3.0, 4.0]), np.array([0.0, 100.0])
-balance = Exercise(*gradients, expect=[3, 9], hint="scale the second to the first's length.")
-
-
-@balance.check
-def my_total(pixel, perceptual):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@balance.solution
-def solved_total(pixel, perceptual):
-    return pixel + np.linalg.norm(pixel) / np.linalg.norm(perceptual) * perceptual
-
-
-# %% [markdown]
-# **2. Why blur?** An edge is equally likely to be in any of the rows of `edges`. Return the one
+# **1. Why blur?** An edge is equally likely to be in any of the rows of `edges`. Return the one
 # row with the least expected squared error.
 
 # %%
 edges = np.triu(np.ones((4, 4)))
-hedging = Exercise(edges, expect=[0.25, 0.5, 0.75, 1], hint="each pixel can be chosen alone.")
+hedging = Exercise(
+    edges,
+    expect=[0.25, 0.5, 0.75, 1],
+    hint="each pixel can be chosen alone.",
+    mistakes={
+        "the median has the least absolute error, and the question is about squares.": (
+            [0, 0.5, 1, 1]
+        ),
+        "that is one number for each row, and you need one for each pixel.": [1, 0.75, 0.5, 0.25],
+        "the best guess need not be a sharp edge.": lambda row: (edges == row).all(1).any(),
+    },
+)
 
 
 @hedging.check
@@ -189,7 +179,56 @@ def my_row(edges):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @hedging.solution
 def solved_row(edges):
     return edges.mean(0)
+
+
+# %% [markdown]
+# **2. Balance two losses.** A decoder's last layer draws the pictures `inputs @ weight`. The pixel
+# loss is their mean absolute difference from the `true` ones. The perceptual loss is the mean
+# squared difference between what `network` gives for each. Return the gradient for `weight` of the
+# pixel loss plus the adaptively weighted perceptual loss. The adaptive weight counts as a constant,
+# through which no gradient flows.
+
+# %%
+last_layer = torch.tensor([[1.0, 0], [0.5, -1]], requires_grad=True)
+last_inputs = torch.tensor([[1.0, 2], [0, 1], [3, -1]])
+true_pixels = torch.tensor([[1.0, -4], [1, 1], [0, 0]])
+balance = Exercise(
+    last_layer,
+    last_inputs,
+    true_pixels,
+    lambda pictures: 0.5 * pictures.diff(dim=-1),
+    expect=[[1.2455, 0.0878], [-0.3308, 0.3308]],
+    hint="`torch.autograd.grad(loss, weight, retain_graph=True)` gives one loss's gradient.",
+    mistakes={
+        "the weight is a ratio of the gradients' lengths, and not of the losses.": (
+            [[2.5758, -1.2424], [-1.0909, 1.0909]]
+        ),
+        "measure the gradients at the layer's weights, and not at the pictures.": (
+            [[1.0975, 0.2358], [-0.2462, 0.2462]]
+        ),
+        "a second `backward` adds to `.grad`, so that it holds the sum of both gradients.": (
+            [[1.5471, 0.7254], [-0.2348, 0.2348]]
+        ),
+    },
+)
+
+
+@balance.check
+def my_gradient(weight, inputs, true, network):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@balance.solution
+def solved_gradient(weight, inputs, true, network):
+    drawn = inputs @ weight
+    pixel = (drawn - true).abs().mean()
+    perceptual = (network(drawn) - network(true)).square().mean()
+    (first,) = torch.autograd.grad(pixel, weight, retain_graph=True)
+    (second,) = torch.autograd.grad(perceptual, weight)
+    return first + first.norm() / second.norm() * second

@@ -128,7 +128,15 @@ panel(forcing.experiment, chapter.device)
 
 # %%
 settled = np.sum(0.01 * 0.95 ** np.arange(1000))
-settling = Exercise(0.95, 0.01, expect=settled, hint="solve e = kept * e + fresh.")
+settling = Exercise(
+    0.95, 0.01,
+    expect=settled,
+    hint="once it has settled, a step leaves the error as it was.",
+    mistakes={
+        "the last step's fresh error counts in full.": 0.19,
+        "`kept` is the share that stays, and not the share that goes.": 0.01 / 0.95,
+    },
+)
 
 
 @settling.check
@@ -144,21 +152,45 @@ def solved_error(kept, fresh):
 
 
 # %% [markdown]
-# **2. Noise the past.** Return the latent `z` as it is remembered with context noise `level`,
-# which is at flow time `1 - level`.
+# **2. How noise makes errors fade.** Take latents `z` `[T]` of one number each, and a model that
+# predicts the next as `w` times the one that it reads. It reads a latent with context noise
+# `level`, which is at flow time `1 - level` on the line from `noise` `[T]` to `z`. For each of
+# `levels`, fit `w` by least squares to predict the clean `z[k + 1]` from the noised `z[k]`. In play
+# its past is noised in the same way. Return, for each level, the share of an error in one latent
+# that is passed on to the next. That is `kept` in exercise 1.
 
 # %%
-past = np.array([1.0, -2.0]), np.array([0.5, 0.5]), 0.2
-noising = Exercise(*past, expect=[0.9, -1.5], hint="it lies on the line from noise to data.")
+series = np.sqrt(2) * np.sin(0.2 * np.arange(200))
+static = np.random.RandomState(0).normal(size=200)
+trusting = Exercise(
+    series, static, [0, 0.2, 0.5],
+    expect=[0.9841, 0.9132, 0.4825],
+    hint="fit w first. Then follow a small error in z[k] through the noising and the model.",
+    mistakes={
+        "that is w. The noising scales an error down before the model reads it.": (
+            [0.9841, 1.1415, 0.965]
+        ),
+        "only the past is noised. The model is still asked for the clean next latent.": (
+            [0.9841, 0.7445, 0.2664]
+        ),
+        "fit the model anew for each level, on the noised past.": [0.9841, 0.7873, 0.4921],
+    },
+)
 
 
-@noising.check
-def my_past(z, noise, level):
+@trusting.check
+def my_kept(z, noise, levels):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 2
-@noising.solution
-def solved_past(z, noise, level):
-    return (1 - level) * z + level * noise
+@trusting.solution
+def solved_kept(z, noise, levels):
+    kept = []
+    for level in levels:
+        noised = (1 - level) * z + level * noise
+        past = noised[:-1]
+        w = past @ z[1:] / (past @ past)
+        kept.append(w * (1 - level))
+    return kept

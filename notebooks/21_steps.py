@@ -149,7 +149,16 @@ panel(replace(base, arms=base.arms | uneven), chapter.device)
 
 # %%
 field = lambda z, tau: z + tau  # noqa: E731
-target = Exercise(field, 1.0, 0.0, 1.0, expect=1.5, hint="it is the mean of the two velocities.")
+target = Exercise(
+    field, 1.0, 0.0, 0.5,
+    expect=1.25,
+    hint="take the two steps, and note the velocity of each.",
+    mistakes={
+        "that is where the steps end, and the question asks for a velocity.": 1.625,
+        "that is the distance that they go. Divide it by their time.": 0.625,
+        "the second step begins later in time too.": 1.125,
+    },
+)
 
 
 @target.check
@@ -170,8 +179,16 @@ def solved_target(v, z, tau, delta):
 # any noise? Return that point for the `data` `[N, D]`.
 
 # %%
-points = np.array([[0.0, 2.0], [4.0, 0.0], [2.0, 1.0]])
-landing = Exercise(points, expect=[2, 1], hint="pure noise says nothing about the data.")
+points = np.array([[0.0, 2.0], [5.0, 0.0], [1.0, 1.0]])
+landing = Exercise(
+    points,
+    expect=[2, 1],
+    hint="pure noise says nothing about the data.",
+    mistakes={
+        "the step cannot know which point to choose.": lambda end: (points == end).all(1).any(),
+        "the result is a point, with a value for each dimension.": 1.5,
+    },
+)
 
 
 @landing.check
@@ -184,3 +201,44 @@ def my_end(data):
 @landing.solution
 def solved_end(data):
     return data.mean(0)
+
+
+# %% [markdown]
+# **3. A perfect sampler.** The toy's velocity heads for the mean of the data, given $z$. Do the
+# same for any `data` `[N, D]` of equally likely points. If the point is $x$, then
+# $z = \tau x + (1 - \tau) z_0$ with standard normal noise $z_0$, so Bayes' rule says how likely
+# each point is, given $z$. Start from `z` at $\tau = 0$, take `steps` equal Euler steps, and return
+# where they end. Then see how many steps it takes to end on one of the points.
+
+# %%
+sampling = Exercise(
+    points, np.array([-0.2, 0.3]), 3,
+    expect=[0.9549, 1.0451],
+    hint="weight each point by the Gaussian density of the noise that would lead from it to z.",
+    mistakes={
+        "at flow time τ, the cloud of a point x is centred on τx, and not on x.": [0.9787, 1.0213],
+        "1 - τ is the standard deviation of a cloud, and its variance is the square.": (
+            [0.7872, 1.2129]
+        ),
+        "every point may be the source. Take their weighted mean, and not the likeliest.": (
+            lambda end: np.isclose(points, end).all(1).any()
+        ),
+    },
+)
+
+
+@sampling.check
+def my_sample(data, z, steps):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@sampling.solution
+def solved_sample(data, z, steps):
+    for tau in np.arange(steps) / steps:
+        logs = -np.square(z - tau * data).sum(1) / (2 * (1 - tau) ** 2)
+        chances = np.exp(logs - logs.max())
+        expected = chances @ data / chances.sum()
+        z = z + (expected - z) / (1 - tau) / steps
+    return z

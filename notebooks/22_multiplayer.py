@@ -103,22 +103,41 @@ panel(budget.experiment, chapter.device)
 # %% [markdown]
 # ## Exercises
 #
-# **1. Split it.** Return the numbers of single-view and of four-view updates.
+# **1. The cost of reaching a score.** Runs whose updates differ in cost must be compared by what
+# they spend. A run makes its first `single` updates on one view, and the rest on four. Its `errors`
+# were measured after each of the numbers of `updates`, and they do not always fall. Join the
+# measurements by straight lines. Return what the run has spent, in single-view updates, when its
+# error first comes down to `target`.
 
 # %%
-splitting = Exercise(100_000, 0.25, expect=[25_000, 18_750], hint="it is the equation above.")
+costing = Exercise(
+    [0, 400, 500, 600, 700, 800], [90, 55, 44, 36, 42, 30], 400, 40,
+    expect=1000,
+    hint="turn each number of updates into a cost first.",
+    mistakes={
+        "that is a number of updates, and those on four views cost more.": 550,
+        "the updates before the warm start cost only one each.": 2200,
+        "the error crosses the target between two measurements.": 1200,
+    },
+)
 
 
-@splitting.check
-def my_updates(budget, share):
+@costing.check
+def my_cost(updates, errors, single, target):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 1
-@splitting.solution
-def solved_updates(budget, share):
-    return share * budget, (1 - share) * budget / 4
+@costing.solution
+def solved_cost(updates, errors, single, target):
+    costs = [min(n, single) + 4 * max(n - single, 0) for n in updates]
+    after = next(n for n, error in enumerate(errors) if error <= target)
+    if after == 0:
+        return costs[0]
+    before = after - 1
+    part = (errors[before] - target) / (errors[before] - errors[after])
+    return costs[before] + part * (costs[after] - costs[before])
 
 
 # %% [markdown]
@@ -127,12 +146,19 @@ def solved_updates(budget, share):
 
 # %%
 weight, vector = np.arange(6.0).reshape(2, 3), np.array([1.0, -2.0, 0.5])
+four_equal = np.concatenate([vector] * 4)
 copying = Exercise(
     weight,
-    expect=lambda w: (
-        np.shape(w) == (2, 12) and np.allclose(w @ np.tile(vector, 4), weight @ vector)
-    ),
+    expect=lambda w: np.shape(w) == (2, 12) and np.allclose(w @ four_equal, weight @ vector),
     hint="`warm_start` does it.",
+    mistakes={
+        "four copies give four times the output.": (
+            lambda w: np.allclose(w @ four_equal, 4 * weight @ vector)
+        ),
+        "that repeats each column, but the input has one whole vector after another.": (
+            lambda w: np.shape(w) == (2, 12) and np.allclose(w[:, 0], w[:, 1])
+        ),
+    },
 )
 
 

@@ -161,31 +161,19 @@ panel(data.experiment, chapter.device)
 # %% [markdown]
 # ## Exercises
 #
-# **1. How often?** A run has `updates` of `batch` clips of `seconds` each. Return how many times
-# it sees each moment of `minutes` of play, which has four views.
-
-# %%
-repeats = Exercise(2400, 8, 0.4, 4, expect=8, hint="divide the seconds seen by those that exist.")
-
-
-@repeats.check
-def my_repeats(updates, batch, seconds, minutes):
-    return ...
-
-
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 1
-@repeats.solution
-def solved_repeats(updates, batch, seconds, minutes):
-    return updates * batch * seconds / (minutes * 60 * 4)
-
-
-# %% [markdown]
-# **2. A power law.** The errors follow $a N^{-b}$. Return $b$.
+# **1. A power law.** The errors follow $a N^{-b}$. Return $b$.
 
 # %%
 weights = np.array([1e5, 1e6, 1e7])
-law = Exercise(weights, 50 * weights**-0.2, expect=0.2, hint="fit a line to the logarithms.")
+law = Exercise(
+    weights, 50 * weights**-0.2,
+    expect=0.2,
+    hint="fit a line to the logarithms.",
+    mistakes={
+        "the line's slope is -b.": -0.2,
+        "take the logarithm of the errors too.": 0.6535,
+    },
+)
 
 
 @law.check
@@ -194,7 +182,50 @@ def my_exponent(sizes, errors):
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-# Solution to exercise 2
+# Solution to exercise 1
 @law.solution
 def solved_exponent(sizes, errors):
     return -np.polyfit(np.log(sizes), np.log(errors), 1)[0]
+
+
+# %% [markdown]
+# **2. Plan a large run from small ones.** `error(size, tokens)` stands in for training a model of
+# `size` weights on that many tokens. Training costs $C = 6ND$ operations. For each of the small
+# `budgets`, spend all of it on each of the `sizes` in turn. Fit a parabola to those errors against
+# the logarithm of the size, and take its lowest point as the best size. Then fit a power law to the
+# best size against the budget. Return the size that it gives for the `large` budget, in millions of
+# weights.
+
+# %%
+def made_up_error(size, tokens):
+    return 400 * size**-0.35 + 400 * tokens**-0.3
+
+
+spending = Exercise(
+    made_up_error, np.logspace(5, 7, 5), [1e13, 1e14, 1e15], 1e17,
+    expect=32.2838,
+    hint="a budget and a size leave no choice of tokens. `np.polyfit` makes both fits.",
+    mistakes={
+        "a token costs six operations for each weight.": 40.6552,
+        "the best size lies between those that were tried. Use the parabola.": 31.6228,
+        "that is the best size for the last small budget. Follow the power law further.": 4.329,
+    },
+)
+
+
+@spending.check
+def my_size(error, sizes, budgets, large):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 2
+@spending.solution
+def solved_size(error, sizes, budgets, large):
+    best = []  # the logarithm of each budget's best size
+    for operations in budgets:
+        errors = error(sizes, operations / (6 * sizes))
+        curve, slope, _ = np.polyfit(np.log(sizes), errors, 2)
+        best.append(-slope / (2 * curve))
+    line = np.polyfit(np.log(budgets), best, 1)
+    return np.exp(np.polyval(line, np.log(large))) / 1e6

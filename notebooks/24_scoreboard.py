@@ -150,7 +150,18 @@ overview(key for key, result in book.items() if below_gate(result))
 # %%
 values = np.array([1.0, 2.0, 4.0])
 low, high = stats.ttest_1samp(values, 0).confidence_interval()
-pricing = Exercise(values, expect=(high - low) / 2, hint="use `stats.t.ppf(0.975, n - 1)`.")
+pricing = Exercise(
+    values,
+    expect=(high - low) / 2,
+    hint="use `stats.t.ppf(0.975, n - 1)`.",
+    mistakes={
+        "1.96 is for many seeds. With few, the spread itself is uncertain.": (
+            lambda x: np.isclose(x, 1.7285, atol=1e-3)
+        ),
+        "use the sample standard deviation, with `ddof=1`.": 3.0983,
+        "a mean varies less than one seed does.": 6.5724,
+    },
+)
 
 
 @pricing.check
@@ -170,7 +181,15 @@ def solved_margin(values):
 # the chance that one or more miss.
 
 # %%
-missing = Exercise(14, expect=stats.binom.sf(0, 14, 0.05), hint="when does none miss?")
+missing = Exercise(
+    14,
+    expect=stats.binom.sf(0, 14, 0.05),
+    hint="when does none miss?",
+    mistakes={
+        "that is the expected number of misses. Two can miss at once.": 0.7,
+        "that is the chance that none misses.": stats.binom.pmf(0, 14, 0.05),
+    },
+)
 
 
 @missing.check
@@ -183,3 +202,49 @@ def my_chance(claims):
 @missing.solution
 def solved_chance(claims):
     return 1 - 0.95**claims
+
+
+# %% [markdown]
+# **3. Judge the whole board.** **Holm's method** keeps the chance of any wrong verdict within 5%.
+# While $m$ claims are open, give each an interval as in exercise 1, but one that misses with the
+# chance $0.05 / m$. A claim whose whole interval is on one side of zero is settled. Repeat with
+# those that are still open, until a round settles none. Given each claim's room to spare in each
+# seed, `[claims, seeds]`, return 1 for a claim that agrees, -1 for one that disagrees, and 0 where
+# we can't tell.
+
+# %%
+rooms = np.array([[5.7], [-3.15], [2.9], [2.1], [1.7]]) + [-2, -1, 0, 1, 2]
+correcting = Exercise(
+    rooms,
+    expect=[1, -1, 1, 0, 0],
+    hint="keep the verdicts in an array, in which a 0 marks a claim that is still open.",
+    mistakes={
+        "those are the verdicts of plain 95% intervals.": [1, -1, 1, 1, 0],
+        "that is the first round. With fewer claims open, the intervals are narrower.": (
+            [1, 0, 0, 0, 0]
+        ),
+        "an interval can miss at either end, so each end gets half of the chance.": (
+            [1, -1, 1, 1, 1]
+        ),
+    },
+)
+
+
+@correcting.check
+def my_verdicts(rooms):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@correcting.solution
+def solved_verdicts(rooms):
+    claims, seeds = rooms.shape
+    means, verdicts = rooms.mean(1), np.zeros(claims)
+    while still_open := (verdicts == 0).sum():
+        margins = stats.t.ppf(1 - 0.025 / still_open, seeds - 1) * stats.sem(rooms, axis=1)
+        settled = (verdicts == 0) & (abs(means) > margins)
+        if not settled.any():
+            break
+        verdicts[settled] = np.sign(means[settled])
+    return verdicts
