@@ -350,24 +350,42 @@ for whose, result in emergent.items():
 #
 # ## Exercises
 #
-# **1. Pair them.** Given the speeds of the model and of the bots in each match, return the sum for
-# each match by which "keeps moving" is judged.
+# **1. The strongest claim.** "Keeps moving" asks for half of the bots' speed. Given the speeds of
+# the model and of the bots in each match, return the largest of the shares 0, 0.01, ..., 1 that
+# could stand in place of that half, with the verdict still **agrees**. `estimate(values)` has the
+# `mean` of some values, and the `margin` of its 95% interval. A share that is found in this way has
+# seen the results, so it must be confirmed on new matches.
 
 # %%
-speeds = np.array([900.0, 400.0, 650.0]), np.array([1400.0, 700.0, 1100.0])
-pairing = Exercise(*speeds, expect=[200, 50, 100], hint="it is the equation above.")
+model_speeds = np.array([900.0, 400, 650, 1050, 300, 820])
+bot_speeds = np.array([1400.0, 700, 1100, 1500, 600, 1150])
+pairing = Exercise(
+    model_speeds, bot_speeds,
+    expect=0.53,
+    hint="for each share, write down the sum for each match, and ask for its interval.",
+    mistakes={
+        "the mean of the sums is above 0 there, but not their whole interval.": 0.63,
+        "take the sum match by match first, so that a fast match cancels out.": 0.33,
+        "an interval that reaches above 0 is not enough. All of it must be above.": 0.69,
+    },
+)
 
 
 @pairing.check
-def my_sums(ours, bots):
+def my_share(ours, bots):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 1
 @pairing.solution
-def solved_sums(ours, bots):
-    return ours - bots / 2
+def solved_share(ours, bots):
+    agreeing = []
+    for share in np.linspace(0, 1, 101):
+        sums = estimate(ours - share * bots)
+        if sums.mean - sums.margin > 0:
+            agreeing.append(share)
+    return max(agreeing)
 
 
 # %% [markdown]
@@ -375,13 +393,28 @@ def solved_sums(ours, bots):
 # the plain arm's. [The manual](../docs/experiments.md) shows how to add it to an experiment.
 
 # %%
-def is_right(claim):
-    better = {("plain", "heading"): 1, ("guided", "heading"): -1}
-    ways = [(better, 5, np.inf), ({term: -w for term, w in better.items()}, -np.inf, -5)]
-    return isinstance(claim, Claim) and (claim.terms, claim.above, claim.below) in ways
+def says_lead(lead, better="guided", worse="plain"):
+    """A test of whether a claim gives one arm that lead, in either way of writing it."""
+
+    def test(claim):
+        sign = claim.terms[worse, "heading"]
+        bounds = sorted([sign * claim.above, sign * claim.below])
+        opposite = len(claim.terms) == 2 and claim.terms[better, "heading"] == -sign
+        return abs(sign) == 1 and opposite and bounds == [lead, np.inf]
+
+    return test
 
 
-claiming = Exercise(expect=is_right, hint="`Claim(words, {(arm, score): weight}, above=bound)`.")
+claiming = Exercise(
+    expect=says_lead(5),
+    hint="`Claim(words, {(arm, score): weight}, above=bound)`.",
+    mistakes={
+        "a lower error is better, and this claims that the guided arm's is higher.": (
+            says_lead(5, "plain", "guided")
+        ),
+        "any lead at all meets that claim. Give it a bound.": says_lead(0),
+    },
+)
 
 
 @claiming.check

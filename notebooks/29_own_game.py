@@ -184,7 +184,16 @@ Player(model)
 
 # %%
 moments = np.array([0.1, 0.25, 0.4]), np.array([0, 0.1, 0.2, 0.3, 0.5])
-holding = Exercise(*moments, expect=[0, 1, 1, 0, 1], hint="count the events up to each frame.")
+holding = Exercise(
+    *moments,
+    expect=[0, 1, 1, 0, 1],
+    hint="count the events up to each frame.",
+    mistakes={
+        "an event at the very time of a frame counts for that frame.": [0, 0, 1, 0, 1],
+        "the key is up before the first event.": [1, 0, 0, 1, 0],
+        "those are the counts of events. Which counts leave the key down?": [0, 1, 1, 2, 3],
+    },
+)
 
 
 @holding.check
@@ -204,7 +213,15 @@ def solved_rows(times, frames):
 # much to cut from the start of each, so that all begin together and as little as possible is lost.
 
 # %%
-aligning = Exercise(np.array([3.0, 1.5, 2.0]), expect=[1.5, 0, 0.5], hint="who began last?")
+aligning = Exercise(
+    np.array([3.0, 1.5, 2.0]),
+    expect=[1.5, 0, 0.5],
+    hint="who began last?",
+    mistakes={
+        "a video in which the event comes late began early, and has more to cut.": [0, 1.5, 1],
+        "that also cuts the time before the event that all of the videos have.": [3, 1.5, 2],
+    },
+)
 
 
 @aligning.check
@@ -217,3 +234,48 @@ def my_cuts(anchors):
 @aligning.solution
 def solved_cuts(anchors):
     return anchors - anchors.min()
+
+
+# %% [markdown]
+# **3. Find the lag.** A recorder and a key logger seldom start together, and a model cannot learn
+# keys that come after their effects. In this toy game each of the `frames` `[T, W]` is one row of
+# pixels. A turn of 1 rolls it one pixel to the left, as `np.roll(frame, -1)` does, a turn of -1
+# rolls it to the right, and 0 leaves it. Row `t` of the `log` should be the turn that leads from
+# frame `t` to frame `t + 1`, but it stands in row `t + lag`. Return the `lag`, from -5 to 5, with
+# which the log agrees best with the pictures.
+
+# %%
+draws = np.random.default_rng(0)
+wall, true_turns = draws.random(24), draws.integers(-1, 2, 60)
+panorama = np.stack([np.roll(wall, -true_turns[:t].sum()) for t in range(60)])
+timing = Exercise(
+    panorama, np.roll(true_turns, 3),
+    expect=3,
+    hint="read each turn from two frames first. Then slide the log along those turns.",
+    mistakes={
+        "that is the shift that would mend the log. A late log has a positive lag.": -3,
+        "row t causes the change from frame t to frame t + 1, and not that into frame t.": 2,
+        "that is a place in the list of lags, which begins at -5.": 8,
+    },
+)
+
+
+@timing.check
+def my_lag(frames, log):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@timing.solution
+def solved_lag(frames, log):
+    def turn_at(t):
+        return min((-1, 0, 1), key=lambda n: np.abs(np.roll(frames[t], -n) - frames[t + 1]).sum())
+
+    turns = [turn_at(t) for t in range(len(frames) - 1)]
+
+    def agreement(lag):
+        rows = [t for t in range(len(turns)) if 0 <= t + lag < len(log)]
+        return np.mean([turns[t] == log[t + lag] for t in rows])
+
+    return max(range(-5, 6), key=agreement)

@@ -227,12 +227,17 @@ Player(conv)
 
 # %%
 midpoint = Exercise(
-    lambda z, tau, delta: z + tau,
+    lambda z, tau, delta: z * z + tau,
     torch.ones(1),
     [0.0, 1.0],
     [1],
-    expect=[3.0],
-    hint="the second call of `v` is half way along in time too.",
+    expect=[3.75],
+    hint="start from `heun`, and change where the second call of `v` is made.",
+    mistakes={
+        "the second call of `v` is half way along in time too.": [3.25],
+        "the whole step begins at the old `z`, and not at the trial point.": [4.25],
+        "that is Heun's method, which averages the velocities at both ends.": [4.0],
+    },
 )
 
 
@@ -257,7 +262,16 @@ def solved_midpoint(v, z, times, shape):
 
 # %%
 steady = np.arange(0, 200, 50, dtype=np.uint8).reshape(1, 4, 1, 1, 1)
-moving = Exercise(steady[:, ::-1] // 2, steady, expect=0.5, hint="uint8 wraps round below 0.")
+moving = Exercise(
+    steady[:, ::-1] // 2, steady,
+    expect=0.5,
+    hint="time is axis 1, and the videos are uint8.",
+    mistakes={
+        "uint8 wraps round below 0, so convert to floats first.": 4.62,
+        "changes in opposite directions cancel, unless you take absolute values.": -0.5,
+        "divide the drawn video's change by the real one's.": 2,
+    },
+)
 
 
 @moving.check
@@ -271,3 +285,46 @@ def my_movement(drawn, real):
 def solved_movement(drawn, real):
     ours, true = (np.abs(np.diff(video.astype(float), axis=1)).mean() for video in (drawn, real))
     return ours / true
+
+
+# %% [markdown]
+# **3. A better step at no cost.** Heun's method and the midpoint method call the model twice a
+# step. Write a sampler that calls it once, at the start of each step, and also uses the call
+# before. Draw a straight line in time through those two velocities, and step with the line's mean
+# over the step. The first step is Euler's, and the steps need not be equal. This is the two-step
+# **Adams-Bashforth method**.
+
+# %%
+reusing = Exercise(
+    lambda z, tau, delta: z + tau,
+    torch.ones(1),
+    [0.0, 0.2, 0.5, 1.0],
+    [1],
+    expect=[3.1525],
+    hint="remember the last velocity that `v` gave, and the time at which it did.",
+    mistakes={
+        "the weights 3/2 and -1/2 hold only for steps of equal length.": [2.965],
+        "read the line at the middle of the step, and not at its end.": [3.7],
+        "remember the velocity that `v` gave, and not the one that you stepped with.": [3.0275],
+    },
+)
+
+
+@reusing.check
+def my_two_step(v, z, times, shape):
+    return ...
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Solution to exercise 3
+@reusing.solution
+def solved_two_step(v, z, times, shape):
+    last = last_time = None
+    for s, t in pairwise(times):
+        now = step = v(z, z.new_full(tuple(shape), s), z.new_zeros(tuple(shape)))
+        if last is not None:
+            slope = (now - last) / (s - last_time)
+            step = now + slope * (t - s) / 2
+        z = z + (t - s) * step
+        last, last_time = now, s
+    return z
