@@ -1,6 +1,6 @@
 """Is a guided model's match a match? Its scoreboard, its goals, its opening and its priming.
 
-python scripts/check_match.py [--model FOLDER] [--only board opening priming chaos]
+python scripts/check_match.py [--model FOLDER] [--only board opening priming chaos objects]
 """
 
 import warnings
@@ -22,10 +22,10 @@ from miralib.keys import W
 from miralib.markdown import markdown_table, table_row
 from miralib.metrics.clips import CONTEXT, TEST_SEED, next_play
 from miralib.metrics.intervals import share
-from miralib.metrics.objects import object_scores
+from miralib.metrics.objects import object_scores, objects
 from miralib.model import Model
 
-Part = Literal["board", "opening", "priming", "chaos"]
+Part = Literal["board", "opening", "priming", "chaos", "objects"]
 Rows = Iterator[list[str]]
 
 
@@ -166,9 +166,17 @@ def chaos(model: Model, count: int, seed: int) -> Rows:
         yield [f"The nudged simulator's ball is there at {time} s", interval(found["ball_there"])]
 
 
+def after_a_second(model: Model, count: int, seed: int) -> Rows:
+    """As in `miralib evaluate`, whose intervals are wide. The first of these matches are its."""
+    found = objects(model, count, seed, seconds=(1,))["1 s"]["model"]
+    yield ["The ball is there at 1 s", interval(found["ball_there"])]
+    yield ["Another car is there at 1 s", interval(found["cars_there"])]
+    yield ["Two views agree on the ball at 1 s", interval(found["views_agree"])]
+
+
 def main(
     model: Path | None = None,
-    only: tuple[Part, ...] = ("board", "opening", "priming", "chaos"),
+    only: tuple[Part, ...] = ("board", "opening", "priming", "chaos", "objects"),
     matches: int = 48,
     rollouts: int = 2,
     seconds: float = MATCH_SECONDS,
@@ -183,6 +191,7 @@ def main(
         "opening": opening(loaded, matches, seed),
         "priming": priming(loaded, matches, seed),
         "chaos": chaos(loaded, matches, seed),
+        "objects": after_a_second(loaded, 5 * matches, seed),
     }
     print(markdown_table(["Measure", "Result"]))
     with torch.inference_mode():

@@ -16,7 +16,6 @@ from miralib.guide.sketch import SketchConfig
 from miralib.guide.training.drawing import DrawingStage, train_drawing
 from miralib.guide.training.motion import MotionStage, train_motion
 from miralib.guide.training.reader import ReaderStage, train_reading
-from miralib.guide.training.tracker import train_tracker
 from miralib.training.identity import data_identity, weights_identity
 from miralib.training.loop import UNWATCHED, History, Monitor
 from miralib.training.optimiser import FitConfig
@@ -75,8 +74,6 @@ def fit_part(
         return train_motion(
             getattr(guide, name), moves(), guide.rows, plan, checkpoint, settings, monitor=monitor
         )
-    if name == "tracker":
-        return train_tracker(guide, latents(plan.matches), plan, checkpoint, settings, monitor)
     return train_reading(guide, name, latents(plan.matches), plan, checkpoint, settings, monitor)
 
 
