@@ -6,7 +6,7 @@
 # it.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -23,22 +23,22 @@ from miralib.book.panel import panel
 from miralib.book.plots import grids
 from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
+from miralib.experiments import report, shipped_arm
+from miralib.play import Player
 from miralib.world.objective import flow_times, world_loss
 
 chapter = begin("20_forcing", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
+model = miralib.load(device=chapter.device, game="table")
 forcing = Ablation(chapter, "forcing", rerun, seed, model)
-noise = Ablation(chapter, "context-noise", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Two world models go on from one moment with the same keys. One was trained on clean pasts, and one
-# on noised ones. `real` is the simulator.
+# Two world models of the table go on from one moment with the same keys. `teacher` was trained on
+# clean pasts, and `diffusion` on noised ones. `real` is the simulator.
 
 # %%
-forcing.rollouts("After 4 s it jumps to single seconds of a long rollout, with no real view.")
-warn_of_gate("forcing", "context-noise")
+forcing.rollouts("Count the discs as time goes on. There should be four players and a puck.")
 
 # %% [markdown]
 # ## The idea
@@ -66,13 +66,62 @@ source(world_loss)
 # %% [markdown]
 # ## Which objective?
 #
-# Both arms run for five minutes, and are judged on single seconds along the way.
-# [Chapter 17](17_extractor.ipynb) explains the scores.
+# Both arms are scored against the simulator for 4 s, as [chapter 16](16_pixels.ipynb) explains.
+# Neither reads the clean previous latent, which would let it bypass the noise on its past.
+#
+# After a few seconds no model can know where the puck truly is. So in rollouts of five minutes we
+# ask only whether the game is still going: are all five bodies there, and is the puck moving?
 
 # %%
-forcing.figure(["frames", "clips", "arr"], "At 4 s.")
-forcing.drift("In the paper's Figure 9, teacher forcing ends about ten times as far off.")
-forcing.tables(["frames", "clips", "early", "late"])
+shown = ["bodies_placed", "players_error_1s", "bodies_there_4s"]
+forcing.figure(shown, "In the first 4 s. One arm is more exact, and the other keeps more bodies.")
+forcing.drift("In the paper's Figure 9, diffusion forcing stays flat, and teacher forcing drifts.")
+forcing.tables([*shown, "playing_late"])
+
+
+# %% [markdown]
+# ## What this means, and what it does not show
+
+# %%
+def reading(result):
+    placed, kept, lasts = result.findings
+    ours, theirs = (result.arms[arm].scores for arm in ("diffusion", "teacher"))
+    return (
+        f"In the first row of the claims, diffusion forcing's lead is {report.points(placed.found)}"
+        f", where a win needs {100 * placed.above:g}. So the main claim **{result.judge(placed)}** "
+        f"with the paper. After 1 s its players are {ours['players_error_1s'].mean:.1f} pixels "
+        f"from their true places, and teacher forcing's {theirs['players_error_1s'].mean:.1f}.\n\n"
+        f"The other rows ask whether the game survives. There diffusion forcing leads by "
+        f"{report.points(kept.found)} in the first 4 s, and by {report.points(lasts.found)} after "
+        f"five minutes. By then {ours['playing_late'].mean:.0%} of its views still show a whole "
+        f"game, and {theirs['playing_late'].mean:.0%} of teacher forcing's."
+    )
+
+
+forcing.explain(reading)
+
+# %% [markdown]
+# So each objective is good at what it was trained for. Teacher forcing trusts its past, which pays
+# while that past is true. But it has never seen a past with a faded or missing disc, and its line
+# in the second figure falls almost to zero and stays there. Diffusion forcing gives up some
+# precision. Its line falls too, and then stays level for minutes, as the paper's does.
+#
+# That level is low. In most of its views a body is missing or doubled, or the puck has stopped.
+# Training on [its own past](../docs/table.md#departures-from-the-paper) helps a model to keep its
+# bodies, and the table's shipped model has that. Neither arm here does.
+#
+# The comparison mixes three things. Teacher forcing scores one latent of a clip, where diffusion
+# forcing scores all of them. It is trained on clean pasts. And it is played on a clean past, where
+# diffusion forcing gets a noised one. The paper's score also asks whether a picture looks real,
+# which is nearer to our scores of survival than to our main one.
+#
+# ## Feel the difference
+#
+# The first seed of each arm comes with the book. You see one view, and the model moves the other
+# three players. Play for half a minute. Then change the arm to `"diffusion"`, and play again.
+
+# %%
+Player(shipped_arm("forcing", "teacher", chapter.device))  # W A S D move, Esc frees the keys
 
 # %% [markdown]
 # ## Should the past be noised in play?
@@ -80,9 +129,12 @@ forcing.tables(["frames", "clips", "early", "late"])
 # A model that was trained by diffusion forcing can be given a noised past in play too. **Context
 # noise** hides its small mistakes from it, along with some true detail. That is a choice of
 # sampling, so one model serves for every level. We try it on the three kinds of extractor of
-# chapter 17, here with one block each.
+# chapter 17, here with one block each. This experiment is recorded only in the arena, and
+# [chapter 17](17_extractor.ipynb) explains its scores.
 
 # %%
+noise = Ablation(chapter, "context-noise", rerun, seed, miralib.load(device=chapter.device))
+warn_of_gate("context-noise")
 noise.rollouts(
     "Each codec with a clean past, and with a noised one.",
     [f"{codec}, {level}" for level in (0, 0.2) for codec in ("pretrained", "scratch", "distilled")],
@@ -97,18 +149,6 @@ noise.drift("The same through time. Double-click a name to see its line alone.")
 noise.tables(["early", "late"])
 
 # %% [markdown]
-# ## What this means, and what it does not show
-#
-# Teacher forcing scores one latent of a clip, and diffusion forcing all of them. So at equal
-# updates the comparison mixes two things: how much each learns from a clip, and what it is prepared
-# for. The distance at 4 s has both, and its rise after that is nearer to the second alone.
-#
-# Diffusion forcing is clearly better at 4 s, as in the paper. In the clip above, teacher forcing
-# soon settles on a blur in which even the car fades. But diffusion forcing too loses the arena
-# within a minute. Both lines rise, and by how much differs so widely between seeds and matches that
-# neither claim on drift is settled. Nor would a flat line be a good one: a model that has fallen
-# apart by 4 s has nowhere left to drift.
-#
 # On context noise all four claims hold, and yet the paper's picture is not ours. There, the
 # distilled codec collapses on a clean past, and the others do not care. Here a noise of 0.2 helps
 # each codec by a few percent, the frozen one no less than the distilled one. That is inside the

@@ -18,6 +18,7 @@ from jupytext.config import load_jupytext_configuration_file
 from nbformat import NotebookNode
 
 import miralib
+from miralib.book.static import static
 from miralib.errors import MiraError
 from miralib.files import atomic
 
@@ -28,7 +29,8 @@ SMOKE_CELL_SECONDS = 600  # a smoke cell that takes this long hangs
 
 Scale = Literal["smoke", "cpu", "gpu", "paper"]
 # On the site, the table's model plays below the README's first paragraph.
-PLAYER = """:::{iframe} %s/play/index.html
+PLAYER_FOLDER = "live_model"  # no page's address has an underscore. Chapter 1's is "play".
+PLAYER = """:::{iframe} %s/%s/index.html
 :width: 100%%
 :class: mira-embedded
 :title: Air hockey, drawn by a world model in your browser
@@ -175,7 +177,7 @@ def site(theme: str = "book") -> None:
         return print("The pages are sound.")
     from miralib.play.web.export import export  # slow, and no other command needs it
 
-    export(miralib.load(game="table", device="cpu"), stage / "_build" / "html" / "play")
+    export(miralib.load(game="table", device="cpu"), stage / "_build" / "html" / PLAYER_FOLDER)
     print(f"The site is in {stage}/_build/html")
 
 
@@ -261,10 +263,11 @@ def _stage(stage: Path) -> None:
         elif path.is_file() and not path.name.startswith("."):
             shutil.copy(path, stage)
     for script in _scripts():
-        shutil.copy(_executed(script), stage / "notebooks")
+        page = static(nbformat.read(_executed(script), 4))
+        nbformat.write(page, stage / "notebooks" / _executed(script).name)
     front = stage / "README.md"
     paragraphs = front.read_text(encoding="utf-8").split("\n\n")
-    paragraphs.insert(2, PLAYER % os.environ.get("BASE_URL", "").rstrip("/"))
+    paragraphs.insert(2, PLAYER % (os.environ.get("BASE_URL", "").rstrip("/"), PLAYER_FOLDER))
     front.write_text("\n\n".join(paragraphs), encoding="utf-8")
 
 

@@ -13,10 +13,12 @@ import numpy as np
 import papermill
 import pytest
 import torch
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from miralib.book import begin, chapter, media
 from miralib.book.downloads import BY_CHAPTER
 from miralib.book.history import around_warm_start, world_stages
+from miralib.book.static import NEEDS_KERNEL, WIDGET, static
 from miralib.errors import MiraError
 from miralib.formats import RECIPE
 from miralib.store import write_json
@@ -214,13 +216,23 @@ def test_a_failed_chapter_fails_the_run_and_the_site(book):
         book.site("stub")
 
 
+def test_on_the_site_written_markdown_and_widgets_become_prose_in_their_places():
+    kinds = "image/png", "text/markdown", WIDGET, "text/html"
+    outputs = [new_output("display_data", {k: {} if k == WIDGET else "**a**"}) for k in kinds]
+    chapter = new_notebook(cells=[new_code_cell("show()", outputs=outputs)])
+    code, prose, rest = static(chapter).cells
+    assert (code.source, code.outputs, rest.outputs) == ("show()", outputs[:1], outputs[3:])
+    assert prose.source == f"**a**\n\n{NEEDS_KERNEL}" and rest.metadata.tags == ["remove-input"]
+    assert len(chapter.cells[0].outputs) == 4
+
+
 @needs_node
 def test_the_site_shows_outputs_and_fails_on_a_broken_link(book):
     book.build("smoke", "cpu", "stub")
     pages = [p.read_text() for p in (book.ROOT / "_build/book/_build/site/content").glob("*.json")]
     assert len(pages) == 3
     assert any("Device: cpu. Scale: smoke." in page for page in pages)
-    assert sum('"src":"/play/index.html"' in page for page in pages) == 1
+    assert sum('"src":"/live_model/index.html"' in page for page in pages) == 1
     (book.ROOT / "docs/manual.md").write_text("# Manual\n\n[gone](#nowhere)\n")
     with pytest.raises(MiraError, match="MyST warned"):
         book.site("stub")

@@ -215,8 +215,9 @@ def test_slurm_is_asked_for_a_gpu_in_the_partition(weights, tmp_path, monkeypatc
 
 
 def test_the_panel_says_beforehand_how_long_the_books_run_took():
-    minutes = recorded("forcing").arms["teacher"].seconds / 60 / 4
-    assert f"roughly {minutes:.0f} min of 1 CPU" in estimate(define("forcing"), ["teacher"], 0.25)
+    minutes = recorded("forcing", game="table").arms["teacher"].seconds / 60 / 4
+    said = estimate(define("forcing", game="table"), ["teacher"], 0.25)
+    assert f"roughly {minutes:.0f} min of 1 CPU" in said
 
 
 def test_a_cancelled_stage_goes_on_from_its_last_update(weights):

@@ -26,6 +26,7 @@ CURRENT = {
         "failures",
         "latent-vs-pixels",
         "few-step",
+        "forcing",
         "reward",
     },
 }

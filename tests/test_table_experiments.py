@@ -21,6 +21,7 @@ from miralib.experiments import (
     rules,
     run,
     runner,
+    shipped_arm,
     why_stale,
 )
 from miralib.experiments.evidence import UNSURE, Estimate
@@ -33,7 +34,7 @@ from miralib.play.game import Game
 from miralib.play.rollout import rollout
 from miralib.recipes.recipe import changed_recipe
 from miralib.store import read_json, write_json
-from miralib.table import instruments, scores
+from miralib.table import find_bodies, instruments, scores
 from scripts import offsite
 
 pytestmark = pytest.mark.usefixtures("seeded", "home")
@@ -192,6 +193,24 @@ def test_an_arm_of_one_view_is_saved_by_its_name_and_can_be_driven(dino, tmp_pat
     for more, words in [([], "go together"), (["--out", str(tmp_path / "arm")], "exists already")]:
         with pytest.raises(SystemExit, match=words):
             cli.main([*line, *more])
+
+
+def test_the_shipped_arms_of_forcing_differ_as_their_arms_do_and_both_play(tmp_path):
+    line = ["experiment", "forcing", "--arm", "teacher", "--shipped", "--out", str(tmp_path / "t")]
+    with pytest.raises(SystemExit, match="--game table"):
+        cli.main(line)
+    cli.main([*line, "--game", "table"])
+    teacher, diffusion = load(tmp_path / "t", "cpu"), shipped_arm("forcing", "diffusion", "cpu")
+    assert (teacher.sampling.context_noise, diffusion.sampling.context_noise) == (0, 0.2)
+    assert teacher.world.cfg == define("forcing", game="table").baseline.world
+    assert not tiny.same_weights(teacher.world, diffusion.world)
+    for model in (teacher, diffusion):
+        stream, keys = model.start(), np.zeros((4, 6), bool)
+        start, keys[0, model.key_names.index("W")] = find_bodies(stream.frames[:, -1])[0], True
+        moved = find_bodies([stream.step(keys) for _ in range(5)][-1][:, -1])[0] - start
+        assert np.linalg.norm(moved, axis=-1).argmax() == 1  # the player whose key it is
+    with pytest.raises(MiraError, match="must be trained"):
+        shipped_arm("few-step", "plain, 2")
 
 
 def test_a_result_made_offsite_is_recorded_as_it_was_made(model, tmp_path, monkeypatch):

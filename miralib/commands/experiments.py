@@ -87,6 +87,7 @@ def experiment(
     game: GameName = ARENA,
     arm: str | None = None,
     out: Path | None = None,
+    shipped: bool = False,
 ) -> None:
     """Run experiments. Finished arms are kept, so run it again to resume.
 
@@ -105,11 +106,13 @@ def experiment(
         game: In which the arms are trained and scored.
         arm: Score nothing, but save this arm's model of --seed. It is trained if need be.
         out: The new folder for that model, which `miralib serve` and `miralib.load` open.
+        shipped: With --arm, take the book's own model, which the table's `forcing` has.
     """
     from miralib.experiments import report, results, runner
     from miralib.experiments.cache import ExperimentCache
     from miralib.experiments.paper import EXPERIMENTS, define, unrecorded
     from miralib.experiments.plan import every
+    from miralib.experiments.shipped import shipped_arm
     from miralib.experiments.workers import run_in_workers
     from miralib.model import Model
 
@@ -119,7 +122,7 @@ def experiment(
     if name == "all":
         names = unrecorded(scale, game) if record else list(EXPERIMENTS[game])
     defined = [define(each, scale, game) for each in names]
-    if arm or out:
+    if arm or out or shipped:
         if not (arm and out) or len(defined) != 1 or record or rerun or workers or slurm:
             raise MiraError(
                 "--arm and --out go together, with one experiment, and without --record, --rerun, "
@@ -127,8 +130,14 @@ def experiment(
             )
         if (out := out.expanduser()).exists():
             raise MiraError(f"{out} exists already. Delete it, or choose another name.")
-        given = runner.given_model(model, game, device, precision)
-        if not isinstance(trained := runner.arm_model(defined[0], arm, given, seed), Model):
+        if shipped and ((game, scale, seed) != (TABLE, "cpu", 0) or model):
+            raise MiraError("A shipped arm is of --game table at cpu scale, with seed 0.")
+        if shipped:
+            trained = shipped_arm(names[0], arm, device)
+        else:
+            given = runner.given_model(model, game, device, precision)
+            trained = runner.arm_model(defined[0], arm, given, seed)
+        if not isinstance(trained, Model):
             raise MiraError(f"The arm {arm!r} is more than a model. Use `arm_model` in Python.")
         trained.save(out)
         print(f"The model is in {out}. Drive it with: miralib serve {shlex.quote(str(out))}")

@@ -117,7 +117,7 @@ def rollout(
         seconds: Its length.
         model: A model's folder. The default is the shipped model.
         seed: Of the sampling noise.
-        video: Start from the first second of this video, not from the bundled kickoff.
+        video: Start from the first second of this video, not from the bundled opening.
         zoom: Each pixel is written as a square this wide.
         device: auto, cpu, cuda, cuda:N or mps.
         guide: Without the model's guide, the transformer works alone, as in the paper.

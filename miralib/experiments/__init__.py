@@ -5,6 +5,7 @@ from miralib.experiments.own import compare
 from miralib.experiments.results import Result, recorded
 from miralib.experiments.runner import arm_model, run
 from miralib.experiments.scores import Score
+from miralib.experiments.shipped import shipped_arm
 from miralib.experiments.staleness import stale, why_stale
 from miralib.experiments.tidy import loss_table, score_table
 
@@ -20,6 +21,7 @@ __all__ = [
     "recorded",
     "run",
     "score_table",
+    "shipped_arm",
     "stale",
     "why_stale",
 ]
