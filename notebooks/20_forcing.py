@@ -94,19 +94,20 @@ def reading(result):
         f"The other rows ask whether the game survives. There diffusion forcing leads by "
         f"{report.points(kept.found)} in the first 4 s, and by {report.points(lasts.found)} after "
         f"five minutes. By then {ours['playing_late'].mean:.0%} of its views still show a whole "
-        f"game, and {theirs['playing_late'].mean:.0%} of teacher forcing's."
+        f"game, and {theirs['playing_late'].mean:.0%} of teacher forcing's. For the three seeds, "
+        f"that lead is {', '.join(f'{100 * lead:.0f}' for lead in lasts.by_seed)} points."
     )
 
 
 forcing.explain(reading)
 
 # %% [markdown]
-# So each objective is good at what it was trained for. Teacher forcing trusts its past, which pays
-# while that past is true. But it has never seen a past with a faded or missing disc, and its line
-# in the second figure falls almost to zero and stays there. Diffusion forcing gives up some
-# precision. Its line falls too, and then stays level for minutes, as the paper's does.
+# So teacher forcing is not behind at first. It trusts its past, which pays while that past is true.
+# Diffusion forcing gives up some precision, and in the first figure's last panel keeps more bodies.
+# In the second figure both lines fall within seconds, and then stay level for minutes. Diffusion
+# forcing's is the higher, but the seeds differ too much for a verdict on that.
 #
-# That level is low. In most of its views a body is missing or doubled, or the puck has stopped.
+# Both levels are low. In most views a body is missing or doubled, or the puck has stopped.
 # Training on [its own past](../docs/table.md#departures-from-the-paper) helps a model to keep its
 # bodies, and the table's shipped model has that. Neither arm here does.
 #
@@ -117,8 +118,9 @@ forcing.explain(reading)
 #
 # ## Feel the difference
 #
-# The first seed of each arm comes with the book. You see one view, and the model moves the other
-# three players. Play for half a minute. Then change the arm to `"diffusion"`, and play again.
+# The first seed of each arm comes with the book. It happens to have the widest gap of the three.
+# You see one view, and the model moves the other three players. Play for half a minute. Then change
+# the arm to `"diffusion"`, and play again.
 
 # %%
 Player(shipped_arm("forcing", "teacher", chapter.device))  # W A S D move, Esc frees the keys
