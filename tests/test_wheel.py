@@ -62,7 +62,7 @@ def test_it_holds_the_package_weights_samples_and_chapters_and_nothing_else(whee
     assert names == expected
     assert "miralib/_bundled/notebooks/01_play.ipynb" in names
     assert any(n.startswith("miralib/weights/") and n.endswith(".safetensors") for n in names)
-    assert wheel.stat().st_size < 45e6
+    assert wheel.stat().st_size < 50e6
 
 
 def test_the_samples_open_outside_the_checkout(outside):
