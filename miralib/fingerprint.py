@@ -254,6 +254,8 @@ def _object_parts(value: Any) -> list[Any]:
         return [value.fn]
     if "torch" in libraries and hasattr(value, "_init_fn"):
         return [value._init_fn]
+    if type(value).__module__ == "torch._ops":
+        return [str(value)]  # an operator, with which a compiler registers its own versions
     if "llvmlite" in libraries or ("numba" in libraries and hasattr(value, "is_precise")):
         return [str(value)]  # a type
     if is_dataclass(value):

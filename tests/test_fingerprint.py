@@ -116,6 +116,13 @@ def test_what_is_left_out_is_not_followed():
     assert name not in Survey([stack.Stack], without=[stack.Block]).hashes
 
 
+def test_an_operator_counts_by_its_name_whatever_a_compiler_registers_with_it(monkeypatch):
+    product = torch.ops.aten.mm.default
+    before = fingerprint([product])
+    monkeypatch.setitem(product.py_kernels, torch._C.DispatchKey.Meta, torch.add)
+    assert fingerprint([product]) == before != fingerprint([torch.ops.aten.addmm.default])
+
+
 def test_another_process_finds_the_same_though_this_one_has_compiled_kernels():
     cfg = stack.StackConfig(width=128, layers=1, heads=4, kv_heads=2, window=4)
     stack.Stack(cfg, 1, (4, 7), 10, False)(torch.randn(4, 4, 1, 28, 128)).sum().backward()
