@@ -16,7 +16,7 @@ LAYERS = {
     "data and games": "data disk_cache game action_noise arena bodies table",
     "core": "kernels layers codec world stream model training limits",
     "extensions": "guide loading recipes extras memory intentions reward generalisation metrics",
-    "uses": "experiments bench study envs play assignments",
+    "uses": "experiments bench study envs agents play assignments",
     "front": "book commands cli classroom lab reader_copy __init__ __main__",
 }
 HEIGHT = {name: n for n, names in enumerate(LAYERS.values()) for name in names.split()}

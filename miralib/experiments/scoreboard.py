@@ -34,6 +34,7 @@ CHAPTERS = {
         "26_generalisation": "generalisation",
         "27_intentions": "intentions",
         "28_reward": "reward",
+        "31_agent": "agent",
     }.items()
     for name in names.split()
 }

@@ -16,6 +16,7 @@ from miralib.experiments.paper import (
     table_failures,
 )
 from miralib.experiments.paper.ablation import CODEC, Setting
+from miralib.experiments.paper.agent import agent
 from miralib.experiments.paper.attention import cross_view_attention
 from miralib.experiments.paper.emergent import emergent
 from miralib.experiments.paper.failures import failures
@@ -106,12 +107,14 @@ EXPERIMENTS: dict[str, dict[str, Callable[[str], Experiment]]] = {
         **_ablations(TABLE),
         "generalisation": table_generalisation.generalisation,
         "reward": table_reward.rewards,
+        "agent": agent,
     },
 }
 NAMES = tuple(EXPERIMENTS[ARENA])
 ONE_GAME = {  # why each of these has only one
     "spoiled-views": "its arms are the table's recipe, and it finds the puck by its colour",
     "departures": "its arms are changes to the table's recipe",
+    "agent": "its policies find the bodies and the goals by their colours",
     "memory": "it tests a camera that looks away and back, and a view of the table hides nothing",
     "intentions": "its words describe the flight of a camera through the arena",
     **{
