@@ -19,6 +19,7 @@ from nbformat import NotebookNode
 
 import miralib
 from miralib.book.static import static
+from miralib.book.stored import MOST_BYTES
 from miralib.errors import MiraError
 from miralib.files import atomic
 
@@ -38,13 +39,15 @@ PLAYER = """:::{iframe} %s/%s/index.html
 
 
 def sync(chapters: tuple[str, ...] = (), /) -> None:
-    """Write each script's notebook, without outputs, and lay the script out as Jupytext would.
+    """Write each script's notebook, and lay the script out as Jupytext would.
+
+    A cell keeps its stored outputs unless it has changed, or has been run in the notebook since.
 
     Args:
         chapters: Names such as 03_codec. The default is every chapter.
     """
-    for script in _scripts(chapters):
-        path, notebook = script.with_suffix(".ipynb"), _notebook(script)
+    for script in scripts(chapters):
+        path, notebook = script.with_suffix(".ipynb"), notebook_of(script)
         old = nbformat.read(path, as_version=4) if path.exists() else None
         newer = old is not None and path.stat().st_mtime > script.stat().st_mtime
         if old is not None and newer and _cells(old) != _cells(notebook):
@@ -56,6 +59,8 @@ def sync(chapters: tuple[str, ...] = (), /) -> None:
             with atomic(script) as partial:
                 partial.write_text(text, encoding="utf-8")
             print(f"Laid out {script.name}")
+        if old is not None:
+            _keep_stored_outputs(old, notebook)
         if old != notebook:
             with atomic(path) as partial:
                 nbformat.write(notebook, partial)
@@ -64,15 +69,15 @@ def sync(chapters: tuple[str, ...] = (), /) -> None:
 
 
 def check() -> None:
-    """Fail unless each chapter is a matching pair, has no outputs, and takes parameters."""
-    scripts = _scripts()
+    """Fail unless each chapter is a matching pair with stored outputs, and takes parameters."""
+    found = scripts()
     faults = [
         f"{path.name} has no script"
         for path in sorted((ROOT / "notebooks").glob("[0-9][0-9]_*.ipynb"))
-        if path.with_suffix(".py") not in scripts
+        if path.with_suffix(".py") not in found
     ]
-    for script in scripts:
-        path, expected = script.with_suffix(".ipynb"), _notebook(script)
+    for script in found:
+        path, expected = script.with_suffix(".ipynb"), notebook_of(script)
         code = [cell for cell in expected.cells if cell.cell_type == "code"]
         tagged = [i for i, cell in enumerate(code) if "parameters" in cell.metadata.get("tags", ())]
         if len(tagged) != 1 or not any("begin(" in c.source for c in code[tagged[0] + 1 :][:1]):
@@ -84,13 +89,15 @@ def check() -> None:
         # JupyterLab makes this very comparison when a clone leaves the notebook the newer file.
         if _text(notebook) != script.read_text(encoding="utf-8"):
             faults.append(f"{path.name} differs from {script.name}: run `make sync`")
-        if any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells):
-            faults.append(f"{path.name} has outputs: run `make sync`")
+        if any(cell.get("execution_count") for cell in notebook.cells):
+            faults.append(f"{path.name} has the outputs of your run: restore it with git")
         if notebook.metadata.get("kernelspec", {}).get("name") != KERNEL["name"]:
             faults.append(f"{path.name} does not name the python3 kernel: run `make sync`")
+    if sum(path.stat().st_size for path in (ROOT / "notebooks").glob("*.ipynb")) > MOST_BYTES:
+        faults.append(f"The notebooks take more than {MOST_BYTES // 10**6} MB")
     if faults:
         raise MiraError("\n".join(faults))
-    print(f"{len(scripts)} chapters are in sync.")
+    print(f"{len(found)} chapters are in sync.")
 
 
 def run(
@@ -109,10 +116,10 @@ def run(
         rerun: Train the experiments afresh, in the chapters that have that parameter.
     """
     failed = []
-    for script in _scripts(chapters):
-        executed, start = _executed(script), time.monotonic()
+    for script in scripts(chapters):
+        executed, start = executed_path(script), time.monotonic()
         executed.parent.mkdir(parents=True, exist_ok=True)
-        nbformat.write(_notebook(script), executed)
+        nbformat.write(notebook_of(script), executed)
         print(f"Running {script.stem}", flush=True)
         again = {"rerun": True} if rerun and "rerun" in papermill.inspect_notebook(executed) else {}
         try:
@@ -128,7 +135,7 @@ def run(
             print(error, file=sys.stderr)
             failed.append(script.stem)
         else:
-            if not _finished(executed):  # papermill swallows Ctrl+C
+            if not finished(nbformat.read(executed, 4)):  # papermill swallows Ctrl+C
                 raise MiraError(f"{script.stem} was interrupted.")
             _check_blanks(executed)
             print(f"Ran {script.stem} in {time.monotonic() - start:.0f} s", flush=True)
@@ -197,7 +204,7 @@ def _check_blanks(executed: Path) -> None:
                 raise MiraError(f"An exercise in {executed.stem} is not blank:\n{cell.source}")
 
 
-def _scripts(chapters: tuple[str, ...] = ()) -> list[Path]:
+def scripts(chapters: tuple[str, ...] = ()) -> list[Path]:
     found = {path.stem: path for path in sorted((ROOT / "notebooks").glob("[0-9][0-9]_*.py"))}
     if not found:
         raise MiraError("There is no chapter in notebooks/.")
@@ -206,7 +213,7 @@ def _scripts(chapters: tuple[str, ...] = ()) -> list[Path]:
     return [found[name] for name in chapters or found]
 
 
-def _notebook(script: Path) -> NotebookNode:
+def notebook_of(script: Path) -> NotebookNode:
     """The notebook of a script. The same script always gives the same bytes."""
     notebook = jupytext.reads(script.read_text(encoding="utf-8-sig"), "py:percent")
     notebook.metadata = nbformat.from_dict({"kernelspec": KERNEL})
@@ -226,13 +233,28 @@ def _cells(notebook: NotebookNode) -> list[tuple[str, str, list[str]]]:
     return [(c.cell_type, c.source, c.metadata.get("tags", [])) for c in notebook.cells]
 
 
-def _executed(script: Path) -> Path:
+def executed_path(script: Path) -> Path:
     return ROOT / "_build" / "chapters" / f"{script.stem}.ipynb"
 
 
-def _finished(path: Path) -> bool:
-    cells = nbformat.read(path, as_version=4).cells
-    return all(cell.metadata.get("papermill", {}).get("status") == "completed" for cell in cells)
+def finished(notebook: NotebookNode) -> bool:
+    """Whether every cell has run, with no error."""
+    return all(
+        cell.execution_count
+        and cell.metadata.get("papermill", {}).get("status", "completed") == "completed"
+        and all(output.output_type != "error" for output in cell.outputs)
+        for cell in notebook.cells
+        if cell.cell_type == "code"
+    )
+
+
+def _keep_stored_outputs(old: NotebookNode, new: NotebookNode) -> None:
+    """Stored outputs have no execution count, and those of a run in JupyterLab have one."""
+    stored = [cell for cell in old.cells if cell.cell_type == "code" and not cell.execution_count]
+    for cell in (cell for cell in new.cells if cell.cell_type == "code"):
+        if same := next((each for each in stored if each.source == cell.source), None):
+            cell.outputs = same.outputs
+            stored.remove(same)
 
 
 def _template(theme: str) -> Path | None:
@@ -247,8 +269,9 @@ def _template(theme: str) -> Path | None:
 
 def _stage(stage: Path) -> None:
     """Copy what a page may link to, with the executed chapters in place of the empty ones."""
-    for script in _scripts():
-        if not (_executed(script).exists() and _finished(_executed(script))):
+    for script in scripts():
+        path = executed_path(script)
+        if not (path.exists() and finished(nbformat.read(path, 4))):
             raise MiraError(f"{script.stem} has not run to its end: run `make book`.")
     stage.mkdir(parents=True, exist_ok=True)
     for path in [*stage.iterdir(), *stage.glob("_build/*")]:
@@ -262,9 +285,10 @@ def _stage(stage: Path) -> None:
             shutil.copytree(path, stage / path.name, ignore=litter)
         elif path.is_file() and not path.name.startswith("."):
             shutil.copy(path, stage)
-    for script in _scripts():
-        page = static(nbformat.read(_executed(script), 4))
-        nbformat.write(page, stage / "notebooks" / _executed(script).name)
+    for script in scripts():
+        stored = nbformat.read(script.with_suffix(".ipynb"), 4)
+        page = static(nbformat.read(executed_path(script), 4), stored)
+        nbformat.write(page, stage / "notebooks" / executed_path(script).name)
     front = stage / "README.md"
     paragraphs = front.read_text(encoding="utf-8").split("\n\n")
     paragraphs.insert(2, PLAYER % (os.environ.get("BASE_URL", "").rstrip("/"), PLAYER_FOLDER))

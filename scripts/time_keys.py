@@ -6,9 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from browser import Lab, chromium, jupyterlab  # noqa: E402
+from browser import Lab, chromium, jupyterlab
 
 LOAD = "import miralib\nfrom miralib.play import Player\n\nmodel = miralib.load()\n"
 SLEEP = """import time

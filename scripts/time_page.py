@@ -1,12 +1,9 @@
 """Time the page that `miralib export` wrote, under Chromium: its start, its size and its speed."""
 
-import sys
 from pathlib import Path
 
 import tyro
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from browser import chromium, static_server  # noqa: E402
+from browser import chromium, static_server
 
 # Steps of the page's own model, with no pacing and no drawing, in milliseconds.
 STEPS = """async (count) => {

@@ -106,8 +106,10 @@ class Ablation:
                 Point(arm, time, arm, score) for arm in result.contenders for score, time in marks
             ]
 
-        last = "playing_late" if self.experiment.game == TABLE else "late"
-        self.lines(points, last, "seconds into the rollout", caption, True)
+        last, y = "late", "Distance from real frames"
+        if self.experiment.game == TABLE:
+            last, y = "playing_late", "All five bodies there and the puck moving"
+        self.lines(points, last, "seconds into the rollout", caption, True, y)
 
     def lines(
         self,

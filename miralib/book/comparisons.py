@@ -134,7 +134,7 @@ def lines(
                 if arm not in result.contenders and not drawn and (level := row.scores.get(like)):
                     dash = DASHES[CONTROL_LINES[row.config["control"]]]
                     grey = {"color": GREY, "width": 1, "dash": dash}
-                    figure.add_hline(level.mean, line=grey, opacity=1, annotation_text=arm)
+                    figure.add_hline(level.mean, line=grey, opacity=1, name=arm, showlegend=True)
     kind = "log" if log else "linear"
     figure.update_xaxes(title=x, type=kind, tickvals=sorted(ticks), tickformat=".3~r")
     margin = {"l": 60, "r": 20, "t": 20, "b": 50}

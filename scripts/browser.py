@@ -1,4 +1,4 @@
-"""Real JupyterLab and static pages under Chromium, for the tests and for timing scripts."""
+"""Real JupyterLab and static pages under Chromium, for the tests and the other scripts."""
 
 import json
 import os
@@ -22,13 +22,19 @@ PATIENCE = 180  # seconds: a bound on a busy machine, never a measure of speed
 
 
 @contextmanager
-def jupyterlab(home: Path, sources: Sequence[str]) -> Iterator[tuple[str, Path]]:
-    """Serve a notebook of these cells on loopback, from `home`. Gives its address and folder."""
+def jupyterlab(
+    home: Path, notebook: Sequence[str] | nbformat.NotebookNode, whole: bool = False
+) -> Iterator[tuple[str, Path]]:
+    """Serve a notebook, or one of these cells, on loopback. Gives its address and its folder.
+
+    With `whole`, even the cells that are out of sight are drawn, and the page has `jupyterapp`.
+    """
     folder = home / "notebooks"
     folder.mkdir()
-    cells = [nbformat.v4.new_code_cell(source) for source in sources]
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    if not isinstance(notebook, nbformat.NotebookNode):
+        cells = [nbformat.v4.new_code_cell(source) for source in notebook]
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
     nbformat.write(notebook, folder / "play.ipynb")
     settings = home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
     settings.mkdir(parents=True)
@@ -40,6 +46,11 @@ def jupyterlab(home: Path, sources: Sequence[str]) -> Iterator[tuple[str, Path]]
     env = os.environ | {name: str(home / name) for name in names} | {"JUPYTER_TOKEN": token}
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
     command += ["--ip=127.0.0.1", "--port=0", "--LabApp.extension_manager=readonly"]
+    if whole:
+        command.append("--expose-app-in-browser")
+        tracker = settings.with_name("notebook-extension") / "tracker.jupyterlab-settings"
+        tracker.parent.mkdir()
+        tracker.write_text(json.dumps({"windowingMode": "none"}))
     with (home / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
     try:
