@@ -8,7 +8,7 @@
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu" or "gpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-budget = 0.25  # the share of the ablations' updates that each arm gets
+budget = 1.0  # each arm gets this many times the ablations' updates
 seed = 0
 
 # %%
@@ -24,15 +24,16 @@ import miralib
 from miralib.book import begin
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
-from miralib.book.recorded import show_own
+from miralib.book.recorded import nearest_scale, show_own
 from miralib.book.text import source
 from miralib.experiments import Arm, Claim, arm_model, compare, run
 from miralib.layers.stack import Block
 from miralib.play import Player
+from miralib.table import find_bodies
 from miralib.world import flow
 
 chapter = begin("30_own_idea", scale, device, minutes={"smoke": 0.5, "cpu": 18})
-model = miralib.load(device=chapter.device)
+model = miralib.load(device=chapter.device, game="table")
 
 # %% [markdown]
 # ## A block
@@ -94,22 +95,21 @@ source(flow.integrate)
 
 
 # %% [markdown]
-# **Heun's method** takes that step on trial, reads the velocity where it lands, and then steps with
-# the mean of the two. The last argument of `v` is the length of a step, where 0 asks for the
-# velocity at that instant. On $dz/d\tau = z$, which carries 1 to $e$, we can see what this buys for
-# the same four calls of `v`.
+# The **midpoint method** takes half of that step on trial, reads the velocity where it lands, and
+# then takes the whole step with that. The last argument of `v` is the length of a step, where 0
+# asks for the velocity at that instant. On $dz/d\tau = z$, which carries 1 to $e$, we can see what
+# this buys for the same four calls of `v`.
 
 # %%
-def heun(v, z, times, shape):
+def midpoint(v, z, times, shape):
     for s, t in pairwise(times):
-        start, end, instant = (z.new_full(tuple(shape), value) for value in (s, t, 0))
-        first = v(z, start, instant)
-        second = v(z + (t - s) * first, end, instant)
-        z = z + (t - s) * (first + second) / 2
+        start, middle, instant = (z.new_full(tuple(shape), x) for x in (s, (s + t) / 2, 0))
+        trial = z + (t - s) / 2 * v(z, start, instant)
+        z = z + (t - s) * v(trial, middle, instant)
     return z
 
 
-for sampler, steps in ((flow.integrate, 4), (heun, 2)):
+for sampler, steps in ((flow.integrate, 4), (midpoint, 2)):
     end = sampler(lambda z, tau, delta: z, torch.ones(1), np.linspace(0, 1, steps + 1), [1])
     print(f"{sampler.__name__}, {steps} steps: off by {np.e - end.item():.3f}")
 
@@ -118,27 +118,28 @@ for sampler, steps in ((flow.integrate, 4), (heun, 2)):
 # ## A score
 #
 # A score is a function of one unseen match. It is given 2 s that the model has drawn with the true
-# keys, and the same 2 s of the simulator, both uint8 [4, T, H, W, 3]. A blur has a small error, so
-# we also ask how much detail is left. More than the real video has is noise.
+# keys, and the same 2 s of the simulator, both uint8 [4, T, H, W, 3]. We test the ideas on the
+# table, where a model of a minute or two already works, and where `find_bodies` reads the discs and
+# the puck from a picture. A body that is missing has NaN for its place, and so is not placed.
 
 # %%
+def placed(drawn, real):
+    """Share of bodies within a disc's radius of the truth; higher is better."""
+    distances = np.linalg.norm(find_bodies(drawn) - find_bodies(real), axis=-1)
+    return (distances < 6).mean()
+
+
 def error(drawn, real):
     """Mean error of a pixel, in levels of 255; lower is better."""
     return np.abs(drawn.astype(float) - real).mean()
-
-
-def detail(drawn, real):
-    """Contrast between neighbouring pixels, as a share of the real video's."""
-    ours, true = (np.abs(np.diff(video.astype(float), axis=3)).mean() for video in (drawn, real))
-    return ours / true
 
 
 # %% [markdown]
 # ## The experiment
 #
 # Each idea is an **arm**: the baseline with one change. The baseline is the ablations' model of one
-# view. To save time it learns from four matches, on the shipped model's codec. Heun's arm has half
-# the baseline's steps, so both call the model equally often.
+# view. To save time we make it smaller, and give it smaller batches and the shipped model's codec.
+# The midpoint arm has half the baseline's steps, so both call the model equally often.
 #
 # Write the claims before you look. A claim holds if its weighted sum of scores is above 0.
 
@@ -148,30 +149,33 @@ arms = {
     "baseline": baseline,
     "conv": replace(baseline, block=ConvBlock),
     "motion": replace(baseline, loss=motion),
-    "heun": replace(
-        baseline, sampler=heun, sampling={"steps": chapter.pick(smoke=1, cpu=2, gpu=2)}
-    ),
+    "midpoint": replace(baseline, sampler=midpoint, sampling={"steps": 1}),
 }
 claims = [
-    Claim("The convolution lowers the error.", {("baseline", "error"): 1, ("conv", "error"): -1}),
-    Claim("So does the motion term.", {("baseline", "error"): 1, ("motion", "error"): -1}),
-    Claim("Heun's method keeps more detail.", {("heun", "detail"): 1, ("baseline", "detail"): -1}),
+    Claim(f"`{idea}` places more bodies.", {(idea, "placed"): 1, ("baseline", "placed"): -1})
+    for idea in ("conv", "motion", "midpoint")
 ]
+smaller = {
+    "world": {"stack": {"width": 96, "layers": 3, "heads": 3, "kv_heads": 1, "time_every": 3}},
+    "stages": {"single": {"matches": 15, "fit": {"batch": 32}}},
+}
 mine = compare(
     "own-idea",
     arms,
     claims,
-    scores=[error, detail],
-    standard_scores=False,  # the Fréchet distances and ARR of chapter 17, which take longer
-    scale=scale,
+    scores=[placed, error],
+    standard_scores=False,  # those of chapter 16, which take longer
+    scale=nearest_scale(chapter, "table"),
+    game="table",
     budget=budget,
-    clips=chapter.pick(smoke=2, cpu=16, gpu=128),
-    base={"data": {"matches": chapter.pick(smoke=1, cpu=4, gpu=32)}},
+    clips=chapter.pick(smoke=2, cpu=32, gpu=128),
+    base=None if scale == "smoke" else smaller,
 )
 
 # %% [markdown]
-# Every arm is trained with three seeds, and scored on the same matches as the simulator (`real`)
-# and its last frame held still (`frozen`). Heun's arm shares the baseline's weights.
+# Every arm is trained with three seeds, and scored on the same matches as the simulator (`real`),
+# the simulator from places that are half a pixel out (`nudged`), and the last frame held still
+# (`frozen`). The midpoint arm shares the baseline's weights.
 
 # %%
 result = run(mine, model, seed)
@@ -211,48 +215,50 @@ Player(conv)
 # to learn sooner may be worth nothing once it has learned, so raise `budget` before you believe a
 # gain. "Can't tell" is an answer too: the effect lies within the interval.
 #
-# Compare each score with `frozen`. Where an arm does no better than a picture that never moves, as
-# is likely at this budget, a lead over another arm says little. And read `detail` against `real`:
-# an arm above 1 has added noise, whatever the verdict on "more detail" is.
+# Compare each score with `frozen` first. If the arms do no better than a picture that never moves,
+# a lead of one over another says little. That is so for the arena's models at this size.
 #
-# The arms have equal updates, and the convolution adds a little
-# arithmetic: a claim with `budget="flops"` is refused unless that is within 5%. And if you try many
-# ideas on these matches, one will win by luck, so confirm it with another `seed` and more `clips`.
+# The arms have equal updates, and the convolution adds a little arithmetic: a claim with
+# `budget="flops"` is refused unless that is within 5%. And if you try many ideas on these matches,
+# one will win by luck, so confirm it with another `seed` and more `clips`.
 #
 # ## Exercises
 #
-# **1. The midpoint method.** Write a sampler that takes half an Euler step on trial, and then the
-# whole step with the velocity that it finds there. To try it on the model, make it an arm's
-# `sampler`.
+# **1. Heun's method.** Write a sampler that takes a whole Euler step on trial, reads the velocity
+# where it lands, and then steps with the mean of the two velocities. Its last call is at
+# $\tau = 1$. So it does not suit the table's model, whose velocity is its guess of the clean latent
+# less $z$, divided by $1 - \tau$.
 
 # %%
-midpoint = Exercise(
+heun = Exercise(
     lambda z, tau, delta: z * z + tau,
     torch.ones(1),
     [0.0, 1.0],
     [1],
-    expect=[3.75],
-    hint="start from `heun`, and change where the second call of `v` is made.",
+    expect=[4.0],
+    hint="start from `midpoint`, and change where the second call of `v` is made.",
     mistakes={
-        "the second call of `v` is half way along in time too.": [3.25],
-        "the whole step begins at the old `z`, and not at the trial point.": [4.25],
-        "that is Heun's method, which averages the velocities at both ends.": [4.0],
+        "the second call of `v` is at the end of the step in time too.": [3.5],
+        "the whole step begins at the old `z`, and not at the trial point.": [5.0],
+        "step with the mean of both velocities, and not with the second alone.": [6.0],
     },
 )
 
 
-@midpoint.check
-def my_midpoint(v, z, times, shape):
+@heun.check
+def my_heun(v, z, times, shape):
     return ...
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 # Solution to exercise 1
-@midpoint.solution
-def solved_midpoint(v, z, times, shape):
+@heun.solution
+def solved_heun(v, z, times, shape):
     for s, t in pairwise(times):
-        start, middle, instant = (z.new_full(tuple(shape), x) for x in (s, (s + t) / 2, 0))
-        z = z + (t - s) * v(z + (t - s) / 2 * v(z, start, instant), middle, instant)
+        start, end, instant = (z.new_full(tuple(shape), value) for value in (s, t, 0))
+        first = v(z, start, instant)
+        second = v(z + (t - s) * first, end, instant)
+        z = z + (t - s) * (first + second) / 2
     return z
 
 

@@ -7,7 +7,7 @@ MEGABYTES = {DINO: 88, RESNET_18: 47, RESNET_50: 102, MINILM: 92}
 BY_CHAPTER = {
     **dict.fromkeys(["01_play", "02_game", "08_kernels"], ()),
     **dict.fromkeys(["03_codec", "19_decoder", "29_own_game"], (DINO, RESNET_18)),
-    **dict.fromkeys(["09_distances", "30_own_idea"], (DINO, RESNET_18, RESNET_50)),
+    "09_distances": (DINO, RESNET_18, RESNET_50),
     "27_intentions": (DINO, MINILM),
 }
 
