@@ -13,12 +13,10 @@ import numpy as np
 import papermill
 import pytest
 import torch
-from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from miralib.book import begin, chapter, media
 from miralib.book.downloads import BY_CHAPTER
 from miralib.book.history import around_warm_start, world_stages
-from miralib.book.static import NEEDS_KERNEL, WIDGET, static
 from miralib.errors import MiraError
 from miralib.formats import RECIPE
 from miralib.store import write_json
@@ -171,7 +169,7 @@ def test_sync_is_repeatable_and_reads_a_windows_script(book):
     book.check()
 
 
-def test_check_finds_drift_and_outputs_and_sync_mends_them(book):
+def test_check_finds_drift_and_a_readers_run_and_sync_mends_them(book):
     path = book.ROOT / "notebooks/01_toy.ipynb"
     with pytest.raises(MiraError, match="missing"):
         book.check()
@@ -182,13 +180,32 @@ def test_check_finds_drift_and_outputs_and_sync_mends_them(book):
     book.sync()
     notebook = nbformat.read(path, as_version=4)
     notebook.cells[-1].outputs = [nbformat.v4.new_output("stream", text="54")]
+    notebook.cells[-1].execution_count = 3
     nbformat.write(notebook, path)
-    with pytest.raises(MiraError, match="has outputs"):
+    with pytest.raises(MiraError, match="outputs of your run"):
         book.check()
     book.sync()
     book.check()
+    assert "54" not in path.read_text()
     path.with_suffix(".py").write_text(CHAPTER.replace(' tags=["parameters"]', ""))
     with pytest.raises(MiraError, match="`parameters` cell"):
+        book.check()
+
+
+def test_stored_outputs_last_until_their_cell_changes_and_have_a_limit(book, monkeypatch):
+    path = book.ROOT / "notebooks/01_toy.ipynb"
+    book.sync()
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells[-1].outputs = [nbformat.v4.new_output("stream", text="forty-two")]
+    nbformat.write(notebook, path)
+    for old, new, kept in [("A toy", "A game\n\n# %%\npass", True), ("6 * 7", "6 * 9", False)]:
+        path.with_suffix(".py").write_text(CHAPTER.replace(old, new))
+        os.utime(path, (1e9, 1e9))
+        book.sync()
+        book.check()
+        assert ("forty-two" in path.read_text()) == kept
+    monkeypatch.setattr(book, "MOST_BYTES", 100)
+    with pytest.raises(MiraError, match="take more than"):
         book.check()
 
 
@@ -209,21 +226,11 @@ def test_a_failed_chapter_fails_the_run_and_the_site(book):
     )
     with pytest.raises(MiraError, match="Failed: 01_toy"):
         book.run(scale="smoke")
-    cells = book.nbformat.read(book._executed(script), 4).cells
+    cells = book.nbformat.read(book.executed_path(script), 4).cells
     (error,) = (x for cell in cells for x in cell.get("outputs", ()) if x.output_type == "error")
     assert "Unknown scale" in error.traceback[-1] and "".join(error.traceback).count("\n") < 4
     with pytest.raises(MiraError, match="01_toy has not run"):
         book.site("stub")
-
-
-def test_on_the_site_written_markdown_and_widgets_become_prose_in_their_places():
-    kinds = "image/png", "text/markdown", WIDGET, "text/html"
-    outputs = [new_output("display_data", {k: {} if k == WIDGET else "**a**"}) for k in kinds]
-    chapter = new_notebook(cells=[new_code_cell("show()", outputs=outputs)])
-    code, prose, rest = static(chapter).cells
-    assert (code.source, code.outputs, rest.outputs) == ("show()", outputs[:1], outputs[3:])
-    assert prose.source == f"**a**\n\n{NEEDS_KERNEL}" and rest.metadata.tags == ["remove-input"]
-    assert len(chapter.cells[0].outputs) == 4
 
 
 @needs_node

@@ -28,6 +28,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "reward",
+        "agent",
     },
 }
 

@@ -56,10 +56,10 @@ def test_every_experiment_keeps_the_rules_and_no_two_of_its_arms_are_the_same(mo
         rules.check(experiment, planned, model)
         assert experiment.game == "table" and any(not claim.aside for claim in experiment.claims)
         arms = [planned[arm][0] for arm in experiment.arms]
-        assert len({repr((x.recipe, x.sampling, x.further)) for x in arms}) == len(arms), (
-            experiment.name
-        )
-        first = table.FIRST_CLIP if experiment.paper else 500_000
+        assert len({repr((x.recipe, x.sampling, x.further, x.measure)) for x in arms}) == len(
+            arms
+        ), experiment.name
+        first = 500_000 if experiment.name in ("spoiled-views", "departures") else table.FIRST_CLIP
         assert all(x.clips.start == first for x, *_ in planned.values())
 
 
