@@ -19,8 +19,9 @@ PLOTLY = "application/vnd.plotly.v1+json"
 VIDEO = re.compile(r"data:video/mp4;base64,([^\"]+)")
 WIDGET_REPR = re.compile(r"[A-Z]\w*\(|<[\w.]+ object at")
 MOST_BYTES = 8_000_000  # of all the notebooks
-WIDEST, MARGIN = 800, 6  # pixels
-COLOURS, QUALITY = 48, 65  # of a chart as a PNG, and of any other picture as a JPEG
+MARGIN = 6  # pixels
+LARGEST, LARGEST_STILL = (720, 720), (720, 400)  # the width and the height of a JPEG
+COLOURS, QUALITY = 32, 55  # of a chart as a PNG, and of any other picture as a JPEG
 NOTES = {
     "widget": "*A still of a widget. Run the chapter to use it.*",
     "video": "*A still of a video. Run the chapter to play it.*",
@@ -87,7 +88,7 @@ def _picture(image: Image.Image, **metadata: str) -> NotebookNode:
         image.quantize(COLOURS, Image.Quantize.FASTOCTREE).save(file, kind, optimize=True)
     else:
         kind = "jpeg"
-        image.thumbnail((WIDEST, 4 * WIDEST))
-        image.save(file, kind, quality=QUALITY, optimize=True)
+        image.thumbnail(LARGEST_STILL if metadata else LARGEST, Image.Resampling.LANCZOS)
+        image.save(file, kind, quality=QUALITY, optimize=True, progressive=True)
     data = {f"image/{kind}": base64.b64encode(file.getvalue()).decode()}
     return new_output("display_data", data, metadata=metadata)
