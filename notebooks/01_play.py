@@ -57,7 +57,8 @@ table_player  # W A S D move, Shift sprints, Space blows the puck away
 # %% [markdown]
 # You have the view at the top left. Every view shows the whole table, mirrored so that its player
 # attacks to the right, and coloured so that its player is blue and the team-mate green. A round
-# ends with a goal, or when the light along the rail runs out. Nobody keeps the score.
+# ends with a goal, which floods the floor with purple light, or when the light along the rail runs
+# out. Nobody keeps the score.
 #
 # So the four pictures should show one puck, four ways round, though nothing but the model makes
 # them agree. Watch for a moment at which they do not, or at which a disc is lost. To train such a
@@ -292,6 +293,8 @@ verdict(
 # | [16](16_pixels.ipynb) to [24](24_scoreboard.ipynb) | Which parts does it need? | |
 # | [25](25_memory.ipynb) to [28](28_reward.ipynb) | What can other papers add? | |
 # | [29. Your own game](29_own_game.ipynb) | Can it learn something else? | |
+# | [30. Your own idea](30_own_idea.ipynb) | Does a change of yours make it better? | |
+# | [31. An agent](31_agent.ipynb) | Can an agent learn to play inside it? | |
 #
 # Each chapter runs on its own. Its `scale` sets the number of trials and training steps: `"smoke"`
 # only proves that the code runs, `"cpu"` suits a laptop, and `"gpu"` and `"paper"` both run more.

@@ -275,10 +275,9 @@ trends(
 # how well the model obeys each key.
 #
 # The last figure tells us how to judge a model. A perfect copy of the game, with one small error,
-# drifts away from the true frames. So comparing pixels is fair only over a short time, and later
-# chapters do it half a second ahead. They also show the frozen last frame, which is the score for
-# knowing nothing about motion. Over longer times we can only ask whether a rollout still looks like
-# the game.
+# drifts away from the true frames. It soon scores little better than the frozen last frame, which
+# knows nothing about motion. So comparing pixels is fair only over a short time, and beside such a
+# baseline. Over longer times we can only ask whether a rollout still looks like the game.
 #
 # [The next chapter](03_codec.ipynb) makes these frames small enough to predict.
 #

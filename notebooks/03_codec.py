@@ -161,10 +161,11 @@ gallery(
 # $$\mathcal L = \lVert x - \hat x \rVert_1 + \lambda_p\, d(x, \hat x)
 #   + \lambda_d \lVert \phi(x) - \phi(\hat x) \rVert^2.$$
 #
-# The paper's $d$ is LPIPS. Ours compares features of ResNet-18, and is not LPIPS. The weights
-# $\lambda$ are **adaptive**: at each step, each is set so that its term pulls on the decoder's last
-# layer with a fixed share of the pixel term's strength. We also add a squared error, and count the
-# pixels of the ball and the cars more. Without that, a small codec tends to drop the ball.
+# The paper's $d$ is LPIPS, a standard distance between the features of an image classifier. Ours
+# compares features of ResNet-18, and is not LPIPS. The weights $\lambda$ are **adaptive**: at each
+# step, each is set so that its term pulls on the decoder's last layer with a fixed share of the
+# pixel term's strength. We also add a squared error, and count the pixels of the ball and the cars
+# more. Without that, a small codec tends to drop the ball.
 #
 # Here is the loss curve of the model's encoder, with its first decoder. The decoder that it has
 # now was trained later, for [the guide](15_guide.ipynb). Then comes a new codec that trains for a
@@ -268,10 +269,11 @@ say(f"The model's codec reads blocks {', '.join(map(str, cfg.blocks))}.")
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The deeper the block, the harder it is to get the pixels back. The paper can afford deep blocks:
-# its ball spans many patches, and its decoder is hundreds of times larger than ours. Our ball is
-# often smaller than one patch, so the shipped codec reads DINO where it has barely begun. That
-# gives up much of what the paper borrows DINO for.
+# The deeper the block, the harder it is to get the pixels back. Mixing blocks 6 to 12 wins back
+# only a little, and less than reading block 6 alone does. The paper can afford deep blocks: its
+# ball spans many patches, and its decoder is hundreds of times larger than ours. Our ball is often
+# smaller than one patch, so the shipped codec reads DINO where it has barely begun. That gives up
+# much of what the paper borrows DINO for.
 #
 # And reconstruction is the wrong final test. The paper picks its codec by how well a world model
 # can *predict* its latents, and finds that the sharpest codec is not the best one. Nothing here

@@ -171,7 +171,9 @@ clouds(
 # one step must land where two steps of half the size do. This is **self-distillation**. With
 # $\Delta = 0$ it is plain flow matching, which anchors the rest.
 #
-# As in the paper, one update in ten is of the new kind. Both arms get the same number of updates.
+# As in the paper, one update in ten is of the new kind. The variants that an experiment compares
+# are its **arms**. Here they are the plain network and the distilled one, and both get the same
+# number of updates.
 
 # %%
 source(flow.distillation_error)
@@ -225,6 +227,8 @@ verdict(
 # been. **Diffusion forcing** gives every member of a training sequence a flow time of its own. The
 # network then meets pasts that are clean, blurred and useless, and is told which is which. In a
 # rollout we can add a little **context noise** to the past and say so, which hides its mistakes.
+# The paper measures such drift by gFID, the Fréchet distance between generated and real frames
+# ([chapter 9](09_distances.ipynb)).
 
 # %%
 source(flow_times)
@@ -288,7 +292,9 @@ verdict(
 # In the real model a "point" is the latent of all four views, and the context is the latents before
 # it and the keys. Nothing else changes: it trains and samples with the functions that you have just
 # read. From here to chapter 7 we use the table's model, because it is the paper's: it learned air
-# hockey from pixels and keys alone. This is one clip as diffusion forcing presents it.
+# hockey from pixels and keys alone. The first figure is one clip as diffusion forcing presents it.
+# The second is the loss in the three stages of training: `single` is on one view, `hard` favours
+# the clips that the model predicts worst, and `multi` is on all four views.
 
 # %%
 weights = weights or shipped("table")
@@ -340,7 +346,8 @@ gallery(
 #
 # Flow matching turns "draw a future" into plain regression, and pays with several passes for each
 # draw. Self-distillation tries to buy those passes back. Diffusion forcing teaches the model how
-# far to trust its past.
+# far to trust its past. On the toy that is enough to hold the circle, so context noise has nothing
+# left to mend, and those two lines of the drift figure lie on top of each other.
 #
 # Both verdicts are about toys. A point in a plane has few ways to go wrong, and a latent has
 # thousands. Our distances also reward any point near the data, so they would not notice a network

@@ -62,10 +62,11 @@ say(
 
 
 # %% [markdown]
-# Two lines there are not in the paper. `places` is a learned vector for each cell. And `previous`
-# hands each token its own neighbourhood in the latent before. A large model can learn to fetch that
-# by attention. A small one would spend most of its training on it. The table's model has one more
-# such option: its last layer gives the clean latent, from which `velocity` works out the direction.
+# The term `self.known(previous)` is not in the paper. It adds a learned vector for each cell's
+# place, and it hands each token its own neighbourhood in the previous latent. A large model can
+# learn to fetch that by attention. A small one would spend most of its training on it. The table's
+# model has one more such option: its last layer gives the clean latent, from which `velocity` works
+# out the direction.
 #
 # ## Attention
 #
@@ -239,7 +240,9 @@ source(Attention.forward, plain.attention, plain.split_heads, plain.merge_heads)
 #
 # If every token looked at every earlier one, the cost would grow with the square of the clip. So
 # attention is **factorised**. In *space* attention, a token sees all tokens of its own latent. In
-# *time* attention, it sees its own cell in the last few latents, the **window**.
+# *time* attention, it sees its own cell in the last few latents, the **window**. The table's model
+# has a window of two latents, its own and the one before, and only its first block has time
+# attention. The left panel below shows full attention within that same window.
 
 # %%
 source(Block.forward)
@@ -343,9 +346,10 @@ table(["Part", "Parameters"], [(label, f"{size:,}") for label, size in sizes.ite
 # %% [markdown]
 # ## Experiment: which inputs does it use?
 #
-# The next latent can depend on three things: the keys, the previous latent, and the older latents
-# that time attention reaches. We spoil one at a time, by taking it from another match, and ask for
-# the last latent from pure noise. If the error does not rise, the model was not using that input.
+# The next latent can depend on three things: the keys, the previous latent that each token is
+# handed, and the past that time attention sees. We spoil one at a time, by taking it from another
+# match, and ask for the last latent from pure noise. If the error does not rise, the model was not
+# using that input.
 
 # %%
 def splice(past, last):
@@ -387,10 +391,11 @@ verdict(
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# Our model has two ways to see the past, and the figure shows how it divides its trust between
-# them. A single latent holds two frames, so it already tells speeds. Time attention can add only
-# what is older, or hidden, and the table hides nothing. The keys move a disc by three pixels at
-# most in the tenth of a second that a latent lasts, but their effect adds up over a rollout.
+# Our model has two ways to see the past, and it uses both, but it leans far more on the previous
+# latent that each token is handed. That latent holds two frames, so it already tells speeds, and
+# the table hides nothing that a longer memory would have to supply. The keys move a disc by three
+# pixels at most in the tenth of a second that a latent lasts, but their effect adds up over a
+# rollout.
 #
 # A spoilt input is a lie, which is worse than no input. So these rises do not say how good a model
 # would be that was *trained* without one. That takes a training run for each.

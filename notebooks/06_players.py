@@ -131,7 +131,8 @@ video(
 # A training step on four views costs four times as much. And most of what there is to learn, such
 # as how the puck leaves a disc, shows in a single view. So the paper trains on one view first,
 # and then carries the weights over. This is the **warm start**. It works because attention
-# and RoPE have no weights that depend on the number of tokens.
+# and RoPE have no weights that depend on the number of tokens. In the figure, `hard` is the shipped
+# model's last stage on one view, and `multi` is its stage on four.
 
 # %%
 source(warm_start)
@@ -210,8 +211,9 @@ gallery(
 say(f"Here $s$ is {SPOILED_TIME}, and each view is spoiled with a chance of one in four.")
 
 # %% [markdown]
-# A model that has learned this should be able to rebuild a view from the others. So we prime it on
-# an unseen match in which the first view shows *another* match, and press the true keys.
+# A model that has learned this should be able to rebuild a view from the others. So we **prime**
+# it, which means that we give it real frames as its past. They are from an unseen match, except
+# that the first view shows *another* match. Then we press the true keys.
 
 # %%
 count = chapter.pick(smoke=2, cpu=48, gpu=128)
@@ -230,6 +232,7 @@ gallery(
 # Now the count. The views **agree** if all four put the puck within a disc's radius of each other,
 # once their mirrors are undone. Four frozen frames would agree for ever, so the puck must also be
 # moving. That is why the simulator itself falls short of 100%: its puck rests at each kickoff.
+# Where the model scores the same, its line is hidden under the simulator's.
 
 # %%
 agreement = {}
@@ -270,9 +273,11 @@ spoiling.figure(judged, "The first panel has the gain, and the other two any pri
 spoiling.tables(judged)
 
 # %% [markdown]
-# The two claims are judged apart. A small model that learns to read the other views has less left
-# for the physics, so agreement is not free: see how far the second claim's interval is from zero.
-# You can train the arms yourself, here or with `miralib experiment spoiled-views --game table`.
+# The two claims are judged apart, and a verdict in brackets does not count towards the
+# experiment's. In the recorded run, spoiling makes the views agree, but it costs more accuracy than
+# the second claim allows. A small model that learns to read the other views may have less left for
+# the physics. You can train the arms yourself, here or with
+# `miralib experiment spoiled-views --game table`.
 
 # %%
 panel(spoiling.experiment, chapter.device)
@@ -327,8 +332,9 @@ verdict(
 # Sharing a world is learnt, not built in, and a model learns only what its loss asks for. The paper
 # finds that its views agree with no such help, at thousands of times our size and in a game where
 # one view often lacks what another shows. Spoiling makes that need on purpose. So our attention
-# result is weaker evidence than the paper's: we taught the views to look. And if the two rows above
-# are alike, the token does look at the puck in the other views, but finds it by its mirrored place.
+# result is weaker evidence than the paper's: we taught the views to look. Both rows of the last
+# figure are well above 1, and they are alike. So the token does look at the puck in the other
+# views, but its mirrored place is enough to explain that.
 #
 # Views that agree need not be right, since all four can share one mistake. And the table is the
 # easy case, because its views are mirror images. In the arena they are four moving cameras, and
@@ -451,7 +457,7 @@ def solved_chance(share, views):
 
 
 # %% [markdown]
-# **4. One against one.** Return two steps from the kickoff in which player 0 holds D, player 2
+# **4. One against one.** Return the first two steps of a match in which player 0 holds D, player 2
 # holds W, and the model plays their team-mates. Use `drive`.
 
 # %%

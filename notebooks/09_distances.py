@@ -60,8 +60,9 @@ def measured(show, *what, **how):
 #   The paper's are LPIPS, on AlexNet, and P-DINO, on DINOv3. Ours use the smaller ResNet-18 and
 #   DINOv2, and so carry those names.
 #
-# Trust no instrument that you have not tried. We spoil one second of real play in known ways. The
-# last "damage" is none at all: it is the same play, a quarter of a second late.
+# Trust no instrument that you have not tried. We are back in the arena, and we spoil one second of
+# its real play in known ways. The last "damage" is none at all: it is the same play, a quarter of a
+# second late.
 
 # %%
 real = np.stack([clip.frames[:, -20:] for clip in bank.clips])  # [matches, P, 20, H, W, 3]
@@ -91,8 +92,12 @@ measured(table, ["Copy", "PSNR (dB)", "SSIM", "Perceptual (resnet18)", f"P-DINO 
 
 # %% [markdown]
 # Each score should worsen from slight damage to heavy. Now compare the last row with the others. A
-# flawless frame is punished for showing another moment. A world model always comes to show another
-# moment, because small differences grow, so these scores suit the codec and little else.
+# flawless frame is punished for showing another moment, by SSIM and the perceptual distances about
+# as much as heavy damage is. Its PSNR looks milder, but that is a mean of decibels, and one match
+# whose view stands still can lift it a long way.
+#
+# A world model always comes to show another moment, because small differences grow, so these scores
+# suit the codec and little else.
 #
 # ## When there is none
 #
@@ -190,8 +195,9 @@ measured(table, ["Damage", f"Frames ({sizes[0]})", f"Clips ({sizes[1]})"], rows)
 #
 # ## Reconstructions and generations
 #
-# We prime the model on real play, give it the true keys, and take the second from 3 to 4 s. The
-# codec's copy of that second is the best that the model could hope to draw.
+# We prime the arena's model, with its guide, on real play, give it the true keys, and take the
+# second from 3 to 4 s. The codec's copy of that second is the best that the model could hope to
+# draw.
 
 # %%
 versions = bank.clips[0].frames[:, -80:], bank.reconstructed[0], bank.generated[0]

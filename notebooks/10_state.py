@@ -156,7 +156,8 @@ probes = state_probes(model, matches=chapter.pick(smoke=1, cpu=48, gpu=400))
 # ## Reading a rollout
 #
 # Now the model draws the future from the true keys, and the same probe reads its activations.
-# Nothing real reaches it after the first frames.
+# Nothing real reaches it after the first frames. The video has the real clip on the left and the
+# rollout on the right, or one above the other in the arena.
 
 # %%
 source(rollout_features)
@@ -180,6 +181,9 @@ slider("rollout", {f"{time:.1f} s": picture for time, picture in zip(seconds, dr
 # state** is the best guess without looking. The probe of shuffled labels should do no better. And
 # in a **frozen clip** the last real frame stays on screen while the keys go on. A rollout that
 # cannot beat it has not moved the match the right way.
+#
+# Errors on the table are in pixels. The paper's and the arena's are in **Unreal units**, Rocket
+# League's unit of length, which is about a centimetre.
 
 # %%
 count = chapter.pick(smoke=2, cpu=16, gpu=128)
@@ -233,6 +237,10 @@ finding(
 
 # %% [markdown]
 # ## What this means, and what it does not show
+#
+# On the table the probe reads positions well, and velocities poorly: even on real clips, its error
+# in a velocity is not far below that of the mean state. In a rollout the players stay near their
+# true places, while the puck's error climbs towards the baselines.
 #
 # A probe gives a lower bound. What it finds is there. What it misses may be there too, lost in the
 # means over a view, or out of reach of a probe that has seen so few moments. The table is the easy

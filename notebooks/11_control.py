@@ -157,7 +157,9 @@ by_hand = np.mean(precision_by_key(generated) / precision_by_key(copies))
 
 # %% [markdown]
 # The library's `arr` gives the same number. It adds an interval over matches, and the two controls:
-# the rollouts scored against another match's keys, and a frozen frame.
+# the rollouts scored against another match's keys, and a frozen frame. In the figure, `LShiftKey`
+# is the key that sprints, and `Space` the one that blows. `Space` is the rarest, but its halo is
+# easy to draw and to read, so it need not lag as the paper's rare keys do.
 
 # %%
 read = arr(generated, copies, true_keys)
@@ -201,6 +203,10 @@ video(
 )
 
 # %% [markdown]
+# That is simply the first case, and the model's puck need not follow the simulator's in it. So we
+# count over many cases. A branch is **right** if its puck ends nearer to the true place than half
+# the distance between the two true endings.
+#
 # Every case has one hit and one miss, and no place is right for both. So a model that always hits,
 # always misses or ignores the keys gets half of the branches at best.
 

@@ -228,10 +228,11 @@ heat_maps(
 # %% [markdown]
 # ## Point at a token
 #
-# The explorer opens on the puck, in the layer and head that find it best in all the other views.
-# Move the pointer over any view, or click and use the arrow keys, and choose another layer or head.
-# Try a token on the bare floor: if it looks at the mirrored cells just as sharply, the head goes by
-# place.
+# The explorer opens on the puck, in a layer and head that give it some attention in *all* the other
+# views. That attention can be diffuse, because a sharp head often serves one view alone, as the
+# last figure shows. So choose the layer and head of that figure. Then move the pointer over any
+# view, or click and use the arrow keys. Try a token on the bare floor: if it looks at its mirrored
+# cell just as sharply, the head goes by place.
 #
 # The rows go back in time, as far as the model's window. A token cannot look at any earlier token
 # that it likes: time attention reads only its own cell. But that cell had looked around in its own
@@ -242,7 +243,8 @@ heat_maps(
 explore(model, clip)
 
 # %% [markdown]
-# Without a kernel, the figure above stands in for the top row, and this one for the rest.
+# The explorer works only while you run the chapter. If you are just reading, the maps above stand
+# in for its top row, and the next figure shows how time attention is shared out between its rows.
 
 # %%
 grids(

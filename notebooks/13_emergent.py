@@ -68,7 +68,7 @@ def compare(moment, seconds, caption):
 #
 # Everything in this part is measured as you run it, on a few matches.
 #
-# ### It plays the absent players
+# ### Does it play the absent players?
 #
 # With a player's keys withheld, the model has to guess them. With all four withheld, it plays a
 # match by itself. There is no right answer then, so we read the pictures as a spectator would, and
@@ -103,10 +103,13 @@ goals = ", ".join(f"{name} {estimate(each['scored']):.1f}" for name, each in pla
 finding(chapter, f"Goals a minute, with the puck at a goal's mouth: {goals}.")
 
 # %% [markdown]
+# The model keeps its players moving, but they touch the puck about as often as random keys do, and
+# far less often than the bots. So this test does not show that they go for it.
+#
 # Goals make a poor test here, since a puck that bounces at random finds the wide goals too. That is
 # why every claim needs a control.
 #
-# ### It keeps five bodies, and its views agree
+# ### Does it keep five bodies, and do its views agree?
 #
 # Nothing in the model counts the bodies or ties the views together. A disc can fade, split or
 # change colour, and the model then goes on from its own mistake. We look at those same matches.
@@ -137,10 +140,12 @@ finding(chapter, f"In the bots' video the puck is moving {estimate(moving):.0f}%
 # has lost a body can get it back then. So a flat line shows that errors do not pile up, and not
 # that there are none.
 #
-# ### It mends a broken view
+# ### Does it mend a broken view?
 #
 # We replace all that the model has seen of the first view with noise. Only the other three views
-# can tell it what belongs there. The control is the same, with *all* views turned to noise.
+# can tell it what belongs there. The control is the same, with *all* views turned to noise. Watch
+# the first moments of the video, since the rollout may later go its own way, even to a goal and a
+# new kickoff.
 
 # %%
 def broken(moment, views):
@@ -192,7 +197,8 @@ verdict(
 #
 # The sum is taken match by match, so that an easy match cancels out. The verdict is **agrees** if
 # the whole 95% interval is within the bounds, and **disagrees** if it is all outside them. Anything
-# else is **can't tell at this scale**.
+# else is **can't tell at this scale**. A verdict in brackets does not count towards that of the
+# whole experiment.
 
 # %%
 chain(
@@ -223,7 +229,8 @@ failures.rollouts("Four resting pucks, one after another. Nothing should move.")
 # %% [markdown]
 # The paper's model also boosts and jumps unasked, and loses the clock and the score. On the table
 # we look for a player who sets off or blows with no key down, for a clock that drifts, and for a
-# goal that some view does not show.
+# goal that some view does not show. In the table of scores, a puck is "still there" if it has not
+# vanished, wherever it has gone.
 
 # %%
 failures.figure(
@@ -265,10 +272,11 @@ warn_of_gate("emergent")
 warn("emergent", "arena", emergent.get("recorded"))
 
 # %% [markdown]
-# ### It plays the absent players
+# ### Does it drive the absent cars?
 #
 # With a player's keys withheld, the model has to guess them. The bots that it learnt from saw the
-# whole field. It sees only pixels.
+# whole field. It sees only pixels. To count as playing, its cars must both keep moving and keep the
+# ball in view.
 
 # %%
 frames = chapter.pick(smoke=4, cpu=80, gpu=80)
@@ -287,7 +295,7 @@ show_part(
 )
 
 # %% [markdown]
-# ### The views agree
+# ### Do the views agree?
 #
 # From the ball's size and place in a view, and from where that view's camera is, we work out where
 # on the field it puts the ball. Two views **agree** if their places are within two widths of the
@@ -299,7 +307,7 @@ show_part(
 )
 
 # %% [markdown]
-# ### It copes with keys that it has not seen
+# ### Does it cope with keys that it has not seen?
 #
 # The paper's bots never stand still, and press keys far faster than people do. Its model holds a
 # still scene anyway. Our training data has action noise, which includes idling, so for our model
@@ -313,11 +321,12 @@ show_part(
 )
 
 # %% [markdown]
-# ### It mends a broken view
+# ### Does it mend Blue's view?
 #
 # We replace all that the model has seen of Blue's view with noise. Only the other three views can
 # tell it where Blue is. The score is the angle between where a view points and where it should. A
-# blind guess is 90° off on average.
+# blind guess is 90° off on average. The same figure has this error with no broken view, under the
+# bots' keys and under slow, uneven keys like a person's.
 
 # %%
 watch(
