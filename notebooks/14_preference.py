@@ -59,8 +59,9 @@ table(
 # %% [markdown]
 # ## Vote
 #
-# Our three arms are one model, sampled in three ways. They share their first frames, their keys
-# and their noise. The study is a folder, which is filmed once and then only opened.
+# Our three arms are one model, sampled in three ways: as it is, in one step, and with more noise on
+# the previous latent that it reads. They share their first frames, their keys and their noise. The
+# study is a folder, which is filmed once and then only opened.
 
 # %%
 arms = {
@@ -107,9 +108,10 @@ else:
 #
 # ## From votes to ratings
 #
-# A **win rate** is about one pair. An **Elo rating** $r$ puts all arms on one line, by assuming
-# that every 400 points of lead multiply the odds of a win by ten. Count a win as 1 and no
-# preference as $\frac12$. If arm $a$ is expected to score $s_{ab}$ against arm $b$, its odds are
+# A **win rate** is the share of the votes on one pair that an arm wins, leaving out those with no
+# preference. An **Elo rating** $r$ puts all arms on one line, by assuming that every 400 points of
+# lead multiply the odds of a win by ten. For an arm's **score**, count a win as 1 and no preference
+# as $\frac12$. If arm $a$ is expected to score $s_{ab}$ against arm $b$, its odds are
 # $s_{ab} / (1 - s_{ab}) = 10^{(r_a - r_b)/400}$, and so
 #
 # $$s_{ab} = \frac{1}{1 + 10^{-(r_a - r_b)/400}}.$$

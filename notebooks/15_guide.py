@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 15. The guide
 #
-# The paper's model keeps track of the ball by itself. Ours is a thousand times smaller, and does
-# not. What is the least help that makes its match playable? After this chapter you can watch the
-# guide think, switch it off, and say which of its parts the errors come from.
+# The paper's model keeps track of the ball by itself. Our model of the arena is a thousand times
+# smaller, and does not. What is the least help that makes its match playable? After this chapter
+# you can watch the guide think, switch it off, and say which of its parts the errors come from.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
@@ -50,6 +50,10 @@ guide = model.guide.requires_grad_(False)
 #
 # $$s_0 = \text{track}(z_{\le 0}, a_{\le 0}), \qquad s_{k+1} = \text{move}(s_k, a_k), \qquad
 # z_{k+1} \sim p_\theta(z_{k+1} \mid z_{\le k}, a_{\le k}, s_{k+1}).$$
+#
+# Two networks do the tracking. The **reader** estimates the state from each latent, and the
+# **tracker** weighs those estimates against what the **dynamics**, which do the moving, predict.
+# The **driver** chooses keys for the cars that nobody plays.
 #
 # The result is a learned shared state with a learned renderer, as in Agora-1 and MultiGen. This is
 # not in the paper, and it has a price. The guide is *taught* with the simulator's true states,
@@ -188,9 +192,13 @@ trends(
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# A guided match is consistent because all four views are drawn from one state. That is built in.
-# It did not emerge, and it says nothing for the paper's claim that a transformer can learn it.
-# So the chapters on probes, attention and emergence judge the transformer alone.
+# The lines for the two starts lie well inside each other's bands, so we cannot tell them apart,
+# even where the true start's is the higher. Both begin near zero and then grow. In these trials the
+# error therefore comes from the dynamics, and hardly from misreading.
+#
+# A guided match is consistent because all four views are drawn from one state. That is built in. It
+# did not emerge, and it says nothing for the paper's claim that a transformer can learn it. So the
+# chapters on probes, attention and emergence judge the transformer alone.
 #
 # Nothing flows back from the picture to the state after priming. What the state leaves out, such as
 # the boost pads and the ball's markings, is still up to the transformer, and it shows. The trials

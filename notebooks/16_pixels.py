@@ -93,8 +93,8 @@ gallery(
 # ## The experiment
 #
 # An experiment is data. Its **arms** are changes to one baseline, and its **claims** were written
-# down before any arm was scored on the test matches. Each arm is trained with three seeds. It has
-# claims for each game, and this chapter shows those for the table.
+# down before any arm was scored on the test matches. Each arm is trained with three seeds. The
+# experiment has claims for each game, and this chapter shows those for the table.
 #
 # Both of our pixel arms predict the clean patch, as the baseline predicts the clean latent.
 # Otherwise they would lose only because our transformer is narrow. So `jit` differs from `pixels`
@@ -134,7 +134,8 @@ pixels.tables(shown)
 #
 # A claim that one arm wins has a **threshold**, the least lead that counts as a win. It **agrees**
 # with the paper if the lead's whole 95% interval is above the threshold, and **disagrees** if all
-# of it is below. The first claim is the main one. A verdict in brackets has no say in the whole.
+# of it is below. Otherwise we **can't tell**. A lead in a share is given in percentage points. The
+# first claim is the main one, and a verdict in brackets does not count towards the experiment's.
 
 # %%
 def reading(result):
@@ -151,8 +152,8 @@ pixels.explain(reading)
 
 # %% [markdown]
 # "Can't tell" does not say that the arms are alike. It says that a codec helps here, by an amount
-# that is too near the threshold to call. The paper's gap, in the lower row of the figure, is of
-# another order: its pixel models fail, and ours play the game.
+# that is too near the threshold to call. The paper's gap, in the lower row of the figure, is far
+# larger: its pixel models fail, and ours play the game.
 #
 # We see two likely reasons, and have measured neither. Flat discs on a flat floor are easy to draw,
 # so a codec has little detail to hide from the world model, where Rocket League has a great deal.

@@ -37,7 +37,8 @@ layers = Ablation(chapter, "extractor-layers", rerun, seed, model)
 # ## A first look
 #
 # Three world models go on from one moment with the same keys. They differ only in the extractor of
-# their codec. `real` is the simulator.
+# their codec. `real` is the simulator. It was filmed for the first 4 s only, and is black after
+# that.
 
 # %%
 pretraining.rollouts(
@@ -87,8 +88,13 @@ source(CodecLoss.distillation)
 # | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
 #
 # The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
-# compare the order of the arms with the paper's, and never the numbers. Two controls frame each
-# score: `real` is the best that anything can do, and `frozen` holds the last true frame still.
+# compare the order of the arms with the paper's, and never the numbers. There are two controls:
+# `real` is the best that anything can do, and `frozen` holds the last true frame still. That frame
+# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. In the
+# words of a claim, "frozen" means the pretrained extractor, and not this control.
+#
+# A claim compares two arms on the same clips, so it can hold even where their bars overlap. The
+# long rollouts use fewer matches, which raises every distance in their plot, `real`'s too.
 
 # %%
 pretraining.figure(["codec_psnr", "frames", "clips"], "Is the best copier the best generator?")
@@ -107,6 +113,9 @@ pretraining.tables(["codec_psnr", "codec_frames", "frames", "clips"])
 # The paper swaps DINOv3 for smaller ones and for another family. We take two sizes of DINOv2, and a
 # ViT that learnt from ImageNet's labels. The judge is a ResNet-50, on which no arm is built. A
 # judge that is also an arm's extractor would favour that arm.
+#
+# An arm "trails only a little" if its distance above the **floor**, which is `real`'s distance, is
+# at most a quarter more than the other arm's. That is where the claims' 0.25 and 1.25 come from.
 
 # %%
 choice.rollouts("The paper finds little between its extractors.")
@@ -138,8 +147,8 @@ layers.tables(["codec_psnr", "frames", "clips"])
 #
 # On drift we disagree, and that decides the verdict. The paper's pretrained model stays level for
 # five minutes. All three of ours lose the arena within a minute, and end about equally far from
-# real play. Drift is the rise, so the arm that starts best drifts most. That is no praise for the
-# one from scratch: it has less to lose.
+# real play. Drift is the rise, so an arm that starts better has further to rise. The one from
+# scratch drifts least only because it starts worst.
 #
 # DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
 # Each is read no deeper than its first block, and the margin is wide, because all are far from the
@@ -148,13 +157,14 @@ layers.tables(["codec_psnr", "frames", "clips"])
 # On layers we disagree. Several blocks copy better, but block 3 alone generates better frames. In
 # the clip above it keeps a goal in sight for longer. Our arms are not the paper's: its last block
 # ends the network, and ours is the third of twelve. So the mix only adds shallower features, which
-# may give a small world model more detail to get wrong. Both ablations are short runs, with half
-# the usual training and one codec for each arm.
+# may give a small world model more detail to get wrong. The last two ablations are short runs, with
+# half the usual training and one codec for each arm.
 #
 # Depth matters to the first result too. Its extractors have three blocks, where the shipped codec
 # reads DINO no deeper than its first, because deep blocks lose a ball of a few pixels. With one
-# block we could not tell pretrained from scratch. And an extractor that starts from nothing gets
-# minutes here. With hours it might find a better latent of its own.
+# block, as at the end of [chapter 20](20_forcing.ipynb), we cannot tell pretrained from scratch.
+# And an extractor that starts from nothing gets minutes here. With hours it might find a better
+# latent of its own.
 #
 # ## Train it yourself
 

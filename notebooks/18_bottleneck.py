@@ -90,7 +90,8 @@ rate.tables(["codec_psnr", "frames", "clips"])
 #
 # The codec could leave the latent fine, and the world model's first layer could join neighbours
 # into one token. The transformer then has as many tokens as before, but more values to predict in
-# each.
+# each. The arms are named for where that happens: `codec` compresses both time and space in the
+# codec, `time in world` leaves time to the world model, and `both in world` leaves it both.
 
 # %%
 placement.rollouts("Finer latents copy better, and give the world model more to get wrong.")
@@ -106,13 +107,13 @@ placement.tables(["codec_psnr", "frames", "clips"])
 #
 # Time can be compressed in either place, and the rollouts' frames are as good.
 #
-# The pooled latent and the one with both folds in the world model copy best, and their rollouts are
-# full of noise. The paper's transformer is wider than any of its tokens. Ours is narrower than
-# these two, so they meet the problem of chapter 16: noise that cannot get through. Those verdicts
-# agree with the paper for a reason of our own.
+# The pooled latent and that of `both in world` copy best, and their rollouts are full of noise. The
+# paper's transformer is wider than any of its tokens. Ours is narrower than these two, so they meet
+# the problem of chapter 16: noise that cannot get through. So those verdicts agree with the paper,
+# but for a reason that does not apply to its model.
 #
-# These are short runs, with half the usual training and one codec for each arm. The paper's margins
-# in this chapter are about a tenth, which three seeds can seldom resolve.
+# These are short runs, with half the usual training and one codec for each arm. Most of the paper's
+# gaps in gFID in this chapter are about 10%, which three seeds can seldom resolve.
 #
 # ## Train it yourself
 

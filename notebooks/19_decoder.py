@@ -78,8 +78,9 @@ source(feature_distance, CodecLoss.__call__)
 # %% [markdown]
 # ## Which losses?
 #
-# The copies' distance from the true frames is that of the codec alone, with no world model.
-# [Chapter 17](17_extractor.ipynb) explains the other scores.
+# The copies' distance from the true frames is that of the codec alone, with no world model. The
+# paper calls it rFID. The arm `perceptual` has only the convolutional loss, and `p-dino` only the
+# other. [Chapter 17](17_extractor.ipynb) explains the other scores.
 
 # %%
 shown = ["codec_psnr", "codec_frames", "frames"]
@@ -114,7 +115,7 @@ size.tables(shown)
 
 # %%
 upsampling.rollouts("Look for the seams between tokens.")
-upsampling.figure([*shown, "clips"], "Upsampling last is the worst codec in the paper.")
+upsampling.figure([*shown, "clips"], "In the paper, upsampling last is worse on every score.")
 upsampling.tables([*shown, "clips"])
 
 # %% [markdown]
@@ -126,12 +127,13 @@ upsampling.tables([*shown, "clips"])
 # so the losses may improve only the drawing, and not what the world model predicts. Each arm has
 # one codec, so the two smaller gaps may also hold that codec's luck.
 #
-# In motion we cannot tell, and that leaves the verdict open. If anything the arm with neither loss
-# is ahead, as its copies are in their motion. Both losses see single frames, and so neither asks
-# that detail moves well.
+# In motion we cannot tell, and that leaves the verdict open. If anything, the arm with neither loss
+# is ahead of the one with both, in its rollouts and in its copies. Both losses see single frames,
+# and so neither asks that detail moves well.
 #
-# This codec reads DINO's third block. With the first block, the losses improved the copies' frames
-# but not the rollouts', and the arm with neither was a little better in motion.
+# These codecs read DINO's third block, and the result depends on that. In a run with the first
+# block, which is not shown here, the losses improved the copies' frames but not the rollouts', and
+# the arm with neither was a little better in motion.
 #
 # The distance is itself read from a convolutional network that learnt from ImageNet. No arm trains
 # against that network, but our ResNet-18 loss is its near relative, as the paper's LPIPS is of its
@@ -143,8 +145,9 @@ upsampling.tables([*shown, "clips"])
 # shows only in motion.
 #
 # A larger decoder copies better, and the second step up gains less than the first. That meets the
-# claim, but does not show that the gains run out. The first step doubles the transformer's weights
-# three times, and the second once. Each doubling is worth about a quarter of a decibel in both.
+# claim, but does not show that the gains run out. The first step doubles the weights of the
+# decoder's transformer three times, and the second once. Each doubling is worth about a quarter of
+# a decibel in both.
 #
 # ## Train it yourself
 

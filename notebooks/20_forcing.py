@@ -132,7 +132,9 @@ Player(shipped_arm("forcing", "teacher", chapter.device))  # W A S D move, Esc f
 # noise** hides its small mistakes from it, along with some true detail. That is a choice of
 # sampling, so one model serves for every level. We try it on the three kinds of extractor of
 # chapter 17, here with one block each. This experiment is recorded only in the arena, and
-# [chapter 17](17_extractor.ipynb) explains its scores.
+# [chapter 17](17_extractor.ipynb) explains its scores. An arm is named for its extractor and its
+# level of noise. The long rollouts here last 12 s, and `real` is black after the 4 s for which it
+# was filmed.
 
 # %%
 noise = Ablation(chapter, "context-noise", rerun, seed, miralib.load(device=chapter.device))
@@ -153,9 +155,10 @@ noise.tables(["early", "late"])
 # %% [markdown]
 # On context noise all four claims hold, and yet the paper's picture is not ours. There, the
 # distilled codec collapses on a clean past, and the others do not care. Here a noise of 0.2 helps
-# each codec by a few percent, the frozen one no less than the distilled one. That is inside the
-# margin of "needs no noise", and enough for "rescues". None of our codecs is the fragile one: on a
-# clean past the distilled one has the lowest distance of the three.
+# each codec by a few percent, the pretrained one no less than the distilled one. So small a gain is
+# inside the margin of the claim "needs no noise", and yet it meets the claim "rescues", which asks
+# only for a gain above 0. None of our codecs is the fragile one: on a clean past the distilled one
+# has the lowest distance of the three.
 #
 # ## Train it yourself
 

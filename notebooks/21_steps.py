@@ -112,14 +112,15 @@ def reading(result):
 steps.explain(reading)
 
 # %% [markdown]
-# So on the table, more steps do not help, and distillation has nothing to win back. Here is a
-# likely reason, which we have not measured. One step lands on the mean of all possible futures, as
-# in the toy above. That is a blur only if those futures differ. The table is deterministic once all
-# four players' keys are given, and our model predicts the clean latent directly, so the mean is
-# nearly the answer. Further steps can only add the luck of the noise.
+# So on the table, more steps make the plain model worse, and the distilled model is behind it at
+# every number of steps. Here is a likely reason, which we have not measured. One step lands on the
+# mean of all possible futures, as in the toy above. That is a blur only if those futures differ.
+# The table is deterministic once all four players' keys are given, and our model predicts the clean
+# latent directly, so the mean is nearly the answer. Further steps only make the result depend more
+# on the noise that was drawn.
 #
-# Distillation teaches one step to copy several, which here are the worse teacher. Its updates also
-# come out of the model's budget, and it had a second learning rate, which did not help.
+# Distillation teaches one step to copy several, and here several steps are worse than one. Its
+# updates also come out of the model's budget. Halving its learning rate did not help.
 #
 # This does not show that the paper is wrong. Its game is far richer, and a camera hides much of it,
 # so futures do differ, and their mean is a blur. Its score also asks whether a picture looks real,

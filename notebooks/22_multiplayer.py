@@ -38,7 +38,7 @@ budget = Ablation(chapter, "multiplayer-budget", rerun, seed, model)
 # training that it spent on single views. `real` is the simulator.
 
 # %%
-budget.rollouts("At one budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
+budget.rollouts("All five have the same budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
 warn_of_gate("multiplayer-budget")
 
 # %% [markdown]
@@ -52,7 +52,7 @@ warn_of_gate("multiplayer-budget")
 
 # %%
 chain(
-    ["new\nweights", "one view,\nsB updates", "warm\nstart", "four views,\n(1 − s)B/4 updates"],
+    ["new\nweights", "one view,\ns·n updates", "warm\nstart", "four views,\n(1 − s)·n/4 updates"],
     "At s = 0 the first stage is left out, and at s = 1 the last.",
 )
 source(split, warm_start)
@@ -63,7 +63,8 @@ source(split, warm_start)
 #
 # An arm is named for its share $s$. The 100% arm never sees four views, and is only a reference:
 # its views know nothing of each other. **All keys** is that model with the other three players'
-# keys as well. [Chapter 17](17_extractor.ipynb) explains the scores.
+# keys as well. A **double** arm has twice the budget. [Chapter 17](17_extractor.ipynb) explains the
+# scores.
 
 # %%
 def place(arm):
@@ -72,22 +73,23 @@ def place(arm):
 
 
 x = "share of the budget on single views (%)"
-budget.curves("frames", place, x, "Our take on the paper's Figures 14 and 22. Its 0% can collapse.")
+caption = "In the paper's Figures 14 and 22, training on four views from scratch can collapse."
+budget.curves("frames", place, x, caption)
 budget.curves("arr", place, x, "Four views must also learn whose keys are whose.")
 budget.tables(["frames", "clips", "arr"])
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the first curve is flat. Four views from scratch do not collapse, as the
-# paper's do, and a warm start shows no lead. Every arm fades to the same blur, and twice the budget
+# In the recorded run the first curve is flat. Four views from scratch do not collapse, unlike the
+# paper's, and a warm start shows no lead. Every arm fades to the same blur, and twice the budget
 # does not change that. So scratch "catches up" only in that it was never seen to be behind.
 #
 # What does differ is ARR. Every model of four views is close to `frozen`, which obeys nothing, even
-# after 75% of the budget alone. A warm start gives each view the mean of four players' keys, and a
-# few hundred updates do not teach it which are its own. Reading four streams is not the trouble:
-# **all keys** obeys about as well as 100%, since its own keys always come first. The shipped model
-# avoids the puzzle with `own_keys`, which [chapter 6](06_players.ipynb) explains.
+# after 75% of the budget on single views. A warm start gives each view the mean of four players'
+# keys, and a few hundred updates do not teach it which are its own. Reading four streams is not the
+# trouble: **all keys** obeys about as well as 100%, since its own keys always come first. The
+# shipped model avoids the puzzle with `own_keys`, which [chapter 6](06_players.ipynb) explains.
 #
 # These scores look at one view at a time. None of them can reward what four views are for, which is
 # to show the same match. Chapters 6 and 13 measure that.

@@ -155,7 +155,8 @@ remote("memory", hold(W)[-1], turns)
 # ## The experiment
 #
 # Two models get equal updates, one with memory attention and one without. The first is then given
-# retrieved or random memories, with true poses or the probe's.
+# retrieved or random memories, with true poses or, in the `probed` arms, the probe's. The model
+# without memory is the arm `none`.
 
 # %%
 revisits.rollouts("All of it is a revisit.", columns=3)
@@ -169,12 +170,16 @@ shown.tables(["psnr", "perceptual", "frames", "pose_error"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
+# In the recorded run, retrieved memories with true poses raise PSNR far above that of `none`.
+# Random memories give about half of that gain, and with the probe's poses little of it is left.
+#
 # True poses do two jobs. They fetch the right banners, and they tell the model where it is, which
 # the model without memory must work out from its keys. The probe's poses come from the model's own
 # pictures, so they cannot pull a rollout back to the true path once it strays. PSNR then counts a
 # faithful picture of the wrong place as wrong.
 #
-# This model is a sixth of the shipped one's size, has one view, and has only ever driven laps.
+# This model is less than a quarter of the shipped transformer's size, has one view, and has only
+# ever driven laps.
 #
 # ## Exercises
 #

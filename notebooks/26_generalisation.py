@@ -39,8 +39,9 @@ study = Ablation(chapter, "generalisation", rerun, seed, model)
 # %% [markdown]
 # ## Three kinds of play
 #
-# The **bots** chase the ball with all nine keys. The **walker** wanders at random. In a **cycle**
-# or a **reverse**, a car comes back to where it was, so some of its frames must repeat.
+# The **bots** chase the ball, and may press any of the nine keys. The **walker** wanders at random.
+# In the third kind, a car comes back to where it was, so some of its frames must repeat. It drives
+# in circles in a **cycle**, and back and forth in a **reverse**.
 
 # %%
 kinds = {"bots": Match, "walker": Walk, "cycle": Cycle, "reverse": Reverse}
@@ -96,7 +97,10 @@ remote("walker", game.latest.picture, buttons)
 # ## The experiment
 #
 # The shipped transformer is fine-tuned on the walker alone, on both the walker and the bots, or on
-# the bots alone. Every model then draws 4 s of every kind of play, from the true keys.
+# the bots alone. Every model then draws 4 s of every kind of play, from the true keys. An arm is
+# named for what it was tuned on. `base` is not tuned, and `base, coarse` is the same model with its
+# keys passed through the walker's format. The paper's pretrained model is Oasis, and its fine-tuned
+# one is WorldMem.
 
 # %%
 models = ["base", "walker", "both", "bots"]
@@ -111,18 +115,26 @@ for kind, about in SETS.items():
     def points(result, kind=kind):
         return [Point(arm, n, arm, f"{kind}_{n}") for arm in [*models, "frozen"] for n in STEPS]
 
-    matrix.lines(points, kind, "latents drawn", f"PSNR at each step, on {about}.", log=True)
+    caption = f"PSNR at each step, on {about}."
+    matrix.lines(points, kind, "latents drawn", caption, log=True, y="PSNR")
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
 # **Forgetting** is what a model loses on the bots' play by being tuned on something else. Measure
-# it against the arm that was tuned as long on the bots. Tuning without the critic blurs the
-# pictures, a blur raises PSNR, and against the base model that could hide the loss.
+# it against the arm that was tuned as long on the bots. Our tuning leaves out the critic of
+# [chapter 4](04_flow.ipynb), and so blurs the pictures. A blur raises PSNR, and against the base
+# model that could hide the loss.
+#
+# The recorded run shows no forgetting: on the bots' play we cannot tell the three tuned arms apart.
+# The verdict "disagrees" rests on one narrow result. On cycles and reverses, tuning on the walker
+# raises PSNR a little, where in the paper it lowers it. The blur may explain that gain.
 #
 # PSNR also depends on the test set: a slow car is easier to predict. Compare each column with its
-# own frozen frame, and not with the next column. The last one compares drawn frames that must be
-# alike, and a model that stands still is perfect at it.
+# own frozen frame, and not with the next column. On cycles and reverses the frozen frame beats
+# every model, because the car comes back to the view that was frozen. That is the peak in the last
+# plot. Our last score in the table compares drawn frames that must be alike, and a model that
+# stands still is perfect at it.
 #
 # Our shift is milder than the paper's. The base model was trained with some random keys, and the
 # walker drives in the same three arenas.

@@ -157,7 +157,10 @@ source(SelfPlay.winners)
 
 # %% [markdown]
 # All of that rests on the critic, so test it first. It is shown a real flight and a spoilt one, and
-# should prefer the real one. A coin gets one half.
+# should prefer the real one. A coin gets one half. We test two critics: **SmolVLM**, a small
+# vision-language model, and the **motion critic**, a small network that was trained on true motions
+# and spoilt videos. The verdict below the tables is that of the whole experiment, which the next
+# section describes.
 
 # %%
 names = [name for name, arm in flying.experiment.arms.items() if "critic" in arm.prompt]
@@ -168,7 +171,12 @@ flying.only(*names).tables([f"critic_{name}" for name in critics.CRITERIA])
 #
 # The test flights are asked for in wordings that no training used. No network judges them. The
 # simulator films the intended motion and twelve rivals, and a video is **aligned** if the intended
-# one is the nearest to it.
+# one is the nearest to it. The paper has people judge this, and calls the share of aligned videos
+# IAR.
+#
+# `phase 1` has had no self-play, and `longer` gets as many further updates as `self-play`, but on
+# real flights. The last two arms are the self-play model again, asked in the wordings of training
+# (`taught words`) or told nothing (`no words`).
 
 # %%
 arms = [name for name in flying.experiment.arms if name not in names]
@@ -185,10 +193,11 @@ pilots.tables(["aligned", *drone.FAMILIES, "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded run the drone does as it is told in about seven flights of ten, which is short of
-# our target of eight. New wordings cost most in rotations. Its frames are soft, so a frozen real
-# frame is nearer to the true frames, and they win only in motion. Self-play changes nothing
-# that we can measure.
+# In the recorded run the drone does as it is told in about seven flights of ten, where our target
+# is eight. The interval is too wide for a verdict on that. New wordings cost most in rotations. The
+# model's frames are blurred, so a frozen real frame is nearer to the true frames, and the model
+# beats it only in motion. Self-play changes nothing that we can measure, although its critic,
+# unlike SmolVLM, can tell a motion from its opposite.
 #
 # Our drone has twelve simple motions and their pairs, and our sentences come from templates. The
 # paper's has real cities, and intentions such as "follow the white car". A word that the captions

@@ -94,8 +94,11 @@ table(
 )
 
 # %% [markdown]
-# One scene proves nothing. These are the shares of many in which a fault costs more than the real
-# bounce, and in which the frozen picture costs less. A coin gets one half.
+# A fault can be less surprising than the real bounce, as the table shows, but one scene proves
+# nothing. We treat each reward as a **cost**, for which lower is better. Below are the shares of
+# many scenes in which a fault costs more than the real bounce, and in which the frozen picture
+# costs less. A coin gets one half. Beside the two JEPAs we try `smolvlm`, a vision-language model
+# that is asked whether the video is possible.
 
 # %%
 rewards = [name for name in ("vjepa2", "small-jepa", "smolvlm") if name in arms]
@@ -107,7 +110,9 @@ search.only(*rewards).figure(
 # ## Best of N
 #
 # Draw $N$ futures, and keep the least surprising. The **oracle** is told which is nearest to the
-# simulator, and so shows the most that any reward could gain. $N = 1$ is a random pick.
+# simulator, and so shows the most that any reward could gain. $N = 1$ is a random pick. In the
+# plot, the bars are wide because clips differ in how hard they are. The claims compare picks on the
+# same clips, so their intervals are narrower.
 
 # %%
 clip = unseen_clip(seed, CONTEXT + 16, model.size)
@@ -185,7 +190,7 @@ on_table.explain(reading)
 
 
 # %% [markdown]
-# It takes a puck that vanishes for less surprising than one that bounces, and it prefers a frozen
+# It finds a puck that vanishes less surprising than one that bounces, and it prefers a frozen
 # picture to both. So it seems to measure how much happens, and not whether that is lawful. The
 # verdict is therefore on our weak stand-in, and says nothing against the paper. It does show that a
 # reward must be tested on staged faults before it is trusted to choose.
@@ -205,6 +210,10 @@ on_table.explain(reading)
 # $v_\varnothing$ is the velocity with no past, and $w > 1$ is **context guidance**. This can be
 # done latent by latent, or to a whole clip at once. Type a strength $s$, and see what too much
 # does. The simulator is on the left.
+#
+# In the recorded arms that follow, `context 1.5` has $w = 1.5$, `every 2` takes the gradient at
+# every second sampling step, and `whole` draws a whole clip at once, with a weaker model. Each arm
+# draws one future, so nothing is chosen, and the table's PSNR is that future's.
 
 # %%
 def steered(strength):
@@ -223,8 +232,9 @@ search.only(*steering).tables(["psnr", "surprise", "seconds"])
 # ## What this means, and what it does not show
 #
 # In the arena's recorded run both JEPAs notice most staged faults, and both nearly always prefer
-# the frozen picture. The small one's pick and its gradient both raise PSNR. We can't tell
-# V-JEPA 2's pick from a random one, but it sees half the size that it was trained at.
+# the frozen picture. The small one's pick and its gradient both raise PSNR, and context guidance
+# lowers it. We can't tell V-JEPA 2's pick from a random one, but it sees half the size that it was
+# trained at.
 #
 # Surprise measures how predictable a video is, which is not the same as how right it is. A still or
 # blurred future is predictable, and PSNR is kind to blur too. So read a gain in PSNR beside the
