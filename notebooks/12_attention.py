@@ -211,6 +211,7 @@ if chapter.scale != "smoke":
         "layer",
         "head",
         "Each head, on half of the matches. Yellow is much, and dark blue is none.",
+        unit="times an even spread",
     )
     finding(
         chapter,
@@ -252,6 +253,7 @@ grids(
     "age, in latents",
     "head",
     "Time attention, as a mean over all tokens. Yellow is much. Age 0 is the latent being drawn.",
+    unit="share of attention",
 )
 
 # %% [markdown]

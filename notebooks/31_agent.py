@@ -9,7 +9,7 @@
 scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 steps = 32768  # that your agent trains for. The recorded agents had four times as many.
-rerun = False  # train every arm of the experiment too, which takes 40 minutes of one core
+rerun = False  # train every arm of the experiment too, which takes 50 minutes of one core
 seed = 0
 
 # %%
@@ -178,7 +178,8 @@ def reading(result):
     return (
         f"In the first panel, the dream's agent leads by {report.figure(ours)} goals a minute, the "
         f"simulator's by {report.figure(true)} and random keys by {report.figure(chance)}. So the "
-        f"dream gives {share:.0%} of the simulator's gain."
+        f"dream gives {share:.0%} of the simulator's gain. The first claim says by how much that "
+        f"clears the target, and its verdict over three seeds is **{result.verdict}**."
     )
 
 
@@ -224,6 +225,12 @@ cheats.figure(cheating, "Each policy plays all four seats. Above one half is imp
 cheats.only("clearer", "random").tables(cheating)
 
 # %% [markdown]
+# All that `clearer` has gained over random keys is the model's error, since its pay in the
+# simulator has not moved. The other two agents lose the puck just as often, because chasing it hard
+# is enough. They are not paid for that. They merely spend much of their training with no puck,
+# which may be why the dream's agent trails the simulator's.
+
+# %% [markdown]
 # ## What this means, and what it does not show
 #
 # A model need not be exact to teach. The agent's main lesson is to get behind the puck and drive it
@@ -235,7 +242,7 @@ cheats.only("clearer", "random").tables(cheating)
 # The bots are weak, and most of the agents' goals come from a rush at the kickoff. A lead over them
 # is therefore an easy test, on which a better agent could not show much more. The policy is also
 # handed the bodies' places by a finder that knows the table's colours, so it has not learnt to see.
-# And on the table the simulator is several times faster than the model. A dream is worth its cost
+# And on the table the simulator is faster than the model. A dream is worth its cost
 # where the true game is slow or dangerous, or cannot be copied.
 #
 # ## Exercises

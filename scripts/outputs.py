@@ -72,7 +72,7 @@ def run_in_lab(notebook: NotebookNode) -> tuple[NotebookNode, NotebookNode]:
 
 def _photograph(cell: Locator, number: int) -> bytes:
     output = cell.locator(".jp-Cell-outputArea > .jp-OutputArea-child > .jp-OutputArea-output")
-    output.nth(number).scroll_into_view_if_needed()
+    output.nth(number).evaluate("it => it.scrollIntoView({block: 'center'})")  # clear of the bars
     cell.page.wait_for_timeout(SETTLE)
     return output.nth(number).screenshot()
 

@@ -9,6 +9,7 @@ import pytest
 import tiny
 
 from miralib import cli, load
+from miralib.book.panel import estimate
 from miralib.config import changed
 from miralib.data.video import read_video
 from miralib.errors import MiraError
@@ -265,3 +266,8 @@ def test_a_score_of_ones_own_goes_stale_with_the_table_and_not_with_the_arena(mo
     assert why_stale(result, mine, model) == ["scoring on the table"]
     monkeypatch.setattr("miralib.table.WORLD_VERSION", "table-0")
     assert "its settings" in why_stale(result, mine, model)
+
+
+def test_the_panel_counts_a_model_once_however_many_arms_sample_it():
+    experiment = define("few-step", "cpu", "table")
+    assert "cache has them: 6." in estimate(experiment, list(experiment.arms), 1)

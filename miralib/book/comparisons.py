@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from miralib.book.canvas import GREY, PALETTE, panels, show
 from miralib.book.text import say
 from miralib.experiments import Result, report
+from miralib.experiments.evidence import Estimate
 from miralib.experiments.paper.published import MEASURES, Published, label
 
 BARS = "Bars are 95% intervals over seeds and clips."
@@ -70,7 +71,8 @@ def _ours(
                 continue
             if arm in names:
                 style = {"fmt": "o", "color": PALETTE[number], "capsize": 3, "label": source}
-                ax.errorbar(found.mean, names.index(arm) + shift, xerr=found.margin, **style)  # type: ignore[arg-type]
+                bars = _bar(result, score, found)[:, None]
+                ax.errorbar(found.mean, names.index(arm) + shift, xerr=bars, **style)  # type: ignore[arg-type]
             elif not number:
                 ax.axvline(
                     found.mean,
@@ -81,6 +83,17 @@ def _ours(
         ax.set_xlabel(wrapped(result.label(score), columns))
         if result.scores[score][1] == "share":
             ax.set_xlim(-0.04, 1.04)
+
+
+def interval(result: Result, score: str, found: Estimate) -> tuple[float, float]:
+    """Its ends, which for a share are kept between 0 and 1."""
+    low, high = found.mean - found.margin, found.mean + found.margin
+    return (max(low, 0), min(high, 1)) if result.scores[score][1] == "share" else (low, high)
+
+
+def _bar(result: Result, score: str, found: Estimate) -> np.ndarray:
+    """[2]: how far the interval reaches below the mean, and above it."""
+    return np.abs(np.subtract(interval(result, score, found), found.mean))
 
 
 def wrapped(words: str, columns: int) -> str:
@@ -104,6 +117,7 @@ def lines(
 ) -> None:
     """It names the point under the pointer, and hides a line that is clicked in its key."""
     figure, order, ticks = go.Figure(), dict[str, int](), set()
+    heights: list[float] = []  # of all that is drawn, since plotly's own range ignores the controls
     for number, (source, (result, points)) in enumerate(placed.items()):
         for line in dict.fromkeys(point.line for point in points):
             own = sorted(point for point in points if point.line == line)
@@ -112,10 +126,12 @@ def lines(
                 continue
             ticks |= {p.x for p, _ in found}
             symbol, colour = divmod(order.setdefault(line, len(order)), len(PALETTE))
+            below, above = np.transpose([_bar(result, p.score, e) for p, e in found]).tolist()
+            heights += [end for p, e in found for end in interval(result, p.score, e)]
             figure.add_scatter(
                 x=[p.x for p, _ in found],
                 y=[e.mean for _, e in found],
-                error_y={"array": [e.margin for _, e in found], "thickness": 1},
+                error_y={"array": above, "arrayminus": below, "thickness": 1},
                 hovertext=[f"{p.arm}: {report.figure(e)}" for p, e in found],
                 hoverinfo="text",
                 mode="lines+markers",
@@ -124,17 +140,19 @@ def lines(
                 marker={"symbol": symbol, "size": 10 if symbol else 6},  # once the colours run out
             )
         if not number:
-            unit = result.scores[like][1]
-            reach = "normal" if unit == "dB" else "tozero"
+            heights += [] if result.scores[like][1] == "dB" else [0]
             mixed = len({point.score for point in points}) > 1
             title = f"{y} ({result.label(like, bare=True)})" if y else result.label(like, mixed)
-            figure.update_yaxes(title="<br>".join(textwrap.wrap(title, 40)), rangemode=reach)
+            figure.update_yaxes(title="<br>".join(textwrap.wrap(title, 40)))
             for arm, row in result.arms.items():
                 drawn = any(point.arm == arm for point in points)
                 if arm not in result.contenders and not drawn and (level := row.scores.get(like)):
                     dash = DASHES[CONTROL_LINES[row.config["control"]]]
-                    grey = {"color": GREY, "width": 1, "dash": dash}
+                    grey = {"color": GREY, "width": 1.5, "dash": dash}
                     figure.add_hline(level.mean, line=grey, opacity=1, name=arm, showlegend=True)
+                    heights.append(level.mean)
+    if heights and (room := 0.05 * np.ptp(heights)):
+        figure.update_yaxes(range=[min(heights) - room, max(heights) + room])
     kind = "log" if log else "linear"
     figure.update_xaxes(title=x, type=kind, tickvals=sorted(ticks), tickformat=".3~r")
     margin = {"l": 60, "r": 20, "t": 20, "b": 50}

@@ -141,8 +141,10 @@ class Panel(widgets.VBox):
 
 def estimate(experiment: Experiment, arms: list[str], budget: float) -> str:
     """What training those arms will take, by the book's own run of the experiment."""
-    trained = sum(experiment.arms[name].trained for name in arms)
-    models = trained * (1 if experiment.scale == "smoke" else experiment.seeds)
+    # Arms that differ only in how they are sampled or scored share their models.
+    chosen = (experiment.arms[name] for name in arms)
+    trained = {repr(replace(x, sampling={}, prompt={}, sampler=None)) for x in chosen if x.trained}
+    models = len(trained) * (1 if experiment.scale == "smoke" else experiment.seeds)
     work = f"Models to train, unless the cache has them: {models}."
     book = recorded(experiment.name, experiment.scale, experiment.game)
     if not (book and (timed := [book.arms[x].seconds for x in arms if x in book.arms])):

@@ -22,12 +22,22 @@ def lines(
 
 
 def grids(
-    values: Mapping[str, Any], x: str, y: str, caption: str, rows: Sequence[str] = ()
+    values: Mapping[str, Any],
+    x: str,
+    y: str,
+    caption: str,
+    rows: Sequence[str] = (),
+    unit: str = "",
 ) -> None:
-    """Matrices side by side, each shaded from 0 to its own largest value. `rows` names the rows."""
+    """Matrices side by side, each shaded from 0 to its own largest value. `rows` names the rows.
+
+    With a `unit`, each has a colour scale.
+    """
     figure, axes = panels(1, len(values))
     for ax, (name, matrix) in zip(axes, values.items(), strict=True):
-        ax.imshow(array(matrix), cmap=SHADES, vmin=0, aspect="auto", interpolation="nearest")
+        image = ax.imshow(array(matrix), SHADES, vmin=0, aspect="auto", interpolation="nearest")
+        if unit:
+            figure.colorbar(image, ax=ax, label=unit)
         ax.set(title=name, xlabel=x, ylabel=y)
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from miralib.arena import FPS
 from miralib.book.chapter import Chapter
-from miralib.book.comparisons import wrapped
+from miralib.book.comparisons import interval, wrapped
 from miralib.book.media import video
 from miralib.book.pictures import labelled_grid
 from miralib.book.results import WITHHELD, ranges
@@ -116,7 +116,7 @@ def show_part(results: Mapping[str, Result], scores: list[str], caption: str) ->
             for arm, row in result.arms.items():
                 if found := row.scores.get(score):
                     label = wrapped(result.label(score), len(scores))
-                    ends = found.mean, found.mean - found.margin, found.mean + found.margin
+                    ends = found.mean, *interval(result, score, found)
                     name = f"{arm}, {source}" if len(results) > 1 else arm
                     charts.setdefault(label, {})[name] = ends
     if not charts:

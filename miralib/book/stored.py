@@ -75,7 +75,7 @@ def _late_frame(mp4: bytes) -> Image.Image:
     with TemporaryDirectory() as folder:
         (path := Path(folder) / "video.mp4").write_bytes(mp4)
         frames = read_video(path)
-    return Image.fromarray(frames[2 * len(frames) // 3])
+    return Image.fromarray(frames[2 * (len(frames) - 1) // 3])
 
 
 def _picture(image: Image.Image, **metadata: str) -> NotebookNode:
