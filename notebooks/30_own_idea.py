@@ -184,6 +184,12 @@ result = run(mine, model, seed)
 show_own(result, "The same match and keys in each arm. Look for what is lost first.")
 
 # %% [markdown]
+# With the default parameters the baseline places far more bodies than `frozen`, so the comparison
+# means something. And none of the three ideas beats it, which is what happens to most ideas. The
+# convolution changes little. The motion term hurts, perhaps because we added it at full weight to a
+# loss that was tuned without it. The midpoint method hurts too: on the table, one plain step is
+# hard to beat ([chapter 21](21_steps.ipynb)).
+#
 # Now edit an idea, run its cell, and run the cells of the experiment again. Only what your edit can
 # affect is made again: a new block retrains its own arm, and a new sampler or score trains nothing.
 # The panel does the same in the background, and draws the losses as they come.

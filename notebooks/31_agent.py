@@ -106,7 +106,8 @@ scores(
 )
 
 # %% [markdown]
-# The dream promises more than it delivers, and it would even if its errors were fair. Say that it
+# The plan that was chosen in the dream gets most of what the truly best one would. But the dream
+# tends to promise more than it delivers, and it would even if its errors were fair. Say that it
 # values plan $i$ at $\hat q_i = q_i + \varepsilon_i$, where $q_i$ is the true value and the error
 # $\varepsilon_i$ has a mean of zero. The largest of several numbers is at least each of them, so
 #
@@ -196,8 +197,8 @@ source(rewards.clear)
 
 # %% [markdown]
 # In the true game the puck is always in one team's half. So when one policy plays all four seats,
-# it is paid on half of its steps, however well it plays. The shipped policy `clearer` was trained
-# on this reward in the dream. Watch how it does better than that.
+# it is paid on half of its steps, however well it plays, give or take a puck on the centre line.
+# The shipped policy `clearer` was trained on this reward in the dream. Watch how it does better.
 
 # %%
 clearer, length = shipped_policy("clearer"), chapter.pick(smoke=4, cpu=80, gpu=80)
