@@ -147,7 +147,8 @@ lines(
 # ## What does a pass buy?
 #
 # We can change the sampling settings freely, with no new training. This cell times a step on your
-# machine, and shows where each setting gets in two seconds.
+# machine, and shows where each setting gets in two seconds. Those seconds include a slow first
+# step, which the next section explains, so a long match runs faster.
 
 # %%
 def sampling(**changes):
@@ -303,7 +304,7 @@ video(tile(video_of(rollouts(model), absent[:1], last)[0]), "The end of the firs
 # Streaming is exact: it computes what training computed, at a cost that does not grow. Its price is
 # memory of another kind. Whatever has been out of sight for longer than the model can reach back is
 # gone. The table was designed so that nothing is: even its clock is a light on the rail. In the
-# arena the model loses the score, and the cars behind it.
+# arena a model with no guide loses the score, and the cars behind it.
 #
 # Context noise has less to do in our model than in the paper's, because the previous latent comes
 # in by a side door, which that noise does not touch. So a flat result here is weak support for the
