@@ -10,7 +10,8 @@ from outputs import run_in_lab
 from PIL import Image
 
 from miralib.book.static import NEEDS_KERNEL, static
-from miralib.book.stored import NOTES, WIDGET
+from miralib.book.stored import NOTES, PLOTLY, WIDGET
+from miralib.files import home
 
 CELLS = [
     """
@@ -62,3 +63,24 @@ def test_on_the_site_written_markdown_and_widgets_become_prose_in_their_places()
     assert (code.source, code.outputs, rest.outputs) == ("show()", outputs[:1], outputs[3:])
     assert prose.source == f"**a**\n\n{NEEDS_KERNEL}" and rest.metadata.tags == ["remove-input"]
     assert len(chapter.cells[0].outputs) == 4
+
+
+def test_the_site_drops_logs_and_snapshots_names_solutions_and_keeps_an_estimate_whole():
+    outputs = [
+        new_output("stream", name="stderr", text="LOAD REPORT"),
+        new_output("display_data", {"text/html": "<style></style>"}),
+        new_output("display_data", {PLOTLY: {"data": []}, "image/png": "snapshot"}),
+        new_output("display_data", {"text/markdown": "0.5 ± 0.1, or a ± b"}),
+    ]
+    folded = new_code_cell("# Solution to exercise 1\nx = 1", metadata={"tags": ["hide-input"]})
+    chapter = new_notebook(cells=[new_code_cell("show()", outputs=outputs), folded])
+    code, prose, solution = static(chapter, new_notebook()).cells
+    assert [output.data for output in code.outputs] == [{PLOTLY: {"data": []}}]
+    assert prose.source == "0.5\N{NBSP}±\N{NBSP}0.1, or a ± b"
+    assert solution.source.startswith(":::{dropdown} Solution") and folded.source in solution.source
+
+
+def test_the_site_does_not_name_the_folder_in_which_it_was_built():
+    printed = new_output("stream", name="stdout", text=f"Into {home().absolute()}/runs\n")
+    chapter = new_notebook(cells=[new_code_cell("train()", outputs=[printed])])
+    assert static(chapter, new_notebook()).cells[0].outputs[0].text == "Into $MIRALIB_HOME/runs\n"

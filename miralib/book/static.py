@@ -1,14 +1,18 @@
 """An executed chapter, rewritten for a site that has no kernel."""
 
+import re
 from copy import deepcopy
 from itertools import groupby
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
-from miralib.book.stored import WIDGET, is_progress, widget_stills
+from miralib.book.stored import PLOTLY, WIDGET, is_progress, widget_stills
+from miralib.files import home
 
 NEEDS_KERNEL = "*Here the chapter has a widget, which needs Jupyter. `make lab` opens it.*"
+SOLUTION = ":::{dropdown} Solution\n```python\n%s\n```\n:::"  # the theme would call it "Source"
+ESTIMATE = re.compile(r"(?<=[\d%]) ± (?=\d)")  # a narrow column would break it over three lines
 
 
 def static(notebook: NotebookNode, stored: NotebookNode) -> NotebookNode:
@@ -24,14 +28,18 @@ def static(notebook: NotebookNode, stored: NotebookNode) -> NotebookNode:
 
 
 def _parts(cell: NotebookNode, stills: list[NotebookNode]) -> list[NotebookNode]:
-    if "injected-parameters" in cell.metadata.get("tags", ()):  # papermill's
+    tags = cell.metadata.get("tags", ())
+    if "injected-parameters" in tags:  # papermill's
         return []
     if cell.cell_type != "code":
         return [cell]
-    parts, outputs, cell.outputs = [cell], _without_widgets(cell.outputs, stills), []
+    if "hide-input" in tags and cell.source.startswith("# Solution") and not cell.outputs:
+        return [new_markdown_cell(SOLUTION % cell.source)]
+    parts, outputs, cell.outputs = [cell], _shown(cell.outputs, stills), []
     for prose, run in groupby(outputs, lambda output: bool(_markdown(output))):
         if prose:
-            parts.append(new_markdown_cell("\n\n".join(map(_markdown, run))))
+            text = "\n\n".join(map(_markdown, run))
+            parts.append(new_markdown_cell(ESTIMATE.sub("\N{NBSP}±\N{NBSP}", text)))
         elif len(parts) == 1:
             cell.outputs = list(run)
         else:
@@ -39,10 +47,18 @@ def _parts(cell: NotebookNode, stills: list[NotebookNode]) -> list[NotebookNode]
     return parts
 
 
-def _without_widgets(outputs: list[NotebookNode], stills: list[NotebookNode]) -> list[NotebookNode]:
+def _shown(outputs: list[NotebookNode], stills: list[NotebookNode]) -> list[NotebookNode]:
     kept, note = [], new_output("display_data", {"text/markdown": NEEDS_KERNEL})
     for output in outputs:
-        if WIDGET not in output.get("data", {}):
+        data = output.get("data", {})
+        if output.get("name") == "stderr" or data.get("text/html", "").startswith("<style>"):
+            continue  # other libraries' logs, and styles for JupyterLab
+        if output.get("name") == "stdout":
+            text = output.text.replace(str(home().absolute()), "$MIRALIB_HOME")
+            kept.append(new_output("stream", name="stdout", text=text))
+        elif PLOTLY in data:  # the theme would show JupyterLab's snapshot in place of the figure
+            kept.append(new_output("display_data", {PLOTLY: data[PLOTLY]}))
+        elif WIDGET not in data:
             kept.append(output)
         elif not is_progress(output):
             kept, stills = [*kept, *stills[:1], note], stills[1:]
