@@ -159,6 +159,10 @@ times = [f"clip {n // 8 + 1}" for n in range(len(reels["game"]))]
 video(labelled_grid(reels, times, 4), "The first few of those clips, at half speed.", fps=8)
 
 # %% [markdown]
+# The drawn frames are a blur, and PSNR is kind to blur. So the gain over the frozen frame proves
+# little, and the upper row is the test of the keys. A clip with no turn scores 0 there, which is
+# why its interval is wide.
+#
 # ## Play it
 #
 # The player takes its keys from the model. These three are named for the arrow keys, and so lie
