@@ -273,6 +273,8 @@ def _stage(stage: Path) -> None:
         path = executed_path(script)
         if not (path.exists() and finished(nbformat.read(path, 4))):
             raise MiraError(f"{script.stem} has not run to its end: run `make book`.")
+        if not script.with_suffix(".ipynb").exists():
+            raise MiraError(f"{script.stem} has no notebook: run `make sync`.")
     stage.mkdir(parents=True, exist_ok=True)
     for path in [*stage.iterdir(), *stage.glob("_build/*")]:
         if path.is_file():

@@ -41,9 +41,9 @@ def refresh(chapters: tuple[str, ...] = (), /) -> None:
             nbformat.write(executed, partial_file)
         if not book.finished(executed):
             raise MiraError(f"{script.stem} failed. See {book.executed_path(script)}.")
-        text = nbformat.writes(stored).replace(str(home().absolute()), "$MIRALIB_HOME") + "\n"
-        if str(book.ROOT) in text:
-            raise MiraError(f"An output of {script.stem} names the folder of this checkout.")
+        text = nbformat.writes(stored) + "\n"
+        if str(book.ROOT) in text or str(home().absolute()) in text:
+            raise MiraError(f"An output of {script.stem} names a folder of this machine.")
         with atomic(path := script.with_suffix(".ipynb")) as partial_file:
             partial_file.write_text(text, encoding="utf-8")
         os.utime(path, ns=(script.stat().st_mtime_ns,) * 2)

@@ -235,7 +235,10 @@ def test_a_failed_chapter_fails_the_run_and_the_site(book):
 
 @needs_node
 def test_the_site_shows_outputs_and_fails_on_a_broken_link(book):
-    book.build("smoke", "cpu", "stub")
+    with pytest.raises(MiraError, match="make sync"):
+        book.build("smoke", "cpu", "stub")
+    book.sync()
+    book.site("stub")
     pages = [p.read_text() for p in (book.ROOT / "_build/book/_build/site/content").glob("*.json")]
     assert len(pages) == 3
     assert any("Device: cpu. Scale: smoke." in page for page in pages)

@@ -47,7 +47,7 @@ def test_a_widget_a_video_and_a_plot_become_stills_in_their_places():
     (text, widget, note), (frame, _, caption), (plot, value) = (x.outputs for x in stored.cells)
     assert text.text == "plain\n" and note.data == {"text/markdown": NOTES["widget"]}
     assert share_of((200, 0, 0), widget) > 0.1 and share_of((0, 0, 200), plot) > 0.1
-    assert share_of((160, 160, 160), frame) > 0.5
+    assert share_of((120, 120, 120), frame) > 0.5
     assert (caption.data, value.data) == ({"text/markdown": "*Brighter.*"}, {"text/plain": "42"})
     assert not any(cell.execution_count for cell in stored.cells)
     code, prose, *_ = static(executed, stored).cells

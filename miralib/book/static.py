@@ -2,13 +2,12 @@
 
 import re
 from copy import deepcopy
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
-from miralib.book.stored import PLOTLY, WIDGET, is_progress, widget_stills
-from miralib.files import home
+from miralib.book.stored import PLOTLY, WIDGET, is_clutter, printed, widget_stills
 
 NEEDS_KERNEL = "*Here the chapter has a widget, which needs Jupyter. `make lab` opens it.*"
 SOLUTION = ":::{dropdown} Solution\n```python\n%s\n```\n:::"  # the theme would call it "Source"
@@ -49,18 +48,15 @@ def _parts(cell: NotebookNode, stills: list[NotebookNode]) -> list[NotebookNode]
 
 def _shown(outputs: list[NotebookNode], stills: list[NotebookNode]) -> list[NotebookNode]:
     kept, note = [], new_output("display_data", {"text/markdown": NEEDS_KERNEL})
-    for output in outputs:
+    for output in filterfalse(is_clutter, outputs):
         data = output.get("data", {})
-        if output.get("name") == "stderr" or data.get("text/html", "").startswith("<style>"):
-            continue  # other libraries' logs, and styles for JupyterLab
-        if output.get("name") == "stdout":
-            text = output.text.replace(str(home().absolute()), "$MIRALIB_HOME")
-            kept.append(new_output("stream", name="stdout", text=text))
+        if output.output_type == "stream":
+            kept.append(printed(output))
         elif PLOTLY in data:  # the theme would show JupyterLab's snapshot in place of the figure
             kept.append(new_output("display_data", {PLOTLY: data[PLOTLY]}))
         elif WIDGET not in data:
             kept.append(output)
-        elif not is_progress(output):
+        else:
             kept, stills = [*kept, *stills[:1], note], stills[1:]
     return kept
 

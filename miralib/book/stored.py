@@ -13,6 +13,7 @@ from nbformat.v4 import new_output
 from PIL import Image, ImageOps
 
 from miralib.data.video import read_video
+from miralib.files import home
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -33,10 +34,10 @@ def stored_outputs(cell: NotebookNode, photograph: Callable[[int], bytes]) -> li
     kept = []
     for number, output in enumerate(cell.outputs):
         data = output.get("data", {})
-        if output.get("name") == "stdout":
-            kept.append(output)
-        elif not data or is_progress(output) or data.get("text/html", "").startswith("<style>"):
+        if is_clutter(output):
             continue
+        if output.output_type == "stream":
+            kept.append(printed(output))
         elif WIDGET in data:
             kept += _still(_opened(photograph(number)), "widget")
         elif PLOTLY in data:
@@ -51,10 +52,19 @@ def stored_outputs(cell: NotebookNode, photograph: Callable[[int], bytes]) -> li
     return kept
 
 
-def is_progress(output: NotebookNode) -> bool:
-    """Whether it is one of tqdm's bars, whose text is the bar where a widget's is its `repr`."""
+def is_clutter(output: NotebookNode) -> bool:
+    """Whether it is a log, an error, a style for JupyterLab or a progress bar."""
     data = output.get("data", {})
-    return WIDGET in data and not WIDGET_REPR.match(data.get("text/plain", ""))
+    if WIDGET in data:  # tqdm's has the bar for its text, where another has its `repr`
+        return not WIDGET_REPR.match(data.get("text/plain", ""))
+    logged = output.get("name") == "stderr" or output.output_type == "error"
+    return logged or data.get("text/html", "").startswith("<style>")
+
+
+def printed(output: NotebookNode) -> NotebookNode:
+    """What a cell printed, without the name of this machine's folder."""
+    text = output.text.replace(str(home().absolute()), "$MIRALIB_HOME")
+    return new_output("stream", name="stdout", text=text)
 
 
 def widget_stills(cell: NotebookNode) -> list[NotebookNode]:
