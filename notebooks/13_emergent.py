@@ -6,8 +6,8 @@
 # slips. Which of these happen on a laptop? After this chapter you can put a model in a situation of
 # your own, and turn an anecdote about it into a claim that can be wrong.
 #
-# We begin on the table, where the paper's method works at our size, and end in the arena, which
-# is nearer to the paper's game and far harder for a small model.
+# We test them on the table, where the paper's method works at our size, and end with a look at the
+# arena.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke", "cpu", "gpu" or "paper"
@@ -31,7 +31,6 @@ from miralib.book.exercise import Exercise
 from miralib.book.media import video
 from miralib.book.pictures import beside
 from miralib.book.plots import chain
-from miralib.book.recorded import conclude, find_results, show_part, warn, warn_of_gate
 from miralib.book.results import finding, scores, trends, verdict
 from miralib.book.text import source
 from miralib.data.video import tile
@@ -186,12 +185,12 @@ verdict(
 # |---|---|
 # | plain | The shipped transformer alone, as in the paper. Verdicts are about this arm. |
 # | real | The simulator's own video. It shows the best that our instruments can report. |
-# | nudged | On the table, the simulator from places that are half a pixel out. |
+# | nudged | The simulator from places that are half a pixel out. |
 # | frozen | The last real frame, held still. It shows what doing nothing earns. |
-# | guided | In the arena, the model with its guide, which tracks the ball and the cars. |
+# | clean | A small model of one view, whose training had no action noise. It has three seeds. |
 #
 # A **claim** says that a weighted sum of scores $s$ lies between two bounds, which were written
-# down before any result was. "Keeps moving", for one, means at least half the bots' speed:
+# down before any result was. "Keeps moving", say, could mean at least half the bots' speed:
 #
 # $$s_\text{plain} - \tfrac12\, s_\text{real} > 0.$$
 #
@@ -214,10 +213,59 @@ chain(
 source(resting_puck, over_seeds_and_clips)
 
 # %% [markdown]
+# ## The recorded experiment
+#
+# The experiment `emergent` asks the questions above on many more matches. From here on the results
+# were recorded with the book. With `rerun`, yours are drawn beside them. Its main claim is that
+# absent players touch the puck more often than random keys do. Each other claim holds if the model
+# is within 5 points of a reference, which is mostly the nudged simulator.
+
+# %%
+emergent = Ablation(chapter, "emergent", rerun, seed, table_model)
+emergent.only("plain", "real", "nudged", "frozen").figure(
+    ["touches", "touches_aimless", "views_agree_moving_4s"],
+    "Absent players, random keys, and whether the four views agree.",
+)
+
+# %% [markdown]
+# The paper's bots never stand still, and press keys far faster than people do. Its model holds a
+# still scene and obeys slow keys anyway. Our training data has action noise, which includes both,
+# so for the shipped model that would be no surprise. The fair test is the arm `clean`. One player
+# must also move as it is told, or a model that freezes everything would pass.
+
+# %%
+emergent.figure(
+    ["mended", "one_moves", "slow"],
+    "A view that began as noise, idle players, and slow keys. `clean` skips the first test.",
+)
+emergent.tables(["touches", "touches_aimless", "mended", "one_moves", "slow"])
+
+
+# %%
+def emerged(result):
+    main, bots, *_, still, _, slow, _ = result.findings
+    plain, real = (result.arms[arm].scores for arm in ("plain", "real"))
+    return (
+        f"In the first row of the claims, absent players lead random keys by "
+        f"{report.points(main.found)}, where a win needs {100 * main.above:g}. That lead is within "
+        f"the model, which draws too few touches: random keys get "
+        f"{plain['touches_aimless'].mean:.0%} there, and {real['touches_aimless'].mean:.0%} in "
+        f"the simulator. Against the bots, the absent players' lead is {report.points(bots.found)}."
+        f"\n\nThe arm `clean` differs from the nudged simulator by {report.points(still.found)} "
+        f"with idle players, and by {report.points(slow.found)} with slow keys."
+    )
+
+
+emergent.explain(emerged)
+
+# %% [markdown]
+# So standing still does emerge, without idle stretches in the data. Obeying slow keys does so only
+# in part, though `clean` is also a smaller model with less training, and may be as inexact on any
+# keys. The shipped model mends a view of noise within a second.
+#
 # ## What fails on the table
 #
-# The paper also lists where its model slips. Does ours slip in the same places? From here on the
-# results were recorded with the book. With `rerun`, yours are drawn beside them.
+# The paper also lists where its model slips. Does ours slip in the same places?
 #
 # A model draws what usually happens, and in the data the puck is nearly always moving. The paper's
 # model lets a resting ball roll off. So we lay the puck somewhere, and nobody presses a key.
@@ -260,25 +308,15 @@ failures.explain(reading)
 # and does not count it. Our faults are also easier to avoid: the table's clock is a light along
 # the rail that shrinks in every frame, and its bots were made to stand idle now and then.
 #
-# ## What emerges in the arena
+# ## A look at the arena
 #
-# The videos of this part are made here, and its figures are of a recorded result.
+# The arena is nearer to the paper's game, and far harder for a small model. Its transformer loses
+# the ball within seconds without the guide, so it is no fair test of these claims, and the book
+# records none there. Here are two of the same situations, as anecdotes.
+# `miralib experiment emergent,failures` scores them and others, with and without the guide.
 
 # %%
-model = miralib.load(weights, chapter.device, game="arena")
-plain = replace(model, guide=None)
-emergent = find_results(chapter, "emergent", rerun, seed, model)
-warn_of_gate("emergent")
-warn("emergent", "arena", emergent.get("recorded"))
-
-# %% [markdown]
-# ### Does it drive the absent cars?
-#
-# With a player's keys withheld, the model has to guess them. The bots that it learnt from saw the
-# whole field. It sees only pixels. To count as playing, its cars must both keep moving and keep the
-# ball in view.
-
-# %%
+plain = miralib.load(weights, chapter.device, game="arena", guide=False)
 frames = chapter.pick(smoke=4, cpu=80, gpu=80)
 moment = situations.in_play(TEST_SEED + 4, frames)
 true = go_on("real", [moment])[0]
@@ -288,60 +326,12 @@ watch(
     "Left: the bots. Right: the plain transformer, with no keys at all. It need not make the same "
     "moves. Look for cars that keep going, and turn towards the ball.",
 )
-show_part(
-    emergent,
-    ["speed", "ball_in_view"],
-    "A frozen frame keeps the ball in view too, so it takes both.",
-)
-
-# %% [markdown]
-# ### Do the views agree?
-#
-# From the ball's size and place in a view, and from where that view's camera is, we work out where
-# on the field it puts the ball. Two views **agree** if their places are within two widths of the
-# ball. Views that are taken from different matches show how often that happens by chance.
-
-# %%
-show_part(
-    emergent, ["agree", "agree_by_chance"], "Only pairs of views that both show a whole ball count."
-)
-
-# %% [markdown]
-# ### Does it cope with keys that it has not seen?
-#
-# The paper's bots never stand still, and press keys far faster than people do. Its model holds a
-# still scene anyway. Our training data has action noise, which includes idling, so for our model
-# that would be no surprise. The fair test is the arm **clean**: a small model of one view, trained
-# three times on matches with no noise. It must also move when it is driven, or a model that freezes
-# everything would pass.
-
-# %%
-show_part(
-    emergent, ["idle_move", "driven_move"], "How far a standing car goes. A car is 290 units long."
-)
-
-# %% [markdown]
-# ### Does it mend Blue's view?
-#
-# We replace all that the model has seen of Blue's view with noise. Only the other three views can
-# tell it where Blue is. The score is the angle between where a view points and where it should. A
-# blind guess is 90° off on average. The same figure has this error with no broken view, under the
-# bots' keys and under slow, uneven keys like a person's.
-
-# %%
 watch(
     true,
     go_on(plain, [moment], seed=seed, spoil=situations.first_view_to_noise)[0],
     "Left: the simulator. Right: the plain transformer, whose top left view began as noise. A view "
     "that looks like the arena again is not yet the right view.",
 )
-show_part(
-    emergent,
-    ["heading", "slow_heading", "spoilt_heading"],
-    "The error with the bots' keys, with keys that are held for up to 2 s, and after noise.",
-)
-for whose, result in emergent.items():
-    conclude(whose, result)
 
 # %% [markdown]
 # ## What this means, and what it does not show
@@ -351,11 +341,8 @@ for whose, result in emergent.items():
 # than we have. Nor does a shared fault prove a shared cause: the paper's ball rolls off because
 # still balls are rare, and a small model's may just be badly drawn.
 #
-# Where the guided arm does better, nothing has *emerged*: the guide was taught the true state of
-# the match. The gap between the two arms is what the transformer did not find by itself.
-#
-# `miralib experiment failures` looks for the paper's faults in the arena, where there are replays
-# and cars that leave the view. The book has no recorded result of that.
+# And a skill has *emerged* only if nothing taught it. The shipped model was trained on idle players
+# and on spoiled views, so its successes there show less than the paper's do.
 #
 # ## Exercises
 #
@@ -398,8 +385,9 @@ def solved_share(ours, bots):
 
 
 # %% [markdown]
-# **2. Make a claim.** Return a `Claim` that the guided arm's `heading` error is more than 5° below
-# the plain arm's. [The manual](../docs/experiments.md) shows how to add it to an experiment.
+# **2. Make a claim.** In the arena, the score `heading` is the error in the way that a view points.
+# Return a `Claim` that it is more than 5° lower in the arm `guided` than in `plain`.
+# [The manual](../docs/experiments.md) shows how to add a claim to an experiment.
 
 # %%
 def says_lead(lead, better="guided", worse="plain"):

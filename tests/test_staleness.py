@@ -29,6 +29,7 @@ CURRENT = {
         "forcing",
         "reward",
         "agent",
+        "emergent",
     },
 }
 
