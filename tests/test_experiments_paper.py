@@ -10,7 +10,7 @@ import tiny
 from miralib import cli
 from miralib.arena import VIEW_SIZE, Match, hud
 from miralib.book import Chapter
-from miralib.book.recorded import open_results, show_part
+from miralib.book.recorded import find_results, show_part, warn
 from miralib.config import changed
 from miralib.errors import MiraError
 from miralib.experiments import paper, results, rules, run
@@ -85,7 +85,8 @@ def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monke
 
     assert listed() == (None, "smoke", False, None)
     chapter = Chapter("smoke", "cpu", tmp_path)
-    assert open_results(chapter, NAMES[0], False, 0, model) == {}
+    assert find_results(chapter, NAMES[0], False, 0, model) == {}
+    warn(NAMES[0], "arena", None)
     assert "no recorded result yet" in capsys.readouterr().out
     cli.main(["experiment", NAMES[0], "--scale", "smoke", "--model", str(tmp_path / "model")])
     assert "The result is in" in capsys.readouterr().out
@@ -96,7 +97,9 @@ def test_the_commands_run_list_and_keep_a_recorded_result(model, tmp_path, monke
     assert listed()[2:] == (True, "recorded")
     cli.main(["experiments", "--scale", "smoke", "--game", "arena"])
     assert "recorded, stale (changed: its settings)" in capsys.readouterr().out
-    assert open_results(chapter, NAMES[0], True, 1, model)["recorded"].settings == "older"
+    book = find_results(chapter, NAMES[0], True, 1, model)["recorded"]
+    warn(NAMES[0], "arena", book)
+    assert book.settings == "older"
     assert "is stale" in capsys.readouterr().out and results.latest(NAMES[0], "smoke").seed == 1
     for line, word in [("emergnt", "Choose one of"), ("emergent --record --seed 1", "seed 0")]:
         with pytest.raises(SystemExit, match=word):

@@ -78,17 +78,6 @@ def warn_of_gate(*names: str) -> None:
     say(words)
 
 
-def open_results(
-    chapter: Chapter, name: str, rerun: bool, seed: int, model: Model
-) -> dict[str, Result]:
-    """`find_results`, each with its verdict and its notes."""
-    found = find_results(chapter, name, rerun, seed, model)
-    warn(name, game_of(model, "An experiment").name, found.get("recorded"))
-    for source, result in found.items():
-        conclude(source, result)
-    return found
-
-
 def show_own(result: Result, caption: str) -> None:
     """A run of the reader's own experiment: its rollouts, its scores and its verdicts."""
     if (path := own_path(result)).with_suffix(".mp4").exists():
