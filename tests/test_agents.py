@@ -1,5 +1,8 @@
 """An agent knows only its pictures, trains through Stable-Baselines3, and plays the true game."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -113,6 +116,11 @@ def test_training_follows_its_reward_and_the_policy_can_be_kept(model, tmp_path)
     assert told == [(1, 2), (2, 2)] and down > 1.5 * up
     with pytest.raises(MiraError, match="steps"):
         train_policy(model, 0)
+
+
+def test_the_experiments_load_on_a_node_that_has_no_gymnasium():
+    script = "import sys; sys.modules['gymnasium'] = None; import miralib.experiments.paper"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_the_dreams_agent_beats_the_bots_where_random_keys_do_not():

@@ -9,6 +9,7 @@ import numpy as np
 from miralib.agents.policy import Actor, keys_of
 from miralib.agents.rewards import Reward
 from miralib.agents.sight import Sight
+from miralib.data.checks import whole
 from miralib.envs import BatchedWorldEnv
 from miralib.model import Model
 from miralib.table import Match
@@ -34,7 +35,7 @@ def against_bots(actor: Actor | None, seeds: Sequence[int], steps: int, seed: in
     before, events = np.array([x.score for x in matches]), [len(x.events) for x in matches]
     sight, video = Sight(_views(matches)), []
     first = np.full(len(matches), np.nan)
-    for _ in range(steps):
+    for _ in range(whole("steps", steps, 1)):
         held = keys_of(actor(sight.features(), rng)).reshape(len(matches), 2, -1) if actor else None
         for n, match in enumerate(matches):
             for _ in range(STRIDE):

@@ -1,4 +1,7 @@
-"""`agent`: does a policy that has only ever played in the model win in the true game?"""
+"""`agent`: does a policy that has only ever played in the model win in the true game?
+
+What needs Gymnasium is imported late, since an offline node runs the other experiments without it.
+"""
 
 import time
 from collections.abc import Mapping
@@ -9,10 +12,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from miralib.agents import rewards
-from miralib.agents.matches import STRIDE, against_bots, self_play
 from miralib.agents.policy import Actor, Policy, at_random, load_policy, save_policy
 from miralib.agents.sight import PUCK
-from miralib.agents.training import STEPS_A_ROUND, train_policy
 from miralib.config import Count, Whole, config
 from miralib.experiments.definition import Arm, Claim, Experiment
 from miralib.experiments.paper import table
@@ -22,7 +23,7 @@ from miralib.table import FPS
 from miralib.training.loop import UNWATCHED, History, Monitor
 
 TARGET = 0.7  # the share of the simulator's agent's gain over random keys that the dream's must get
-STEPS = 64 * STEPS_A_ROUND
+STEPS = 131_072
 CLIPS = 24
 
 
@@ -53,6 +54,8 @@ class LearnPolicy:
         return 1
 
     def __call__(self, before: Model, out: Path, monitor: Monitor = UNWATCHED) -> Agent:
+        from miralib.agents.training import train_policy
+
         path, times = out / "policy.safetensors", [time.monotonic()]
         history: History = []
 
@@ -93,6 +96,8 @@ class Play:
     def __call__(
         self, subject: Agent | Model | Control, clips: range, seed: int
     ) -> dict[str, np.ndarray]:
+        from miralib.agents.matches import STRIDE, against_bots, self_play
+
         if isinstance(subject, str):  # a video does not play
             return {}
         actor: Actor | None = at_random if self.untrained == "random" else None
