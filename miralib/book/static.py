@@ -8,9 +8,10 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
 from miralib.book.stored import PLOTLY, WIDGET, is_clutter, printed, widget_stills
+from miralib.classroom import SOLUTION
 
 NEEDS_KERNEL = "*Here the chapter has a widget, which needs Jupyter. `make lab` opens it.*"
-SOLUTION = ":::{dropdown} Solution\n```python\n%s\n```\n:::"  # the theme would call it "Source"
+FOLDED = ":::{dropdown} Solution\n```python\n%s\n```\n:::"  # the theme would call it "Source"
 ESTIMATE = re.compile(r"(?<=[\d%]) ± (?=\d)")  # a narrow column would break it over three lines
 
 
@@ -32,8 +33,8 @@ def _parts(cell: NotebookNode, stills: list[NotebookNode]) -> list[NotebookNode]
         return []
     if cell.cell_type != "code":
         return [cell]
-    if "hide-input" in tags and cell.source.startswith("# Solution") and not cell.outputs:
-        return [new_markdown_cell(SOLUTION % cell.source)]
+    if "hide-input" in tags and cell.source.startswith(SOLUTION) and not cell.outputs:
+        return [new_markdown_cell(FOLDED % cell.source)]
     parts, outputs, cell.outputs = [cell], _shown(cell.outputs, stills), []
     for prose, run in groupby(outputs, lambda output: bool(_markdown(output))):
         if prose:
