@@ -27,6 +27,7 @@ CURRENT = {
         "latent-vs-pixels",
         "few-step",
         "forcing",
+        "data-scaling",
         "reward",
         "agent",
         "emergent",
