@@ -28,6 +28,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "data-scaling",
+        "model-scaling",
         "reward",
         "agent",
         "emergent",
