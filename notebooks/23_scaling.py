@@ -5,7 +5,7 @@
 # chapter you can tell which of the three is holding a model back.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -21,27 +21,28 @@ from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
 from miralib.book.recorded import warn_of_gate
-from miralib.book.text import source
+from miralib.book.text import source, table
+from miralib.experiments import report
 from miralib.experiments.paper.ablation import resized
+from miralib.experiments.paper.table import baseline
 from miralib.experiments.rules import budget
 from miralib.guide.played import play
 from miralib.keys import KEYS
+from miralib.table import FPS
 
-chapter = begin("23_scaling", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
+chapter = begin("23_scaling", scale, device, minutes={} if rerun else {"smoke": 0.5, "cpu": 0.5})
+model = miralib.load(device=chapter.device, game="table")
 data = Ablation(chapter, "data-scaling", rerun, seed, model)
 sizes = Ablation(chapter, "model-scaling", rerun, seed, model)
-control = Ablation(chapter, "controllability", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Four world models go on from one moment with the same keys. Each is named for the amount of play
-# that it learnt from. `real` is the simulator.
+# Four world models of the table go on from one moment with the same keys. Each is named for the
+# amount of play that it learnt from, and all had the same updates. `real` is the simulator.
 
 # %%
-data.rollouts("A model that has learnt a match by heart may slide into it.", columns=3)
-warn_of_gate("data-scaling", "model-scaling", "controllability")
+data.rollouts("Watch the white puck. With little play, it is lost at its first hit.", columns=3)
 
 # %% [markdown]
 # ## The idea
@@ -60,60 +61,125 @@ chain(
 )
 source(budget, resized)
 
-
 # %% [markdown]
 # ## More play
 #
-# Every arm has the same updates, so an arm with little play sees each moment many times. Here and
-# in the next section, the codec is the shipped one. [Chapter 17](17_extractor.ipynb) explains the
-# scores.
+# With equal updates, an arm with little play sees each moment many times. The paper's model
+# collapses below about 50 hours of play, which its run goes through some 36 times. Our amounts lie
+# on both sides of that.
+
+# %%
+recipe = baseline("cpu")
+(stage,) = recipe.stages
+seen = stage.fit.steps * stage.fit.batch * stage.latents * recipe.codec.time_stride / FPS
+amounts = [int(arm.split()[0]) for arm in data.results["recorded"].contenders]
+table(["Seconds of play", "Times each view is seen"], [(s, round(seen / 4 / s)) for s in amounts])
+
+
+# %% [markdown]
+# Each arm is scored on unseen matches, as [chapter 16](16_pixels.ipynb) explains. Compare those
+# scores with the loss on the play that it trained on.
 
 # %%
 def amount(arm):
     return "world model", int(arm.split()[0])
 
 
-data.curves("frames", amount, "seconds of play", "In the paper's Figure 15a it flattens.", log=True)
-data.curves("arr", amount, "seconds of play", "In its Figure 15b this goes on rising.", log=True)
-data.tables(["psnr", "frames", "clips", "arr", "arr_rare"])
+captions = {
+    "bodies_placed": "As in the paper's Figure 15a, it rises steeply and then flattens.",
+    "wrong_keys_cost": "In its Figure 15b, obedience to the keys goes on rising. Ours flattens.",
+}
+for score, caption in captions.items():
+    data.curves(score, amount, "seconds of play", caption, log=True)
+data.losses("single", "The order is upside down: the worst model has the lowest loss.")
+data.tables([*captions, "five_there_4s"])
+
+
+# %%
+def reading_of_data(result):
+    collapses, obeys = result.findings
+    placed = {arm: row.scores["bodies_placed"].mean for arm, row in result.arms.items()}
+    return (
+        f"A minute of play places {placed['60 s']:.0%} of the bodies, and a frozen frame "
+        f"{placed['frozen']:.0%}. Half an hour leads the minute by {report.points(collapses.found)}"
+        f", so the main claim **{result.judge(collapses)}** with the paper. From ten minutes to "
+        f"thirty, wrong keys cost {report.figure(obeys.found)} pixels more, where a win needs "
+        f"{obeys.above:g}. So the second claim {result.judge(obeys)}."
+    )
+
+
+data.explain(reading_of_data)
 
 
 # %% [markdown]
+# The smallest arm has learnt its minute by heart, and its training loss gives no warning of that.
+# Only unseen matches do. The two largest arms have nearly the same loss and nearly the same scores,
+# so at this budget, more play is no longer what the model lacks.
+#
 # ## A larger model
 #
-# The models grow in width and depth together, and have equal updates. The ball's error is that of
-# the state probe of chapter 10, which reads the ball's position from the transformer's features.
+# The models grow in width and depth together, and have equal updates. Each learns single views
+# first, and then four at once, as [chapter 22](22_multiplayer.ipynb) explains. The state probe of
+# [chapter 10](10_state.ipynb) reads the puck's place from the transformer's features.
 
 # %%
 def work(score):
     def points(result):
-        trained = {arm: row.budget for arm, row in result.arms.items() if row.budget}
-        return [Point("four views", b["flops"] / 1e12, arm, score) for arm, b in trained.items()]
+        flops = {arm: result.arms[arm].budget["flops"] for arm in result.contenders}
+        return [Point("four views", round(x / 1e12), arm, score) for arm, x in flops.items()]
 
     return points
 
 
-sizes.rollouts("The first of four views.", columns=3)
-for score, panel_name in {"ball_error": "16a", "clips": "16b"}.items():
-    caption = f"In the paper's Figure {panel_name} this falls with every step up in size."
-    sizes.lines(work(score), score, "training (TFLOP)", caption, log=True)
-sizes.tables(["frames", "clips", "ball_error"])
+sizes.rollouts("Each shows the first of its four views. `tiny` soon loses the puck.", columns=3)
+captions = {
+    "bodies_placed": "In the paper's Figure 16b, the first steps up in size gain the most.",
+    "puck_probe_error": "In its Figure 16a, the probe's error falls with every step up in size.",
+}
+for score, caption in captions.items():
+    sizes.lines(work(score), score, "training, with the codec's (TFLOP)", caption, log=True)
+sizes.losses("multi", "The stage on four views. Here a lower loss does mean a better model.")
+sizes.tables([*captions, "five_there_4s"])
 
+
+# %%
+def reading_of_sizes(result):
+    better, probe = result.findings
+    whole = {arm: result.arms[arm].scores["five_there_4s"].mean for arm in result.contenders}
+    return (
+        f"`large` leads `tiny` by {report.points(better.found)}, so the main claim "
+        f"**{result.judge(better)}** with the paper. Its probe is {report.figure(probe.found)} "
+        f"pixels nearer to the puck, which {result.judge(probe)} too. The last step up places "
+        f"hardly any more bodies, but it keeps more: after 4 s, {whole['large']:.0%} of `large`'s "
+        f"views still have all five, and {whole['medium']:.0%} of `medium`'s."
+    )
+
+
+sizes.explain(reading_of_sizes)
 
 # %% [markdown]
+# Both curves flatten after `medium`, much as the paper's two largest models end level. For the
+# probe, the bars of our three larger sizes overlap. All sizes share the half hour of play and the
+# codec, and either may be what holds the largest back.
+#
 # ## A longer run
 #
 # The paper finds that a model first learns how the game looks, and only later how to obey. It obeys
-# rare keys last. These arms are four points along one run.
+# rare keys last. These arms are four points along one run. This experiment is recorded only in the
+# arena, and [chapter 17](17_extractor.ipynb) explains its scores.
 
 # %%
+control = Ablation(chapter, "controllability", rerun, seed, miralib.load(device=chapter.device))
+warn_of_gate("controllability")
+
+
 def share(arm):
     return "one run", 1 if arm == "all" else 1 / int(arm.removeprefix("1/"))
 
 
 def by_key(result):
     down = np.mean([play(1200, match)[1] for match in range(2)], (0, 1, 2))
-    return [Point("keys", round(100 * down[n], 1), "all", f"arr_{k}") for n, k in enumerate(KEYS)]
+    return [Point("keys", round(100 * down[n]), "all", f"arr_{k}") for n, k in enumerate(KEYS)]
 
 
 control.rollouts("Compare each turn with the simulator's.", columns=3)
@@ -124,34 +190,25 @@ control.lines(by_key, "arr", "time that the bots hold the key (%)", caption, log
 control.tables(["frames", "arr", "arr_common", "arr_rare"])
 
 # %% [markdown]
-# ## What this means, and what it does not show
-#
-# On data we disagree. In the recorded run, ten seconds of play draw frames as real as half an hour
-# does, and have a higher ARR. Yet that arm has learnt no game. Half a second ahead it is further
-# from the truth than a frozen frame, and PSNR rises with every step up in data. Watch its clock:
-# it goes back to the ten seconds that it knows.
-#
-# The distance asks whether pictures look real, and ARR whether the keys show in them. Neither asks
-# whether a rollout goes on from its prompt. We suspect that a model with few scenes to learn has
-# updates to spare for the keys: in the clip, the small arms light the flame at the end, and the
-# largest does not. The paper's run is long enough to learn both. All seeds of an arm see the same
-# play, so the luck of those ten seconds is in no interval.
-#
-# Larger models draw better frames, up to the medium one. In the clip, the two small ones fade to
-# bare grass, and the others keep a ball, though it swells and is in the wrong place. Size makes no
-# difference that we can see to motion or to the probe, and no size obeys its keys much better than
-# a frozen frame does.
-#
-# Along the longer run, the frames' distance soon stops falling, and ARR rises at each of the four
+# Along the run, the frames' distance soon stops falling, and ARR rises at each of the four
 # points, as in the paper. Its last step is smaller than the interval, so that claim stays open.
 # Rare keys lag, but look at `frozen`, which obeys nothing and has most of the same gap. A blind
 # guess at a key is right as often as the key is down, so read each ARR against that row. The common
 # keys gain about twice as much over it as the rare ones.
 #
-# Our largest model is far smaller than the paper's smallest, and our longest run far shorter than
-# its shortest. A curve from here does not reach there. All sizes share one learning rate, which
-# suits the middle ones best. And the shipped codec, which has seen far more play, serves every
-# amount of data, so the small arms have had some help.
+# ## What this means, and what it does not show
+#
+# To find what holds a model back, put its training loss beside its scores on unseen matches. If the
+# loss is low and the scores are poor, get more play. If more play changes neither, spend on weights
+# or on updates.
+#
+# The paper's pictures stop improving before its obedience does. We see no such gap, but our main
+# score asks where the bodies are, and so already depends on the keys. The table also has only six
+# keys, whose effects a few minutes of play show many times over.
+#
+# All seeds of an arm see the same play, so the luck of that one minute is in no interval. One codec
+# serves every arm, and it has seen far more play, so the small arms have had some help. And our
+# largest model is far smaller than the paper's smallest. A curve from here does not reach there.
 #
 # ## Train it yourself
 

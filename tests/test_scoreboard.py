@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny
 
+from miralib import load
 from miralib.book import Chapter, ablations, comparisons, forest, text
 from miralib.experiments import recorded, results, runner, scoreboard
 from miralib.experiments.cache import Scored
@@ -119,6 +120,18 @@ def test_more_lines_than_colours_all_look_different(made_up, monkeypatch):
     points = [comparisons.Point(f"line {n}", 1, "teacher", "frames") for n in range(16)]
     comparisons.lines({"recorded": (made_up, points)}, "frames", "x", "", log=False)
     assert len({(line.line.color, line.marker.symbol) for line in shown}) == 16
+
+
+def test_an_arms_loss_is_drawn_as_the_mean_of_its_seeds(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(ablations, "warn", lambda *_: None)
+    monkeypatch.setattr(ablations.plots, "lines", lambda series, *_, log: drawn.update(series))
+    chapter, model = Chapter("cpu", "cpu", tmp_path), load(device="cpu", game="table")
+    ablations.Ablation(chapter, "data-scaling", False, 0, model).losses("single", "")
+    assert list(drawn) == ["60 s", "180 s", "600 s", "1800 s"]
+    seeds = [x["single"] for x in recorded("data-scaling", game="table").arms["60 s"].losses]
+    updates, loss = drawn["60 s"]
+    assert updates[-1] == 1440 and loss[-1] == pytest.approx(sum(x[1][-1] for x in seeds) / 3)
 
 
 def test_a_rerun_is_drawn_beside_the_recorded_result_and_the_papers(made_up, tmp_path, monkeypatch):

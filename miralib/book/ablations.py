@@ -6,8 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from miralib.arena import FPS
-from miralib.book import comparisons
+from miralib.book import comparisons, plots
 from miralib.book.chapter import Chapter
 from miralib.book.comparisons import Point
 from miralib.book.media import video
@@ -128,6 +130,17 @@ class Ablation:
         if self.results:
             placed = {source: (r, points(r)) for source, r in self.results.items()}
             comparisons.lines(placed, like, x, caption, log, y)
+
+    def losses(self, stage: str, caption: str) -> None:
+        """Each arm's training loss in that stage, as a mean over its seeds."""
+        self._check([])
+        for source, result in self.results.items():
+            series = {
+                arm: tuple(np.mean([curves[stage] for curves in result.arms[arm].losses], 0))
+                for arm in result.contenders
+            }
+            words = f"{source.title()}: means over the seeds. {caption}"
+            plots.lines(series, "updates", "training loss", words, log=True)
 
     def tables(self, scores: Sequence[str]) -> None:
         """The paper's table beside ours, and then each claim with its verdict."""
