@@ -5,7 +5,7 @@
 # PSNR may be the worst one to generate with, and how losses of different sizes are made to share.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -24,11 +24,12 @@ from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels, to_uint8
 from miralib.codec.losses import CodecLoss, dino_distance, feature_distance
+from miralib.experiments import report
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 
 chapter = begin("19_decoder", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
-losses = Ablation(chapter, "perceptual-losses", rerun, seed, model)
+model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
+losses = Ablation(chapter, "perceptual-losses", rerun, seed, table_model)
 balancing = Ablation(chapter, "loss-balancing", rerun, seed, model)
 size = Ablation(chapter, "decoder-size", rerun, seed, model)
 upsampling = Ablation(chapter, "upsample-placement", rerun, seed, model)
@@ -36,19 +37,18 @@ upsampling = Ablation(chapter, "upsample-placement", rerun, seed, model)
 # %% [markdown]
 # ## A first look
 #
-# Four world models go on from one moment with the same keys. Their codecs were trained with both
-# perceptual losses, with one, or with none. `real` is the simulator.
+# Four world models of the table go on from one moment with the same keys. Their codecs were trained
+# with both perceptual losses, with one, or with none. `real` is the simulator.
 
 # %%
-losses.rollouts("Look at the texture of the floor and the stands.", columns=3)
-warn_of_gate("perceptual-losses", "loss-balancing", "decoder-size", "upsample-placement")
+losses.rollouts("In this clip only `both` keeps the puck. Is that the rule, or luck?", columns=3)
 
 # %% [markdown]
 # ## The idea
 #
 # A decoder that is unsure where an edge lies gets the least error in pixels by drawing the average,
 # which is a blur. A **perceptual loss** compares what a frozen network sees in the two pictures
-# instead, and so ranks mistakes in another order.
+# instead, and so ranks mistakes in another order. A frame of the arena has the detail to show that.
 
 # %%
 frame = torch.from_numpy(unseen_clip(TEST_SEED + 4, 2, model.size).frames[0, :1])
@@ -78,22 +78,46 @@ source(feature_distance, CodecLoss.__call__)
 # %% [markdown]
 # ## Which losses?
 #
-# The copies' distance from the true frames is that of the codec alone, with no world model. The
-# paper calls it rFID. The arm `perceptual` has only the convolutional loss, and `p-dino` only the
-# other. [Chapter 17](17_extractor.ipynb) explains the other scores.
+# The arm `perceptual` has only the convolutional loss, and `p-dino` only the other. Each seed of
+# each arm trains a codec of its own, and then a world model on it. The PSNR is that of the codec
+# alone, and [chapter 16](16_pixels.ipynb) explains the other scores.
 
 # %%
-shown = ["codec_psnr", "codec_frames", "frames"]
-losses.figure([*shown, "clips"], "In the paper, the arm with the best PSNR is the worst generator.")
-losses.tables([*shown, "codec_clips", "clips"])
+scores = ["codec_psnr", "bodies_placed", "players_error_1s"]
+losses.figure(scores, "In the paper, the arm with the best PSNR is the worst generator.")
+losses.tables([*scores, "bodies_there_4s"])
+
+
+# %%
+def reading(result):
+    neither, without_dino, without_convolutions = result.findings
+    psnr = {arm: result.arms[arm].scores["codec_psnr"].mean for arm in result.contenders}
+    return (
+        f"With neither loss the codec's PSNR is {psnr['none']:.1f} dB, and with both it is "
+        f"{psnr['both']:.1f}. In the first row of the claims, the lead of `both` over `none` is "
+        f"{report.points(neither.found)}, where a win needs {100 * neither.above:g}. So the main "
+        f"claim **{result.judge(neither)}** with the paper. Its leads over the arms with one loss "
+        f"are {report.points(without_dino.found)} and {report.points(without_convolutions.found)}."
+    )
+
+
+losses.explain(reading)
 
 # %% [markdown]
+# So the first clip was luck. Over all the matches the four arms are alike, and the intervals rule
+# out a gain as large as a win. The models do work: each is far from `frozen` in the figure. But
+# they are weaker than chapter 16's, because their bottleneck is learnt, as the paper's is. The
+# baseline's is solved by least squares, and then no loss could shape the latent at all.
+#
 # ## Must their weights adapt?
 #
-# The other arm fixes both weights at 1. This ablation and the next two are short runs, with half
-# the training and a shallower extractor, so do not compare their scores with those above.
+# The other arm fixes both weights at 1. This ablation and the next two are recorded only in the
+# arena, as short runs, and [chapter 17](17_extractor.ipynb) explains their scores. The copies'
+# distance from the true frames is that of the codec alone, which the paper calls rFID.
 
 # %%
+warn_of_gate("loss-balancing", "decoder-size", "upsample-placement")
+shown = ["codec_psnr", "codec_frames", "frames"]
 balancing.rollouts("The paper's difference is small.")
 balancing.figure(shown, "Lower is better in the last two panels.")
 balancing.tables(shown)
@@ -121,24 +145,15 @@ upsampling.tables([*shown, "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded runs the losses do to single frames what the paper says. With both, copies and
-# rollouts are nearest to real play. Each loss alone comes second. With neither they are furthest,
-# though the PSNR is better than with both. The rollouts' gap is about that between the copies,
-# so the losses may improve only the drawing, and not what the world model predicts. Each arm has
-# one codec, so the two smaller gaps may also hold that codec's luck.
+# The table's result does not show that the paper is wrong. A perceptual loss is there to keep fine
+# detail, and flat discs have little of it. The paper's score also asks whether a picture looks
+# real, where ours asks whether the bodies are in the right place, and a blurred disc has the same
+# centre as a sharp one. So the losses may well matter to how a rich game looks. Here they do not
+# help the world model to predict it.
 #
-# In motion we cannot tell, and that leaves the verdict open. If anything, the arm with neither loss
-# is ahead of the one with both, in its rollouts and in its copies. Both losses see single frames,
-# and so neither asks that detail moves well.
-#
-# These codecs read DINO's third block, and the result depends on that. In a run with the first
-# block, which is not shown here, the losses improved the copies' frames but not the rollouts', and
-# the arm with neither was a little better in motion.
-#
-# The distance is itself read from a convolutional network that learnt from ImageNet. No arm trains
-# against that network, but our ResNet-18 loss is its near relative, as the paper's LPIPS is of its
-# Inception. So part of a perceptual loss's win may be that it pleases the judge. Trust your eyes
-# too.
+# A distance from real frames has the opposite weakness. It is read from a network that learnt from
+# ImageNet, a near relative of the one in the loss. So part of a perceptual loss's win on such a
+# score may be that it pleases the judge.
 #
 # The three short runs point the paper's way. Adaptive weights copy and generate better. Upsampling
 # first copies better, but by a third of a decibel where the paper has two, and in rollouts the gain

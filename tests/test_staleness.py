@@ -27,6 +27,7 @@ CURRENT = {
         "latent-vs-pixels",
         "few-step",
         "forcing",
+        "perceptual-losses",
         "data-scaling",
         "model-scaling",
         "reward",
