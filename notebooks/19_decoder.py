@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 19. Decoder and losses
 #
-# What should a codec be punished for? After this chapter you can say why the codec with the best
-# PSNR may be the worst one to generate with, and how losses of different sizes are made to share.
+# What should a codec be punished for? After this chapter you can say what a perceptual loss is for,
+# test whether a world model gains from one, and balance losses of different sizes.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke" or "cpu"
