@@ -91,7 +91,7 @@ losses.tables([*scores, "bodies_there_4s"])
 # %%
 def reading(result):
     neither, without_dino, without_convolutions = result.findings
-    psnr = {arm: result.arms[arm].scores["codec_psnr"].mean for arm in result.contenders}
+    psnr = result.means("codec_psnr")
     return (
         f"With neither loss the codec's PSNR is {psnr['none']:.1f} dB, and with both it is "
         f"{psnr['both']:.1f}. In the first row of the claims, the lead of `both` over `none` is "

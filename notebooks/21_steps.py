@@ -98,7 +98,7 @@ steps.tables([*captions, "bodies_there_4s"])
 # %%
 def reading(result):
     two, eight = result.findings
-    placed = {arm: result.arms[arm].scores["bodies_placed"].mean for arm in result.contenders}
+    placed = result.means("bodies_placed")
     best = max(placed, key=placed.get)
     return (
         "The first row of the claims has distillation's lead at two steps: "

@@ -61,6 +61,7 @@ chain(
 )
 source(budget, resized)
 
+
 # %% [markdown]
 # ## More play
 #
@@ -69,10 +70,14 @@ source(budget, resized)
 # on both sides of that.
 
 # %%
+def seconds(arm):
+    return int(arm.split()[0])
+
+
 recipe = baseline("cpu")
 (stage,) = recipe.stages
 seen = stage.fit.steps * stage.fit.batch * stage.latents * recipe.codec.time_stride / FPS
-amounts = [int(arm.split()[0]) for arm in data.results["recorded"].contenders]
+amounts = map(seconds, data.results["recorded"].contenders)
 table(["Seconds of play", "Times each view is seen"], [(s, round(seen / 4 / s)) for s in amounts])
 
 
@@ -82,7 +87,7 @@ table(["Seconds of play", "Times each view is seen"], [(s, round(seen / 4 / s)) 
 
 # %%
 def amount(arm):
-    return "world model", int(arm.split()[0])
+    return "world model", seconds(arm)
 
 
 captions = {
@@ -98,10 +103,10 @@ data.tables([*captions, "five_there_4s"])
 # %%
 def reading_of_data(result):
     collapses, obeys = result.findings
-    placed = {arm: row.scores["bodies_placed"].mean for arm, row in result.arms.items()}
+    placed, frozen = result.means("bodies_placed"), result.arms["frozen"].scores["bodies_placed"]
     return (
         f"A minute of play places {placed['60 s']:.0%} of the bodies, and a frozen frame "
-        f"{placed['frozen']:.0%}. Half an hour leads the minute by {report.points(collapses.found)}"
+        f"{frozen.mean:.0%}. Half an hour leads the minute by {report.points(collapses.found)}"
         f", so the main claim **{result.judge(collapses)}** with the paper. From ten minutes to "
         f"thirty, wrong keys cost {report.figure(obeys.found)} pixels more, where a win needs "
         f"{obeys.above:g}. So the second claim {result.judge(obeys)}."
@@ -126,7 +131,7 @@ data.explain(reading_of_data)
 def work(score):
     def points(result):
         flops = {arm: result.arms[arm].budget["flops"] for arm in result.contenders}
-        return [Point("four views", round(x / 1e12), arm, score) for arm, x in flops.items()]
+        return [Point("four views", x / 1e12, arm, score) for arm, x in flops.items()]
 
     return points
 
@@ -145,7 +150,7 @@ sizes.tables([*captions, "five_there_4s"])
 # %%
 def reading_of_sizes(result):
     better, probe = result.findings
-    whole = {arm: result.arms[arm].scores["five_there_4s"].mean for arm in result.contenders}
+    whole = result.means("five_there_4s")
     return (
         f"`large` leads `tiny` by {report.points(better.found)}, so the main claim "
         f"**{result.judge(better)}** with the paper. Its probe is {report.figure(probe.found)} "
@@ -179,7 +184,7 @@ def share(arm):
 
 def by_key(result):
     down = np.mean([play(1200, match)[1] for match in range(2)], (0, 1, 2))
-    return [Point("keys", round(100 * down[n]), "all", f"arr_{k}") for n, k in enumerate(KEYS)]
+    return [Point("keys", round(100 * down[n], 1), "all", f"arr_{k}") for n, k in enumerate(KEYS)]
 
 
 control.rollouts("Compare each turn with the simulator's.", columns=3)

@@ -122,6 +122,19 @@ def test_more_lines_than_colours_all_look_different(made_up, monkeypatch):
     assert len({(line.line.color, line.marker.symbol) for line in shown}) == 16
 
 
+@pytest.mark.parametrize(("log", "ticks"), [(True, (1, 2, 100)), (False, (1, 100))])
+def test_close_points_keep_their_places_and_share_a_label(log, ticks, made_up, monkeypatch):
+    shown = []
+    monkeypatch.setattr(comparisons.go.Figure, "show", lambda self, how: shown.append(self))
+    points = [comparisons.Point("line", x, "teacher", "frames") for x in (1, 1.1, 2, 100)]
+    comparisons.lines({"recorded": (made_up, points)}, "frames", "x", "", log)
+    assert shown[0].data[0].x == (1, 1.1, 2, 100) and shown[0].layout.xaxis.tickvals == ticks
+
+
+def test_a_results_means_leave_out_the_controls(made_up):
+    assert made_up.means("frames") == {"diffusion": 123.5, "teacher": 153.5}
+
+
 def test_an_arms_loss_is_drawn_as_the_mean_of_its_seeds(tmp_path, monkeypatch):
     drawn = {}
     monkeypatch.setattr(ablations, "warn", lambda *_: None)

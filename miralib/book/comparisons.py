@@ -17,6 +17,7 @@ from miralib.experiments.paper.published import MEASURES, Published, label
 BARS = "Bars are 95% intervals over seeds and clips."
 CONTROL_LINES = {"real": "-", "nudged": "--", "frozen": ":"}
 DASHES = {"-": "solid", "--": "dash", ":": "dot"}  # as plotly names them
+TICK_GAP = 0.04  # the share of an axis that a tick's label needs
 
 
 class Point(NamedTuple):
@@ -154,8 +155,18 @@ def lines(
     if heights and (room := 0.05 * np.ptp(heights)):
         figure.update_yaxes(range=[min(heights) - room, max(heights) + room])
     kind = "log" if log else "linear"
-    figure.update_xaxes(title=x, type=kind, tickvals=sorted(ticks), tickformat=".3~r")
+    figure.update_xaxes(title=x, type=kind, tickvals=_apart(sorted(ticks), log), tickformat=".3~r")
     margin = {"l": 60, "r": 20, "t": 20, "b": 50}
     figure.update_layout(template="simple_white", height=380, margin=margin, showlegend=True)
     figure.show("plotly_mimetype")
     say(f"*{caption} {BARS}*")
+
+
+def _apart(ticks: Sequence[float], log: bool) -> list[float]:
+    """The sorted `ticks`, less each whose label would run into the one before."""
+    places = np.log(ticks) if log else np.array(ticks)
+    kept: list[int] = []
+    for number, place in enumerate(places):
+        if not kept or place - places[kept[-1]] >= TICK_GAP * np.ptp(places):
+            kept.append(number)
+    return [ticks[number] for number in kept]

@@ -93,6 +93,10 @@ class Result:
         """The arms that are not controls."""
         return [name for name, row in self.arms.items() if "control" not in row.config]
 
+    def means(self, score: str) -> dict[str, float]:
+        """Of each contender that has that score."""
+        return {arm: x.mean for arm in self.contenders if (x := self.arms[arm].scores.get(score))}
+
     def label(self, score: str, bare: bool = False) -> str:
         """Such as "Players placed, at 1 s (share, higher is better)". `bare` is the brackets'."""
         about, unit = self.scores[score]
