@@ -6,143 +6,178 @@
 # Pre-Trained and Fine-Tuned World Models Generalize?* does in Minecraft.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
-rerun = False  # train every arm here, which takes over an hour at "cpu" scale
+rerun = False  # train every arm here, which takes most of an hour at "cpu" scale
 seed = 0
 
 # %%
 import numpy as np
 
 import miralib
-from miralib.arena import Match
 from miralib.book import begin
 from miralib.book.ablations import Ablation
 from miralib.book.comparisons import Point
 from miralib.book.exercise import Exercise
-from miralib.book.media import remote, video
-from miralib.book.pictures import labelled_grid
+from miralib.book.media import remote
 from miralib.book.plots import grids
-from miralib.book.text import source
-from miralib.data import record
-from miralib.experiments.paper.others.generalisation import SETS, STEPS
-from miralib.generalisation import Cycle, Reverse, Walk, to_actions, to_keys
-from miralib.keys import KEYS, A, D, S, W
+from miralib.book.text import source, table
+from miralib.experiments import report
+from miralib.experiments.paper.others.generalisation import SETS
+from miralib.experiments.paper.others.table_generalisation import KINDS
+from miralib.generalisation import to_actions, to_keys
+from miralib.generalisation.table import TableWalk
 from miralib.play.game import Game
+from miralib.table import KEYS
+from miralib.table.instruments import PLACED
+from miralib.table.moments import moment_of
+from miralib.table.scores import HORIZONS
 
 chapter = begin(
     "26_generalisation", scale, device, minutes={} if rerun else {"smoke": 0.3, "cpu": 0.4}
 )
-model = miralib.load(device=chapter.device, guide=False)
+model = miralib.load(device=chapter.device, game="table")
 study = Ablation(chapter, "generalisation", rerun, seed, model)
+
+# %% [markdown]
+# ## A first look
+#
+# `base` is the table's shipped model, which has learnt from bots alone. Each of the others is that
+# model after more training, and is named for whose play it was then shown. `real` is the simulator.
+
+# %%
+study.rollouts("Three kinds of play, for 4 s each: the bots, a walker, and repeats.", columns=3)
 
 # %% [markdown]
 # ## Three kinds of play
 #
-# The **bots** chase the ball, and may press any of the nine keys. The **walker** wanders at random.
-# In the third kind, a car comes back to where it was, so some of its frames must repeat. It drives
-# in circles in a **cycle**, and back and forth in a **reverse**.
+# The **bots** chase the puck, and may press any of the six keys. The **walker** wanders at random,
+# and never sprints or blows. In the **repeats** a disc goes round and round a square, which is a
+# cycle, or to and fro, which is a reverse.
 
 # %%
-kinds = {"bots": Match, "walker": Walk, "cycle": Cycle, "reverse": Reverse}
-length = chapter.pick(smoke=40, cpu=140, gpu=140)
-clips = {name: record(kind(seed), length) for name, kind in kinds.items()}
-times = [f"{frame / 20:.1f} s" for frame in range(length)]
-video(
-    labelled_grid({name: clip.frames[0] for name, clip in clips.items()}, times, 4),
-    "The simulator, under each kind of driver.",
-)
+count = chapter.pick(smoke=2, cpu=32, gpu=32)
+moments = {
+    name: [moment_of(seed + n, kind=kind) for n in range(count)] for name, kind in KINDS.items()
+}
 grids(
-    {name: clip.keys[0].T for name, clip in clips.items()},
+    {name: some[0].pressed[0].T for name, some in moments.items()},
     "frame",
     "",
-    "One car's keys. Yellow is down.",
+    "One player's keys. Yellow is down.",
     KEYS,
 )
+source(TableWalk)
 
 # %% [markdown]
-# ## A coarser format
-#
-# The walker has no keys. It has a throttle and a steering, each $-1$, $0$ or $1$, for a whole
-# latent. A converter lets one model read both formats. From actions to keys it loses nothing. The
-# other way it loses a great deal: opposite keys cancel, a latent's two rows become one, and the
-# other five keys are dropped. We convert one bot's keys by hand.
+# Other keys make other physics, so the three are not equally hard. We measure that by hand. A body
+# is **placed** if it is within a disc's radius of the truth, as in [chapter 16](16_pixels.ipynb). A
+# model that knew nothing, and left every body where it was, would get these shares.
 
 # %%
-held = clips["bots"].keys[0].astype(int)  # [frames, 9]
-signed = np.stack([held[:, W] - held[:, S], held[:, D] - held[:, A]], 1)
-actions = np.sign(signed[0::2] + signed[1::2])  # [latents, 2]
-assert np.array_equal(actions, to_actions(held))
-assert np.array_equal(actions, to_actions(to_keys(actions)))  # a second trip loses nothing more
-source(to_keys)
+rows = []
+for name, some in moments.items():
+    moved = np.stack([x.truth - x.match.places() for x in some])  # [moments, frames, 5 bodies, 2]
+    stayed = np.linalg.norm(moved, axis=-1) < PLACED
+    rows.append([SETS[name], f"{stayed[..., 0].mean():.0%}", f"{stayed[..., 1:].mean():.0%}"])
+table(["Over 4 s of", "Puck placed by standing still", "Players placed by standing still"], rows)
 
 # %% [markdown]
-# Be the walker. Each button holds one action for half a second, with the model on the left and the
-# simulator on the right. Try what no bot would, such as reversing in circles.
+# So a score means little beside the next kind's. Read it between its own floor, the `frozen` frame,
+# and its own ceiling, the `nudged` simulator, which starts half a pixel out.
+#
+# Now be the walker. Each button holds its keys for half a second. The model's four views are on the
+# left and the simulator's on the right, and you are the blue disc in the first of each. Try what no
+# bot would, such as pushing on into a corner.
 
 # %%
 game = Game(model, seed, compare=True)
 
 
-def walk(throttle, steering):
-    rows = to_keys([[throttle, steering]])
-    return lambda _: np.stack([f.picture for _ in range(5) for f in game.step({0: rows})])
+def walk(held):
+    keys = np.tile(np.isin(KEYS, held), (2, 1))  # [a latent's 2 frames, 6]
+    return lambda _: np.stack([f.picture for _ in range(5) for f in game.step({0: keys})])
 
 
-ways, sides = {"Ahead": 1, "Coast": 0, "Back": -1}, {" left": -1, "": 0, " right": 1}
-buttons = {way + side: walk(ways[way], sides[side]) for way in ways for side in sides}
-remote("walker", game.latest.picture, buttons)
+ways = {"Up": ["W"], "Left": ["A"], "Down": ["S"], "Right": ["D"], "Stand": []}
+remote("walker", game.latest.picture, {way: walk(held) for way, held in ways.items()})
 
 # %% [markdown]
 # ## The experiment
 #
 # The shipped transformer is fine-tuned on the walker alone, on both the walker and the bots, or on
-# the bots alone. Every model then draws 4 s of every kind of play, from the true keys. An arm is
-# named for what it was tuned on. `base` is not tuned, and `base, coarse` is the same model with its
-# keys passed through the walker's format. The paper's pretrained model is Oasis, and its fine-tuned
-# one is WorldMem.
+# the bots alone, with three seeds each. Every model then draws 4 s of every kind of play, from the
+# true keys. `base` is not tuned. It stands for the paper's pretrained Oasis, and `walker` for its
+# fine-tuned WorldMem.
+#
+# **Forgetting** is what a model loses on the bots' play by being tuned on something else. Tuning
+# may cost something by itself, so we measure it against `bots`, which was tuned for as long.
 
 # %%
-models = ["base", "walker", "both", "bots"]
-study.rollouts("Bot play, then the walker, then a cycle.", models, columns=3)
-matrix = study.only(*models, "base, coarse", "frozen")
-matrix.figure(list(SETS), "Each panel is a test set, and each row a model.")
-matrix.tables([*SETS, "itself"])
+study.figure(list(SETS), "Each panel is a kind of play, and each row a model.")
+study.tables(list(SETS))
 
 # %%
 for kind, about in SETS.items():
 
     def points(result, kind=kind):
-        return [Point(arm, n, arm, f"{kind}_{n}") for arm in [*models, "frozen"] for n in STEPS]
+        arms = [*result.contenders, "nudged", "frozen"]
+        return [Point(arm, t, arm, f"{kind}_{t:g}s") for arm in arms for t in HORIZONS]
 
-    caption = f"PSNR at each step, on {about}."
-    matrix.lines(points, kind, "latents drawn", caption, log=True, y="PSNR")
+    study.lines(points, kind, "seconds", f"On {about}.", log=True, y="Players and puck placed")
+
+
+# %%
+def reading(result):
+    forgets, on_walker, _, helps, *_ = result.findings
+    late = result.means("bots_4s")
+    return (
+        f"On the bots' play, `walker` trails `bots` by {report.points(forgets.found)}, where "
+        f"forgetting needs {100 * forgets.above:g}. So the main claim **{result.judge(forgets)}** "
+        "with the paper. There was also little to learn. With each ceiling taken off, `base` does "
+        f"{report.points(on_walker.found)} worse on the walker than on the bots, and tuning on "
+        f"the walker gains {report.points(helps.found)} there.\n\n"
+        f"Now look at the right end of the first plot. At 4 s `base` places {late['base']:.0%} and "
+        f"`walker` {late['walker']:.0%}, which looks like forgetting. But `bots` never met the "
+        f"walker, and places {late['bots']:.0%}. Without that arm, we would blame the new play for "
+        "what the tuning did."
+    )
+
+
+study.explain(reading)
 
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# **Forgetting** is what a model loses on the bots' play by being tuned on something else. Measure
-# it against the arm that was tuned as long on the bots. Our tuning leaves out the critic of
-# [chapter 4](04_flow.ipynb), and so blurs the pictures. A blur raises PSNR, and against the base
-# model that could hide the loss.
+# This model has learned the table, and not only how the bots play it. A walker bounces off the same
+# rail and hits the same puck, so its play teaches nothing that contradicts the bots'.
 #
-# The recorded run shows no forgetting: on the bots' play we cannot tell the three tuned arms apart.
-# The verdict "disagrees" rests on one narrow result. On cycles and reverses, tuning on the walker
-# raises PSNR a little, where in the paper it lowers it. The blur may explain that gain.
+# Our shift is far milder than the paper's. The bots have whims and press some random keys, so a
+# walker is not very new to our model, and the whole table is in every frame. Minecraft has far more
+# to see than one kind of play ever visits. So the result does not show that a large model can be
+# tuned without loss. The tuning is also short, and a longer one might forget more.
 #
-# PSNR also depends on the test set: a slow car is easier to predict. Compare each column with its
-# own frozen frame, and not with the next column. On cycles and reverses the frozen frame beats
-# every model, because the car comes back to the view that was frozen. That is the peak in the last
-# plot. Our last score in the table compares drawn frames that must be alike, and a model that
-# stands still is perfect at it.
+# Every model does best on cycles and reverses, but so do the frozen frame and the nudged simulator.
+# That is an easier test, and no better model. The paper compares PSNR, which depends on the test
+# set in the same way, and which a blur can raise.
+
+# %% [markdown]
+# ## A coarser format
 #
-# Our shift is milder than the paper's. The base model was trained with some random keys, and the
-# walker drives in the same three arenas.
-#
+# The paper's two models also read different formats, which ours do not. The arena shows what such a
+# change costs. Its walker has only a throttle and a steering, each $-1$, $0$ or $1$, for a whole
+# latent. From those actions to the nine keys, a converter loses nothing. The other way it loses a
+# great deal: opposite keys cancel, a latent's two rows become one, and five keys are dropped.
+# `miralib experiment generalisation --game arena` measures that in its arm `base, coarse`.
+
+# %%
+source(to_keys, to_actions)
+
+# %% [markdown]
 # ## Exercises
 #
-# **1. What is lost.** Return the share of the key presses in `keys` `[T, 9]` that are gone after a
-# trip through the walker's format.
+# **1. What is lost.** Return the share of the arena's key presses in `keys` `[T, 9]` that are gone
+# after a trip through its walker's format.
 
 # %%
 pressed = np.zeros((4, 9), bool)
@@ -200,8 +235,8 @@ def solved_period(video):
 
 
 # %% [markdown]
-# **3. Which frames must be alike?** A reverse has no fixed period, so its repeats are found from
-# the car's true poses. You are given its `places` `[T, 2]` and its `headings` `[T]` in degrees. A
+# **3. Which frames must be alike?** A car's reverse has no fixed period, so its repeats are found
+# from its true poses. You are given its `places` `[T, 2]` and its `headings` `[T]` in degrees. A
 # frame repeats an earlier one if their places are within 1 of each other and their headings within
 # 10°. It must also come at least `apart` frames later, or a short pause would count. For each
 # frame, return the number of the first frame that it repeats, or -1 if there is none.

@@ -6,7 +6,7 @@ import tiny
 
 from miralib import load
 from miralib.book import Chapter, ablations, comparisons, forest, text
-from miralib.experiments import recorded, results, runner, scoreboard
+from miralib.experiments import recorded, report, results, runner, scoreboard
 from miralib.experiments.cache import Scored
 from miralib.experiments.evidence import Estimate
 from miralib.experiments.paper import COUNTED, EXPERIMENTS, NAMES, below_gate, define, published
@@ -129,6 +129,12 @@ def test_close_points_keep_their_places_and_share_a_label(log, ticks, made_up, m
     points = [comparisons.Point("line", x, "teacher", "frames") for x in (1, 1.1, 2, 100)]
     comparisons.lines({"recorded": (made_up, points)}, "frames", "x", "", log)
     assert shown[0].data[0].x == (1, 1.1, 2, 100) and shown[0].layout.xaxis.tickvals == ticks
+
+
+def test_a_figure_that_rounds_to_nothing_has_no_sign():
+    assert report.figure(Estimate(-0.0001, 0.023, 128)) == "0.000 ± 0.023"
+    assert report.points(Estimate(-0.0001, 0.023, 128)) == "0.0 ± 2.3 points"
+    assert report.points(Estimate(-0.001, 0.023, 128)) == "−0.1 ± 2.3 points"
 
 
 def test_a_results_means_leave_out_the_controls(made_up):

@@ -31,6 +31,7 @@ CURRENT = {
         "data-scaling",
         "model-scaling",
         "reward",
+        "generalisation",
         "agent",
         "emergent",
     },

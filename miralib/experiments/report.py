@@ -16,12 +16,12 @@ def figure(found: Estimate | None) -> str:
     if found is None:
         return "too few clips"
     size = max(abs(found.mean), found.margin)
-    return f"{found:.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
+    return f"{found:z.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}"
 
 
 def points(found: Estimate) -> str:
     """A difference of shares, such as "6.1 ± 2.3 points"."""
-    return f"{100 * found.mean:.1f} ± {100 * found.margin:.1f} points".replace("-", "−")
+    return f"{100 * found.mean:z.1f} ± {100 * found.margin:.1f} points".replace("-", "−")
 
 
 def bounds(finding: Finding, times: float = 1) -> str:
