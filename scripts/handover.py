@@ -7,6 +7,8 @@ Another processor may play other matches from the same numbers. So a seed travel
 or not at all, and they are still compared on the same clips. The controls belong to the first.
 """
 
+import gzip
+import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,6 +32,7 @@ from miralib.loading import load
 from miralib.store import read_json, write_json, write_tensors
 
 HANDED_OVER = "handed_over"  # marks a cache entry that came from another machine
+SCORES, VIDEO = ".gz", ".mp4"  # the suffixes of a job's files. The first is its entry's JSON.
 
 
 def pack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Path) -> int:
@@ -40,15 +43,16 @@ def pack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Path
         if _packed(group, folder) or any(cache.spent(job.hash) is None for job in group):
             continue
         for job in group:
-            path = folder / f"{job.hash}.json"
+            path = folder / f"{job.hash}{SCORES}"
             if seed == 0 and (video := cache.sample(job)) is not None:
-                with atomic(path.with_suffix(".mp4")) as partial:
+                with atomic(path.with_suffix(VIDEO)) as partial:
                     encode_h264(partial, video, FPS, "yuv444p", {"crf": "16"})
-            write_json(path, {HANDED_OVER: True} | read_json(cache.entry(job) / DONE))
-    for path in [*folder.glob("*.json"), *folder.glob("*.mp4")]:
+            with atomic(path) as partial:
+                partial.write_bytes(gzip.compress((cache.entry(job) / DONE).read_bytes(), mtime=0))
+    for path in [*folder.glob(f"*{SCORES}"), *folder.glob(f"*{VIDEO}")]:
         if path.stem not in wanted:
             path.unlink()
-    return len(list(folder.glob("*.json")))
+    return len(list(folder.glob(f"*{SCORES}")))
 
 
 def unpack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Path) -> int:
@@ -66,17 +70,18 @@ def unpack(experiments: Iterable[Experiment], cache: ExperimentCache, folder: Pa
                 "the rest. Unpack with an empty MIRALIB_HOME."
             )
         for job in lacking:
-            path = folder / f"{job.hash}.json"
-            if (sample := path.with_suffix(".mp4")).exists():
+            path = folder / f"{job.hash}{SCORES}"
+            if (sample := path.with_suffix(VIDEO)).exists():
                 video = torch.from_numpy(read_video(sample))
                 write_tensors(cache.entry(job) / FILM, {SAMPLE: video})
-            write_json(cache.entry(job) / DONE, read_json(path))
+            entry = json.loads(gzip.decompress(path.read_bytes()))
+            write_json(cache.entry(job) / DONE, entry | {HANDED_OVER: True})
         count += len({job.hash for job in lacking})
     return count
 
 
 def _packed(group: list[Job], folder: Path) -> bool:
-    return all((folder / f"{job.hash}.json").exists() for job in group)
+    return all((folder / f"{job.hash}{SCORES}").exists() for job in group)
 
 
 def _seeds(
