@@ -6,7 +6,7 @@
 # that is good for predicting.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -25,27 +25,26 @@ from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels
 from miralib.codec.losses import CodecLoss
+from miralib.experiments import report
 from miralib.metrics.clips import TEST_SEED, unseen_clip
 
 chapter = begin("17_extractor", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
-pretraining = Ablation(chapter, "extractor-pretraining", rerun, seed, model)
+model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
+pretraining = Ablation(chapter, "extractor-pretraining", rerun, seed, table_model)
 choice = Ablation(chapter, "extractor-choice", rerun, seed, model)
 layers = Ablation(chapter, "extractor-layers", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Three world models go on from one moment with the same keys. They differ only in the extractor of
-# their codec. `real` is the simulator. It was filmed for the first 4 s only, and is black after
-# that.
+# Three world models of the table go on from one moment with the same keys. They differ only in the
+# extractor of their codec. `real` is the simulator.
 
 # %%
 pretraining.rollouts(
-    "After 4 s it jumps to single seconds of a long rollout.",
+    "Follow each disc, and see which model stays nearest to `real`.",
     ["pretrained", "scratch", "distilled"],
 )
-warn_of_gate("extractor-pretraining", "extractor-choice", "extractor-layers")
 
 # %% [markdown]
 # ## The idea
@@ -61,7 +60,7 @@ with torch.no_grad():
 gallery(
     {"frame": frames[0, ::5], "DINO": false_colour(features[0, ::5])},
     [f"frame {number}" for number in range(0, 16, 5)],
-    "DINO's features in false colour. Follow one part of the scene from frame to frame.",
+    "DINO's features of the arena, in false colour. Follow one part of the scene through time.",
 )
 
 # %% [markdown]
@@ -71,14 +70,82 @@ gallery(
 # %%
 source(CodecLoss.distillation)
 
+
 # %% [markdown]
 # ## Must it be pretrained?
 #
-# Here each seed trains a codec of its own, so the intervals cover the luck of the codec too. A
-# **brief** arm stops its world model early, to show which latent is learnt sooner.
+# Each seed trains a codec of its own, so the intervals cover the luck of the codec too. The PSNR is
+# that of the codec alone, and [chapter 16](16_pixels.ipynb) explains the other scores.
 #
-# The arena's ablations are judged by other scores than the table's of
-# [chapter 16](16_pixels.ipynb):
+# The codec's **bottleneck** squeezes the features into a latent. As in the paper it is learnt with
+# the decoder, except in `pretrained, solved`. That arm is the table's baseline, whose bottleneck is
+# solved by least squares. A **brief** arm's world model gets a quarter of the updates, to show
+# which latent is learnt sooner. In the words of a claim, "frozen" means the pretrained extractor,
+# and not the control that holds a frame still.
+
+# %%
+def place(arm):
+    extractor, _, kind = arm.partition(", ")
+    if extractor != "distilled" and kind != "solved":
+        return extractor, 0.25 if kind == "brief" else 1
+
+
+scores = ["codec_psnr", "bodies_placed", "players_error_1s"]
+pretraining.figure(scores, "In the paper, the best copier is the worst generator.")
+pretraining.curves(
+    "bodies_placed",
+    place,
+    "share of the world model's updates",
+    "In the paper's Figure 8, the pretrained latent is learnt far sooner.",
+)
+pretraining.drift("In the paper's Figure 7, only the pretrained extractor's line stays level.")
+pretraining.tables([*scores, "playing_late"])
+
+
+# %% [markdown]
+# ## What this means, and what it does not show
+
+# %%
+def reading(result):
+    main, distilling, sooner, lasts = result.findings
+    placed, psnr = result.means("bodies_placed"), result.means("codec_psnr")
+    return (
+        f"In the first row of the claims, the pretrained extractor's lead over `scratch` is "
+        f"{report.points(main.found)}, where a win needs {100 * main.above:g}. So the main claim "
+        f"**{result.judge(main)}** with the paper. The lead is {report.points(sooner.found)} "
+        f"between the brief arms, and {report.points(lasts.found)} after five minutes. That of "
+        f"`distilled` over `scratch` is {report.points(distilling.found)}.\n\n"
+        f"Now look at `pretrained, solved`. It has the same DINO as `pretrained`, and places "
+        f"{placed['pretrained, solved']:.0%} of the bodies where that arm places "
+        f"{placed['pretrained']:.0%} and `scratch` {placed['scratch']:.0%}. Its codec's PSNR is "
+        f"{psnr['pretrained, solved']:.1f} dB, against their {psnr['pretrained']:.1f} and "
+        f"{psnr['scratch']:.1f}."
+    )
+
+
+pretraining.explain(reading)
+
+# %% [markdown]
+# So do not conclude that DINO does harm. Its features hold more than our learnt bottleneck gets out
+# of them. That shortfall may be ours alone: our codec has a thousand updates, and the paper's far
+# more. But even with the solved bottleneck, which also favours what moves, DINO only draws level
+# with an extractor that started from nothing. With neither bottleneck does it win. Nor does it
+# prevent drift: in the third figure every line falls within seconds, and then stays about level.
+#
+# In the first figure the better copiers are also the better generators, which is the reverse of the
+# paper's order. A likely reason, which we have not measured, is that a view of the table holds
+# little but the places of five discs. A codec that copies it well has kept those places, and has no
+# texture to spend its latent on. Rocket League has a great deal of texture. So this result does not
+# show that a rich game could do without DINO. Our extractors also have one block, where the paper's
+# have 24.
+#
+# ## Which one?
+#
+# The paper swaps DINOv3 for smaller ones and for another family. We take two sizes of DINOv2, and a
+# ViT that learnt from ImageNet's labels. This ablation is recorded only in the arena, as a short
+# run, with half the usual training and one codec for each arm.
+#
+# The arena's ablations are judged by other scores than the table's:
 #
 # | Score | Asks | The paper's | Better |
 # |---|---|---|---|
@@ -90,39 +157,25 @@ source(CodecLoss.distillation)
 # The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
 # compare the order of the arms with the paper's, and never the numbers. There are two controls:
 # `real` is the best that anything can do, and `frozen` holds the last true frame still. That frame
-# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. In the
-# words of a claim, "frozen" means the pretrained extractor, and not this control.
+# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. The
+# judge is a ResNet-50, on which no arm is built. A judge that is also an arm's extractor would
+# favour that arm.
 #
-# A claim compares two arms on the same clips, so it can hold even where their bars overlap. The
-# long rollouts use fewer matches, which raises every distance in their plot, `real`'s too.
-
-# %%
-pretraining.figure(["codec_psnr", "frames", "clips"], "Is the best copier the best generator?")
-pretraining.drift("Our take on the paper's Figure 7. A line that rises is a model that drifts.")
-pretraining.curves(
-    "frames",
-    lambda arm: (arm.split(",")[0], 0.25 if "brief" in arm else 1),
-    "share of the world model's updates",
-    "Our take on the paper's Figure 8. There, the pretrained latent is learnt far sooner.",
-)
-pretraining.tables(["codec_psnr", "codec_frames", "frames", "clips"])
-
-# %% [markdown]
-# ## Which one?
-#
-# The paper swaps DINOv3 for smaller ones and for another family. We take two sizes of DINOv2, and a
-# ViT that learnt from ImageNet's labels. The judge is a ResNet-50, on which no arm is built. A
-# judge that is also an arm's extractor would favour that arm.
-#
+# A claim compares two arms on the same clips, so it can hold even where their bars overlap.
 # An arm "trails only a little" if its distance above the **floor**, which is `real`'s distance, is
 # at most a quarter more than the other arm's. That is where the claims' 0.25 and 1.25 come from.
 
 # %%
+warn_of_gate("extractor-choice", "extractor-layers")
 choice.rollouts("The paper finds little between its extractors.")
 choice.figure(["codec_psnr", "frames", "clips"], "The paper's arms are other networks than ours.")
 choice.tables(["codec_psnr", "frames", "clips"])
 
 # %% [markdown]
+# DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
+# Each is read no deeper than its first block, and the margin is wide, because all are far from the
+# floor.
+#
 # ## Which layers?
 #
 # Early blocks know where an edge is, and late ones know what it belongs to. The paper mixes
@@ -134,37 +187,10 @@ layers.figure(["codec_psnr", "frames", "clips"], "In the paper, several blocks w
 layers.tables(["codec_psnr", "frames", "clips"])
 
 # %% [markdown]
-# ## What this means, and what it does not show
-#
-# The recorded run points the paper's way. The extractor from scratch copies better, by nearly a
-# decibel, and yet its world model is further from real frames. In the clip above it loses the goal
-# within a second, where the other two still draw one. Distillation wins all of that gap back, and
-# gives up the better PSNR for it. The pretrained latent is also learnt sooner: with a quarter of
-# the updates, it is ahead of the finished model from scratch.
-#
-# In motion we cannot tell the arms apart. Do not read the brief arms' low distance as a virtue.
-# Their pictures flicker, and that score counts flicker as motion.
-#
-# On drift we disagree, and that decides the verdict. The paper's pretrained model stays level for
-# five minutes. All three of ours lose the arena within a minute, and end about equally far from
-# real play. Drift is the rise, so an arm that starts better has further to rise. The one from
-# scratch drifts least only because it starts worst.
-#
-# DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
-# Each is read no deeper than its first block, and the margin is wide, because all are far from the
-# floor.
-#
 # On layers we disagree. Several blocks copy better, but block 3 alone generates better frames. In
 # the clip above it keeps a goal in sight for longer. Our arms are not the paper's: its last block
 # ends the network, and ours is the third of twelve. So the mix only adds shallower features, which
-# may give a small world model more detail to get wrong. The last two ablations are short runs, with
-# half the usual training and one codec for each arm.
-#
-# Depth matters to the first result too. Its extractors have three blocks, where the shipped codec
-# reads DINO no deeper than its first, because deep blocks lose a ball of a few pixels. With one
-# block, as at the end of [chapter 20](20_forcing.ipynb), we cannot tell pretrained from scratch.
-# And an extractor that starts from nothing gets minutes here. With hours it might find a better
-# latent of its own.
+# may give a small world model more detail to get wrong. This is a short run too.
 #
 # ## Train it yourself
 

@@ -25,6 +25,7 @@ CURRENT = {
         "cross-view-attention",
         "failures",
         "latent-vs-pixels",
+        "extractor-pretraining",
         "few-step",
         "forcing",
         "perceptual-losses",
