@@ -111,7 +111,8 @@ def test_right_of_zero_agrees_whichever_way_a_claim_points(monkeypatch):
 def test_each_link_leads_to_a_chapter_that_shows_the_experiment():
     assert all(".ipynb" in scoreboard.link(name) for name in NAMES)
     for name, chapter in scoreboard.CHAPTERS.items():
-        assert f'"{name}"' in (bundled("notebooks") / f"{chapter}.py").read_text(encoding="utf-8")
+        text = (bundled("notebooks") / f"{chapter}.py").read_text(encoding="utf-8")
+        assert f'"{name}"' in text or f'"{name}-codec"' in text
 
 
 def test_more_lines_than_colours_all_look_different(made_up, monkeypatch):

@@ -15,10 +15,10 @@ from miralib.experiments.paper import define, statuses
 from miralib.layers.stack import SwiGLU
 from miralib.world import flow, objective
 
-# The arena's results had other shipped weights, or trained a codec without DINO's final LayerNorm.
+# The stale results had other shipped weights, or trained a codec without DINO's final LayerNorm.
 # Add a name here when its result has been recorded again.
 CURRENT = {
-    "arena": set(),
+    "arena": {"extractor-layers-codec"},
     "table": {
         "spoiled-views",
         "departures",
