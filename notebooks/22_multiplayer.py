@@ -6,7 +6,7 @@
 # updates differ in cost.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -20,39 +20,43 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
+from miralib.experiments import report
 from miralib.experiments.paper.scaling import split
 from miralib.world.transformer import warm_start
 
 chapter = begin(
     "22_multiplayer", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4}
 )
-model = miralib.load(device=chapter.device)
+model = miralib.load(device=chapter.device, game="table")
 budget = Ablation(chapter, "multiplayer-budget", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Five world models go on from one moment with the same keys. Each is named for the share of its
-# training that it spent on single views. `real` is the simulator.
+# Five world models of the table go on from one moment with the same keys. Each is named for the
+# share of its training that it spent on single views. `real` is the simulator.
 
 # %%
-budget.rollouts("All five have the same budget.", ["0%", "25%", "50%", "75%", "100%"], columns=3)
-warn_of_gate("multiplayer-budget")
+shares = ["0%", "25%", "50%", "75%", "100%"]
+budget.rollouts("All five have the same budget. Does `0%` collapse?", shares, columns=3)
 
 # %% [markdown]
 # ## The idea
 #
-# Most of what there is to learn shows in one view: the arena, and how a car answers its keys. So
+# Most of what there is to learn shows in one view: the table, and how a disc answers its keys. So
 # the paper first trains on single views, and then copies the weights into a model of four. That is
-# a **warm start**. With a budget of $n$ single-view updates, of which the share $s$ is spent alone,
+# a **warm start**. With a budget of $n$ views, of which the share $s$ is spent alone, the two
+# stages see these numbers of clips:
 #
 # $$n_\text{single} = s\,n, \qquad n_\text{multi} = (1 - s)\,n / 4.$$
+#
+# A quarter of the clips can come in fewer updates, or in smaller batches. The paper takes fewer
+# updates. We take smaller batches, so that all arms of one budget have as many updates.
 
 # %%
 chain(
-    ["new\nweights", "one view,\ns·n updates", "warm\nstart", "four views,\n(1 − s)·n/4 updates"],
+    ["new\nweights", "one view,\ns·n clips", "warm\nstart", "four views,\n(1 − s)·n/4 clips"],
     "At s = 0 the first stage is left out, and at s = 1 the last.",
 )
 source(split, warm_start)
@@ -61,10 +65,13 @@ source(split, warm_start)
 # %% [markdown]
 # ## The experiment
 #
-# An arm is named for its share $s$. The 100% arm never sees four views, and is only a reference:
-# its views know nothing of each other. **All keys** is that model with the other three players'
-# keys as well. A **double** arm has twice the budget. [Chapter 17](17_extractor.ipynb) explains the
-# scores.
+# An arm is named for its share $s$, and a **double** arm has twice the budget. The `100%` arm never
+# sees four views. It draws each alone, from that view's frames and all four players' keys.
+# **Own keys** is that model without the other three players' keys.
+#
+# [Chapter 16](16_pixels.ipynb) explains the scores but one, which asks what four views are for. The
+# views **agree** if all of them show a puck that is moving, and in the same place on the table.
+# The true puck sometimes rests, so even `real` falls short of 1.
 
 # %%
 def place(arm):
@@ -73,29 +80,46 @@ def place(arm):
 
 
 x = "share of the budget on single views (%)"
-caption = "In the paper's Figures 14 and 22, training on four views from scratch can collapse."
-budget.curves("frames", place, x, caption)
-budget.curves("arr", place, x, "Four views must also learn whose keys are whose.")
-budget.tables(["frames", "clips", "arr"])
+caption = "In the paper's Figure 14, four views from scratch collapse."
+budget.curves("bodies_placed", place, x, caption)
+budget.curves("views_agree_moving_4s", place, x, "Good views may show different matches.")
+budget.tables(["bodies_placed", "views_agree_moving_4s", "wrong_keys_cost"])
+
 
 # %% [markdown]
 # ## What this means, and what it does not show
+
+# %%
+def reading(result):
+    main, catches_up, together = result.findings
+    placed, agree = result.means("bodies_placed"), result.means("views_agree_moving_4s")
+    return (
+        f"In the first row of the claims, the lead of a warm start over scratch is "
+        f"{report.points(main.found)}, where a win needs {100 * main.above:g}. So the main claim "
+        f"**{result.judge(main)}** with the paper. With twice the budget, the lead of scratch is "
+        f"{report.points(catches_up.found)}. It meets the second claim, but it was never behind."
+        f"\n\nThe arms part in the second figure. Views agree in {agree['0%']:.0%} of the matches "
+        f"for `0%`, and in {agree['100%']:.0%} for `100%`, which places as many bodies. In the "
+        f"third claim `25%` leads `100%` by {report.points(together.found)}. Without the others' "
+        f"keys, one view places {placed['100%, own keys']:.0%} of the bodies, against "
+        f"{placed['100%']:.0%} with them."
+    )
+
+
+budget.explain(reading)
+
+# %% [markdown]
+# So in the first figure the split hardly matters, and twice the budget adds a few points. But that
+# score looks at one view at a time, and cannot tell whether four views show the same match. In the
+# second figure half the budget on four views is enough for that, and a quarter is not. Views that
+# are drawn apart get the same keys, but nothing brings their pucks together again once they part.
 #
-# In the recorded run the first curve is flat. Four views from scratch do not collapse, unlike the
-# paper's, and a warm start shows no lead. Every arm fades to the same blur, and twice the budget
-# does not change that. So scratch "catches up" only in that it was never seen to be behind.
-#
-# What does differ is ARR. Every model of four views is close to `frozen`, which obeys nothing, even
-# after 75% of the budget on single views. A warm start gives each view the mean of four players'
-# keys, and a few hundred updates do not teach it which are its own. Reading four streams is not the
-# trouble: **all keys** obeys about as well as 100%, since its own keys always come first. The
-# shipped model avoids the puzzle with `own_keys`, which [chapter 6](06_players.ipynb) explains.
-#
-# These scores look at one view at a time. None of them can reward what four views are for, which is
-# to show the same match. Chapters 6 and 13 measure that.
-#
-# At equal arithmetic, a model of four views gets a quarter of the updates. Where a warm start does
-# lead, that may be why: early on, many small updates teach more than a few large ones.
+# This does not show that the paper could have done without its warm start. We have two reasons to
+# find four views easier than it does, and have tested neither here. Our arms keep their number of
+# updates, where its model from scratch gets a fraction of them. And each of our views reads its own
+# player's keys first, as [chapter 6](06_players.ipynb) explains, so it need not learn whose keys
+# are whose. The paper's collapse is also gone at twice its budget, and for so simple a game our
+# budget may already be past that point.
 #
 # ## Train it yourself
 

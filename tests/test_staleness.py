@@ -29,6 +29,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "perceptual-losses",
+        "multiplayer-budget",
         "data-scaling",
         "model-scaling",
         "reward",
