@@ -30,9 +30,9 @@ from miralib.metrics.clips import TEST_SEED, unseen_clip
 chapter = begin("19_decoder", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
 model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
 losses = Ablation(chapter, "perceptual-losses", rerun, seed, table_model)
-balancing = Ablation(chapter, "loss-balancing", rerun, seed, model)
+balancing = Ablation(chapter, "loss-balancing-codec", rerun, seed, model)
+upsampling = Ablation(chapter, "upsample-placement-codec", rerun, seed, model)
 size = Ablation(chapter, "decoder-size", rerun, seed, model)
-upsampling = Ablation(chapter, "upsample-placement", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
@@ -111,36 +111,58 @@ losses.explain(reading)
 #
 # ## Must their weights adapt?
 #
-# The other arm fixes both weights at 1. This ablation and the next two are recorded only in the
-# arena, as short runs, and [chapter 17](17_extractor.ipynb) explains their scores. The copies'
-# distance from the true frames is that of the codec alone, which the paper calls rFID.
+# The other arm fixes both weights at 1. This claim and the next are about copying, so they need
+# rich pictures and no world model. Each seed of each arm trains a codec of the arena, which then
+# copies unseen matches.
 
 # %%
-warn_of_gate("loss-balancing", "decoder-size", "upsample-placement")
-shown = ["codec_psnr", "codec_frames", "frames"]
-balancing.rollouts("The paper's difference is small.")
-balancing.figure(shown, "Lower is better in the last two panels.")
-balancing.tables(shown)
+copying = ["codec_psnr", "codec_ssim", "codec_ball"]
+balancing.rollouts("These are copies, and not predictions. The paper's difference is small.")
+balancing.figure(copying, "The bars overlap, because some matches are harder to copy than others.")
+balancing.tables(copying)
 
-# %% [markdown]
-# ## How large a decoder?
-#
-# The decoder runs for every frame in play, so its size is paid for in speed.
 
 # %%
-size.rollouts("The latents are of one size.")
-size.figure(shown, "The paper's second step up gains far less than its first.")
-size.tables(shown)
+def reading_copies(result):
+    (sharper,) = result.findings
+    (winner, _, _), (loser, _, _) = sharper.terms
+    kept = result.means("codec_ball")
+    return (
+        f"The claim compares the arms on the same matches. There the lead of `{winner}` is "
+        f"{report.figure(sharper.found)} dB, where a win needs {sharper.above:g}, so the verdict "
+        f"is **{result.judge(sharper)}**. It keeps the ball in {kept[winner]:.0%} of its copies, "
+        f"and `{loser}` in {kept[loser]:.0%}."
+    )
+
+
+balancing.explain(reading_copies)
 
 # %% [markdown]
 # ## Where should it upsample?
 #
-# The decoder can split each token into four before its attention, or after. After is far cheaper.
+# The decoder can split each token into four before its attention, or after. After is cheaper, since
+# the attention then has a quarter of the tokens.
 
 # %%
-upsampling.rollouts("Look for the seams between tokens.")
-upsampling.figure([*shown, "clips"], "In the paper, upsampling last is worse on every score.")
-upsampling.tables([*shown, "clips"])
+upsampling.rollouts("These are copies too. Look at the edge of the grass.")
+upsampling.figure(copying, "In the paper, upsampling last is worse on every score.")
+upsampling.tables(copying)
+upsampling.explain(reading_copies)
+
+# %% [markdown]
+# ## How large a decoder?
+#
+# The decoder runs for every frame in play, so its size is paid for in speed. This ablation is
+# recorded only as a short run with world models of the arena, and [chapter 17](17_extractor.ipynb)
+# explains its scores. The copies' distance from the true frames is that of the codec alone, which
+# the paper calls rFID.
+
+# %%
+warn_of_gate("decoder-size")
+shown = ["codec_psnr", "codec_frames", "frames"]
+size.rollouts("The latents are of one size.")
+size.figure(shown, "The paper's second step up gains far less than its first.")
+size.tables(shown)
 
 # %% [markdown]
 # ## What this means, and what it does not show
@@ -155,14 +177,15 @@ upsampling.tables([*shown, "clips"])
 # ImageNet, a near relative of the one in the loss. So part of a perceptual loss's win on such a
 # score may be that it pleases the judge.
 #
-# The three short runs point the paper's way. Adaptive weights copy and generate better. Upsampling
-# first copies better, but by a third of a decibel where the paper has two, and in rollouts the gain
-# shows only in motion.
+# Both claims on copying point the paper's way, by less than its own leads. Read them narrowly. The
+# fixed weights are 1 and were not tuned, so adaptive weights save a search, and need not beat the
+# best fixed ones. Both decoders get as many updates, so the one that upsamples first also gets more
+# arithmetic. The paper finds that both choices generate better too, which codecs alone cannot show.
 #
-# A larger decoder copies better, and the second step up gains less than the first. That meets the
-# claim, but does not show that the gains run out. The first step doubles the weights of the
-# decoder's transformer three times, and the second once. Each doubling is worth about a quarter of
-# a decibel in both.
+# In the short run a larger decoder copies better, and the second step up gains less than the first.
+# That meets the claim, but does not show that the gains run out. The first step doubles the weights
+# of the decoder's transformer three times, and the second once. Each doubling is worth about a
+# quarter of a decibel in both.
 #
 # ## Train it yourself
 
