@@ -18,6 +18,7 @@ import torch
 import miralib
 from miralib.book import begin
 from miralib.book.ablations import Ablation
+from miralib.book.copies import COPYING, reading_of_copies
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import false_colour, gallery
@@ -185,25 +186,13 @@ choice.tables(["codec_psnr", "frames", "clips"])
 
 # %%
 layers.rollouts("These are copies, and not predictions. Look at the edges and at the clock.")
-copying = ["codec_psnr", "codec_ssim", "codec_ball"]
-layers.figure(copying, "In the paper, several blocks win by a little on every score.")
-layers.tables(copying)
-
-
-# %%
-def reading_layers(result):
-    (sharper,) = result.findings
-    kept = result.means("codec_ball")
-    return (
-        f"The arms' bars overlap, because some matches are harder to copy than others. The claim "
-        f"compares them on the same matches. There `several` leads by "
-        f"{report.figure(sharper.found)} dB, where a win needs {sharper.above:g}, so the verdict "
-        f"is **{result.judge(sharper)}**. It keeps the ball in {kept['several']:.0%} of its "
-        f"copies, and `last` in {kept['last']:.0%}."
-    )
-
-
-layers.explain(reading_layers)
+layers.figure(
+    COPYING,
+    "In the paper, several blocks win by a little on every score. Our bars overlap, because some "
+    "matches are harder to copy than others.",
+)
+layers.tables(COPYING)
+layers.explain(reading_of_copies)
 
 # %% [markdown]
 # Our arms are not the paper's. Its last block ends the network, and ours is the third of twelve,

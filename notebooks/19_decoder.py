@@ -17,6 +17,7 @@ import torch
 import miralib
 from miralib.book import begin
 from miralib.book.ablations import Ablation
+from miralib.book.copies import COPYING, reading_of_copies
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import gallery
@@ -116,26 +117,10 @@ losses.explain(reading)
 # copies unseen matches.
 
 # %%
-copying = ["codec_psnr", "codec_ssim", "codec_ball"]
 balancing.rollouts("These are copies, and not predictions. The paper's difference is small.")
-balancing.figure(copying, "The bars overlap, because some matches are harder to copy than others.")
-balancing.tables(copying)
-
-
-# %%
-def reading_copies(result):
-    (sharper,) = result.findings
-    (winner, _, _), (loser, _, _) = sharper.terms
-    kept = result.means("codec_ball")
-    return (
-        f"The claim compares the arms on the same matches. There the lead of `{winner}` is "
-        f"{report.figure(sharper.found)} dB, where a win needs {sharper.above:g}, so the verdict "
-        f"is **{result.judge(sharper)}**. It keeps the ball in {kept[winner]:.0%} of its copies, "
-        f"and `{loser}` in {kept[loser]:.0%}."
-    )
-
-
-balancing.explain(reading_copies)
+balancing.figure(COPYING, "The bars overlap, because some matches are harder to copy than others.")
+balancing.tables(COPYING)
+balancing.explain(reading_of_copies)
 
 # %% [markdown]
 # ## Where should it upsample?
@@ -145,9 +130,9 @@ balancing.explain(reading_copies)
 
 # %%
 upsampling.rollouts("These are copies too. Look at the edge of the grass.")
-upsampling.figure(copying, "In the paper, upsampling last is worse on every score.")
-upsampling.tables(copying)
-upsampling.explain(reading_copies)
+upsampling.figure(COPYING, "In the paper, upsampling last is worse on every score.")
+upsampling.tables(COPYING)
+upsampling.explain(reading_of_copies)
 
 # %% [markdown]
 # ## How large a decoder?
