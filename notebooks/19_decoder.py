@@ -21,7 +21,6 @@ from miralib.book.copies import COPYING, reading_of_copies
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import gallery
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels, to_uint8
 from miralib.codec.losses import CodecLoss, dino_distance, feature_distance
@@ -33,7 +32,7 @@ model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("are
 losses = Ablation(chapter, "perceptual-losses", rerun, seed, table_model)
 balancing = Ablation(chapter, "loss-balancing-codec", rerun, seed, model)
 upsampling = Ablation(chapter, "upsample-placement-codec", rerun, seed, model)
-size = Ablation(chapter, "decoder-size", rerun, seed, model)
+size = Ablation(chapter, "decoder-size-codec", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
@@ -112,8 +111,8 @@ losses.explain(reading)
 #
 # ## Must their weights adapt?
 #
-# The other arm fixes both weights at 1. This claim and the next are about copying, so they need
-# rich pictures and no world model. Each seed of each arm trains a codec of the arena, which then
+# The other arm fixes both weights at 1. This claim and those after it are about copying, so they
+# need rich pictures and no world model. Each seed of each arm trains a codec of the arena, which then
 # copies unseen matches.
 
 # %%
@@ -134,20 +133,30 @@ upsampling.figure(COPYING, "In the paper, upsampling last is worse on every scor
 upsampling.tables(COPYING)
 upsampling.explain(reading_of_copies)
 
+
 # %% [markdown]
 # ## How large a decoder?
 #
-# The decoder runs for every frame in play, so its size is paid for in speed. This ablation is
-# recorded only as a short run with world models of the arena, and [chapter 17](17_extractor.ipynb)
-# explains its scores. The copies' distance from the true frames is that of the codec alone, which
-# the paper calls rFID.
+# The decoder runs for every frame in play, so its size is paid for in speed. The three arms have
+# latents of one size. The paper finds that its first step up gains far more than its second.
 
 # %%
-warn_of_gate("decoder-size")
-shown = ["codec_psnr", "codec_frames", "frames"]
-size.rollouts("The latents are of one size.")
-size.figure(shown, "The paper's second step up gains far less than its first.")
-size.tables(shown)
+def reading_of_sizes(result):
+    flattens, first = result.findings
+    psnr, kept = result.means("codec_psnr"), result.means("codec_ball")
+    return (
+        f"The first step up gains {report.figure(first.found)} dB, and the second "
+        f"{psnr['large'] - psnr['medium']:.2f}. The first row of the claims takes the second gain "
+        f"from the first. That leaves {report.figure(flattens.found)} dB, where a win needs "
+        f"{flattens.above:g}, so the verdict is **{result.judge(flattens)}**. `small` keeps the "
+        f"ball in {kept['small']:.0%} of its copies, and `large` in {kept['large']:.0%}."
+    )
+
+
+size.rollouts("Copies again. Look at the wheels and at the grass around them.")
+size.figure(COPYING, "Compare the step from `small` to `medium` with that on to `large`.")
+size.tables(COPYING)
+size.explain(reading_of_sizes)
 
 # %% [markdown]
 # ## What this means, and what it does not show
@@ -162,15 +171,14 @@ size.tables(shown)
 # ImageNet, a near relative of the one in the loss. So part of a perceptual loss's win on such a
 # score may be that it pleases the judge.
 #
-# Both claims on copying point the paper's way, by less than its own leads. Read them narrowly. The
+# Adaptive weights and upsampling first both win, by less than in the paper. Read that narrowly. The
 # fixed weights are 1 and were not tuned, so adaptive weights save a search, and need not beat the
 # best fixed ones. Both decoders get as many updates, so the one that upsamples first also gets more
 # arithmetic. The paper finds that both choices generate better too, which codecs alone cannot show.
 #
-# In the short run a larger decoder copies better, and the second step up gains less than the first.
-# That meets the claim, but does not show that the gains run out. The first step doubles the weights
-# of the decoder's transformer three times, and the second once. Each doubling is worth about a
-# quarter of a decibel in both.
+# A larger decoder copies better. Its second step up gains about half as much as its first, but
+# three seeds cannot be sure of that difference. Nor would it show that the gains run out: the first
+# step doubles the weights of the decoder's transformer three times, and the second once.
 #
 # ## Train it yourself
 

@@ -18,7 +18,12 @@ from miralib.world import flow, objective
 # The stale results had other shipped weights, or trained a codec without DINO's final LayerNorm.
 # Add a name here when its result has been recorded again.
 CURRENT = {
-    "arena": {"extractor-layers-codec", "loss-balancing-codec", "upsample-placement-codec"},
+    "arena": {
+        "extractor-layers-codec",
+        "loss-balancing-codec",
+        "decoder-size-codec",
+        "upsample-placement-codec",
+    },
     "table": {
         "spoiled-views",
         "departures",
