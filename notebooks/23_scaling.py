@@ -20,20 +20,18 @@ from miralib.book.comparisons import Point
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source, table
 from miralib.experiments import report
 from miralib.experiments.paper.ablation import resized
 from miralib.experiments.paper.table import baseline
 from miralib.experiments.rules import budget
-from miralib.guide.played import play
-from miralib.keys import KEYS
 from miralib.table import FPS
 
 chapter = begin("23_scaling", scale, device, minutes={} if rerun else {"smoke": 0.5, "cpu": 0.5})
 model = miralib.load(device=chapter.device, game="table")
 data = Ablation(chapter, "data-scaling", rerun, seed, model)
 sizes = Ablation(chapter, "model-scaling", rerun, seed, model)
+control = Ablation(chapter, "controllability", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
@@ -162,6 +160,7 @@ def reading_of_sizes(result):
 
 sizes.explain(reading_of_sizes)
 
+
 # %% [markdown]
 # Both curves flatten after `medium`, much as the paper's two largest models end level. For the
 # probe, the bars of our three larger sizes overlap. All sizes share the half hour of play and the
@@ -169,37 +168,46 @@ sizes.explain(reading_of_sizes)
 #
 # ## A longer run
 #
-# The paper finds that a model first learns how the game looks, and only later how to obey. It obeys
-# rare keys last. These arms are four points along one run. This experiment is recorded only in the
-# arena, and [chapter 17](17_extractor.ipynb) explains its scores.
+# The paper finds that a model first learns how the game looks, and only later how to obey. These
+# arms are four points along one run of twice the usual length, at a constant learning rate.
 
 # %%
-control = Ablation(chapter, "controllability", rerun, seed, miralib.load(device=chapter.device))
-warn_of_gate("controllability")
-
-
 def share(arm):
     return "one run", 1 if arm == "all" else 1 / int(arm.removeprefix("1/"))
 
 
-def by_key(result):
-    down = np.mean([play(1200, match)[1] for match in range(2)], (0, 1, 2))
-    return [Point("keys", round(100 * down[n], 1), "all", f"arr_{k}") for n, k in enumerate(KEYS)]
+control.rollouts("Each is named for the share of the run that it has had.", columns=3)
+captions = {
+    "bodies_placed": "In the paper, the pictures have settled by half way.",
+    "wrong_keys_cost": "In its Figure 13a, obedience to the keys goes on rising after that.",
+}
+for score, caption in captions.items():
+    control.curves(score, share, "share of the run", caption, log=True)
+control.tables([*captions, "five_there_4s"])
 
 
-control.rollouts("Compare each turn with the simulator's.", columns=3)
-control.curves("frames", share, "share of the run", "The pictures, along the run.", log=True)
-control.curves("arr", share, "share of the run", "Our take on the paper's Figure 13a.", log=True)
-caption = "Our take on its Figure 13b. Point at a dot for its key."
-control.lines(by_key, "arr", "time that the bots hold the key (%)", caption, log=True)
-control.tables(["frames", "arr", "arr_common", "arr_rare"])
+# %%
+def reading_of_run(result):
+    (rises,) = result.findings
+    cost = result.means("wrong_keys_cost")
+    return (
+        f"After an eighth of the run, wrong keys already add {cost['1/8']:.1f} pixels to the "
+        f"players' error. At its end they add {cost['all']:.1f}, and in the nudged simulator "
+        f"{result.arms['nudged'].scores['wrong_keys_cost'].mean:.1f}. The second half of the run "
+        f"gains {report.figure(rises.found)} pixels, where a win needs {rises.above:g}. So the "
+        f"verdict is **{result.judge(rises)}**."
+    )
+
+
+control.explain(reading_of_run)
 
 # %% [markdown]
-# Along the run, the frames' distance soon stops falling, and ARR rises at each of the four
-# points, as in the paper. Its last step is smaller than the interval, so that claim stays open.
-# Rare keys lag, but look at `frozen`, which obeys nothing and has most of the same gap. A blind
-# guess at a key is right as often as the key is down, so read each ARR against that row. The common
-# keys gain about twice as much over it as the rare ones.
+# Both curves rise at each doubling of the updates, and neither has levelled off. The last gain in
+# obedience is smaller than a win, but its interval reaches past one. What the longer run plainly
+# buys is in the table's column for all five bodies: early on, most views lose one within 4 s.
+#
+# The paper also finds that rare keys are obeyed last. Our score changes all the keys at once, and
+# so does not test that.
 #
 # ## What this means, and what it does not show
 #

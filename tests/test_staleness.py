@@ -34,6 +34,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "perceptual-losses",
+        "controllability",
         "multiplayer-budget",
         "data-scaling",
         "model-scaling",
