@@ -22,7 +22,6 @@ from miralib.book.copies import COPYING, reading_of_copies
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.pictures import false_colour, gallery
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import to_pixels
 from miralib.codec.losses import CodecLoss
@@ -32,7 +31,7 @@ from miralib.metrics.clips import TEST_SEED, unseen_clip
 chapter = begin("17_extractor", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
 model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
 pretraining = Ablation(chapter, "extractor-pretraining", rerun, seed, table_model)
-choice = Ablation(chapter, "extractor-choice", rerun, seed, model)
+choice = Ablation(chapter, "extractor-choice", rerun, seed, table_model)
 layers = Ablation(chapter, "extractor-layers-codec", rerun, seed, model)
 
 # %% [markdown]
@@ -126,6 +125,7 @@ def reading(result):
 
 pretraining.explain(reading)
 
+
 # %% [markdown]
 # So do not conclude that DINO does harm. Its features hold more than our learnt bottleneck gets out
 # of them. That shortfall may be ours alone: our codec has a thousand updates, and the paper's far
@@ -143,39 +143,30 @@ pretraining.explain(reading)
 # ## Which one?
 #
 # The paper swaps DINOv3 for smaller ones and for another family. We take two sizes of DINOv2, and a
-# ViT that learnt from ImageNet's labels. This ablation is recorded only in the arena, as a short
-# run, with half the usual training and one codec for each arm.
-#
-# The arena's ablations are judged by other scores than the table's:
-#
-# | Score | Asks | The paper's | Better |
-# |---|---|---|---|
-# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
-# | Distance from real motion | Do they move like it? | gFVD | lower |
-# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
-# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
-#
-# The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
-# compare the order of the arms with the paper's, and never the numbers. There are two controls:
-# `real` is the best that anything can do, and `frozen` holds the last true frame still. That frame
-# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. The
-# judge is a ResNet-50, on which no arm is built. A judge that is also an arm's extractor would
-# favour that arm.
-#
-# A claim compares two arms on the same clips, so it can hold even where their bars overlap.
-# An arm "trails only a little" if its distance above the **floor**, which is `real`'s distance, is
-# at most a quarter more than the other arm's. That is where the claims' 0.25 and 1.25 come from.
+# ViT that learnt from ImageNet's labels. All three have the baseline's solved bottleneck. An arm
+# "trails only a little" if it trails by less than a win. No interval can show that a gap is zero,
+# but it can show that.
 
 # %%
-warn_of_gate("extractor-choice")
+def reading_of_choice(result):
+    smaller, family = result.findings
+    return (
+        f"Against `dinov2-base`, the smaller DINO's lead is {report.points(smaller.found)}, where "
+        f"it may trail by {-100 * smaller.above:g}. So the main claim **{result.judge(smaller)}** "
+        f"with the paper. The ViT's lead is {report.points(family.found)}, which "
+        f"{result.judge(family)}."
+    )
+
+
 choice.rollouts("The paper finds little between its extractors.")
-choice.figure(["codec_psnr", "frames", "clips"], "The paper's arms are other networks than ours.")
-choice.tables(["codec_psnr", "frames", "clips"])
+choice.figure(scores, "The paper's arms are other networks than ours.")
+choice.tables(scores)
+choice.explain(reading_of_choice)
 
 # %% [markdown]
-# DINO's two sizes and the ViT are alike, as the paper's extractors are. That is a weak test here.
-# Each is read no deeper than its first block, and the margin is wide, because all are far from the
-# floor.
+# DINO's two sizes and the ViT are alike, as the paper's extractors are. That is an easy test here.
+# Each is read no deeper than its first block, and we saw above that flat discs need no pretraining
+# at all. So take the smallest for the table, and test again before you choose one for a rich game.
 #
 # ## Which layers?
 #

@@ -66,8 +66,27 @@ source(Codec.compress, set_bottleneck)
 # ## Must it be learnt?
 #
 # A pooled latent has many channels that say much the same, so the same noise hides less of it. The
-# last arm makes up for that by training on noisier latents. [Chapter 17](17_extractor.ipynb)
-# explains the scores.
+# last arm makes up for that by training on noisier latents.
+#
+# The arena's ablations are judged by other scores than the table's:
+#
+# | Score | Asks | The paper's | Better |
+# |---|---|---|---|
+# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
+# | Distance from real motion | Do they move like it? | gFVD | lower |
+# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
+# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
+#
+# The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
+# compare the order of the arms with the paper's, and never the numbers. There are two controls:
+# `real` is the best that anything can do, and `frozen` holds the last true frame still. That frame
+# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. The
+# judge is a ResNet-50, on which no arm is built. A judge that is also an arm's extractor would
+# favour that arm.
+#
+# A claim compares two arms on the same clips, so it can hold even where their bars overlap.
+# An arm "trails only a little" if its distance above the **floor**, which is `real`'s distance, is
+# at most a quarter more than the other arm's. That is where the claims' 0.25 and 1.25 come from.
 
 # %%
 bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")

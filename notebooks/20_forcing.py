@@ -131,8 +131,9 @@ Player(shipped_arm("forcing", "teacher", chapter.device))  # W A S D move, Esc f
 # A model that was trained by diffusion forcing can be given a noised past in play too. **Context
 # noise** hides its small mistakes from it, along with some true detail. That is a choice of
 # sampling, so one model serves for every level. We try it on the three kinds of extractor of
-# [chapter 17](17_extractor.ipynb). This experiment is recorded only in the arena, whose scores that
-# chapter explains. An arm is named for its extractor and its level of noise. The long rollouts here
+# [chapter 17](17_extractor.ipynb). This experiment is recorded only in the arena, whose scores
+# [chapter 18](18_bottleneck.ipynb) explains.
+# An arm is named for its extractor and its level of noise. The long rollouts here
 # last 12 s, and `real` is black after the 4 s for which it was filmed. They use fewer matches,
 # which raises every distance in their plots, `real`'s too.
 

@@ -31,6 +31,7 @@ CURRENT = {
         "failures",
         "latent-vs-pixels",
         "extractor-pretraining",
+        "extractor-choice",
         "few-step",
         "forcing",
         "perceptual-losses",
