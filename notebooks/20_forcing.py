@@ -21,7 +21,6 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import grids
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.experiments import report, shipped_arm
 from miralib.play import Player
@@ -30,6 +29,7 @@ from miralib.world.objective import flow_times, world_loss
 chapter = begin("20_forcing", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
 model = miralib.load(device=chapter.device, game="table")
 forcing = Ablation(chapter, "forcing", rerun, seed, model)
+noise = Ablation(chapter, "context-noise", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
@@ -60,6 +60,7 @@ grids(
     "latent",
     "clip",
     "The flow times of one batch. Yellow is clean, and dark blue is pure noise.",
+    unit="flow time",
 )
 source(world_loss)
 
@@ -125,41 +126,59 @@ forcing.explain(reading)
 # %%
 Player(shipped_arm("forcing", "teacher", chapter.device))  # W A S D move, Esc frees the keys
 
+
 # %% [markdown]
 # ## Should the past be noised in play?
 #
 # A model that was trained by diffusion forcing can be given a noised past in play too. **Context
 # noise** hides its small mistakes from it, along with some true detail. That is a choice of
 # sampling, so one model serves for every level. We try it on the three kinds of extractor of
-# [chapter 17](17_extractor.ipynb). This experiment is recorded only in the arena, whose scores
-# [chapter 18](18_bottleneck.ipynb) explains.
-# An arm is named for its extractor and its level of noise. The long rollouts here
-# last 12 s, and `real` is black after the 4 s for which it was filmed. They use fewer matches,
-# which raises every distance in their plots, `real`'s too.
+# [chapter 17](17_extractor.ipynb), and an arm is named for its extractor and its level of noise.
+# `pretrained` has the baseline's solved bottleneck, and the other two a learnt one. The long
+# rollouts here last 12 s.
 
 # %%
-noise = Ablation(chapter, "context-noise", rerun, seed, miralib.load(device=chapter.device))
-warn_of_gate("context-noise")
+def level(arm):
+    extractor, amount = arm.split(", ")
+    return extractor, float(amount)
+
+
 noise.rollouts(
     "Each codec with a clean past, and with a noised one.",
-    [f"{codec}, {level}" for level in (0, 0.2) for codec in ("pretrained", "scratch", "distilled")],
+    [f"{kind}, {x}" for x in (0, 0.2) for kind in ("pretrained", "scratch", "distilled")],
 )
-noise.curves(
-    "late",
-    lambda arm: (arm.split(", ")[0], float(arm.split(", ")[1])),
-    "context noise",
-    "Our take on the paper's Figure 10. There, noise matters only to the distilled codec.",
-)
-noise.drift("The same through time. Double-click a name to see its line alone.")
-noise.tables(["early", "late"])
+captions = {
+    "bodies_placed": "In the first 4 s.",
+    "playing_late": "In the paper's Figure 10, noise matters only to the distilled codec.",
+}
+for score, caption in captions.items():
+    noise.curves(score, level, "context noise", caption)
+noise.tables([*captions, "bodies_there_4s"])
+
+
+# %%
+def reading_of_noise(result):
+    needless, rescues = result.findings
+    return (
+        f"With the pretrained extractor, the lead of a clean past over a noise of 0.2 is "
+        f"{report.points(needless.found)}, where it may trail by {-100 * needless.above:g}. So the "
+        f"main claim **{result.judge(needless)}** with the paper. With the distilled one, that "
+        f"noise changes the share of whole games after 12 s by {report.points(rescues.found)}, "
+        f"where a rescue needs a gain of {100 * rescues.above:g}. The verdict on that is "
+        f"**{result.judge(rescues)}**."
+    )
+
+
+noise.explain(reading_of_noise)
 
 # %% [markdown]
-# On context noise all four claims hold, and yet the paper's picture is not ours. There, the
-# distilled codec collapses on a clean past, and the others do not care. Here a noise of 0.2 helps
-# each codec by a few percent, the pretrained one no less than the distilled one. So small a gain is
-# inside the margin of the claim "needs no noise", and yet it meets the claim "rescues", which asks
-# only for a gain above 0. None of our codecs is the fragile one: on a clean past the distilled one
-# has the lowest distance of the three.
+# So the main claim agrees, and yet the paper's picture is not ours. There, the distilled codec
+# collapses on a clean past, and the others do not care. Here no codec is the fragile one. In both
+# figures the three lines lie together, and none gains from noise. At 0.5 it hides enough to cost
+# some precision.
+#
+# A likely reason, which we have not measured, is that these models fail by losing a disc, as in
+# the video. That is no small mistake that noise could hide, and noise cannot bring the disc back.
 #
 # ## Train it yourself
 

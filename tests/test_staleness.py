@@ -34,6 +34,7 @@ CURRENT = {
         "extractor-choice",
         "few-step",
         "forcing",
+        "context-noise",
         "perceptual-losses",
         "controllability",
         "multiplayer-budget",
