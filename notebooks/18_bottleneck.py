@@ -24,11 +24,12 @@ from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
+from miralib.experiments import report
 
 chapter = begin("18_bottleneck", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model = miralib.load(device=chapter.device)
+model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
 bottleneck = Ablation(chapter, "bottleneck", rerun, seed, model)
-rate = Ablation(chapter, "latent-rate", rerun, seed, model)
+rate = Ablation(chapter, "latent-rate", rerun, seed, table_model)
 placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 
 # %% [markdown]
@@ -39,7 +40,7 @@ placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 
 # %%
 bottleneck.rollouts("The paper finds that even a random projection will do.", columns=3)
-warn_of_gate("bottleneck", "latent-rate", "compression-placement")
+warn_of_gate("bottleneck", "compression-placement")
 
 # %% [markdown]
 # ## The idea
@@ -92,25 +93,45 @@ source(Codec.compress, set_bottleneck)
 bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")
 bottleneck.tables(["codec_psnr", "frames", "clips"])
 
+
 # %% [markdown]
 # ## Is half the rate free?
 #
 # One latent for two frames halves the world model's work in play. The paper says that this costs
-# generation nothing. No interval can show that a difference is zero, so we test a margin: the 10 Hz
-# arm's distance above the floor is at most a quarter more than the 20 Hz arm's.
+# generation nothing. No interval can show that a difference is zero, so we ask whether the 10 Hz
+# arm trails by less than a win. This ablation is recorded on the table, between models that work,
+# and [chapter 16](16_pixels.ipynb) explains its scores. Each seed trains a codec of its own.
 
 # %%
+def reading_of_rate(result):
+    (free,) = result.findings
+    psnr = result.means("codec_psnr")
+    return (
+        f"The lead of `10 Hz` in bodies placed is {report.points(free.found)}, where it may trail "
+        f"by {-100 * free.above:g}. So the claim **{result.judge(free)}** with the paper. Its "
+        f"codec's PSNR is {psnr['10 Hz']:.1f} dB, and that of `20 Hz` is {psnr['20 Hz']:.1f}."
+    )
+
+
+scores = ["codec_psnr", "bodies_placed", "players_error_1s"]
 rate.rollouts("Both run at 20 frames a second. One draws two frames at a time.")
-rate.figure(["codec_psnr", "frames", "clips"], "Read the last two panels from the line `real`.")
-rate.tables(["codec_psnr", "frames", "clips"])
+rate.figure(scores, "In the paper, the full rate copies better and generates about as well.")
+rate.tables([*scores, "bodies_there_4s"])
+rate.explain(reading_of_rate)
 
 # %% [markdown]
+# So the better copier is the worse generator, and half the rate is more than free. Do not read the
+# size of that lead as the paper's. Our recipe was tuned at 10 Hz. The other arm takes twice the
+# steps to reach the same moment, and the previous latents that it reads directly span half the
+# time. We have not measured how much each of those costs it.
+#
 # ## Who should compress?
 #
 # The codec could leave the latent fine, and the world model's first layer could join neighbours
 # into one token. The transformer then has as many tokens as before, but more values to predict in
 # each. The arms are named for where that happens: `codec` compresses both time and space in the
-# codec, `time in world` leaves time to the world model, and `both in world` leaves it both.
+# codec, `time in world` leaves time to the world model, and `both in world` leaves it both. Like
+# the first ablation, this one is recorded only in the arena.
 
 # %%
 placement.rollouts("Finer latents copy better, and give the world model more to get wrong.")
@@ -120,19 +141,17 @@ placement.tables(["codec_psnr", "frames", "clips"])
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# In the recorded runs, a learnt bottleneck copies and generates better than a random one. PCA
-# copies worse too, but generates about as well. Half the rate costs the copies one and a half
-# decibels, and the rollouts' frames nothing that we can see. For their motion we cannot tell.
-#
-# Time can be compressed in either place, and the rollouts' frames are as good.
+# In the arena's runs, a learnt bottleneck copies and generates better than a random one. PCA
+# copies worse too, but generates about as well. Time can be compressed in either place, and the
+# rollouts' frames are as good.
 #
 # The pooled latent and that of `both in world` copy best, and their rollouts are full of noise. The
 # paper's transformer is wider than any of its tokens. Ours is narrower than these two, so they meet
 # the problem of chapter 16: noise that cannot get through. So those verdicts agree with the paper,
 # but for a reason that does not apply to its model.
 #
-# These are short runs, with half the usual training and one codec for each arm. Most of the paper's
-# gaps in gFID in this chapter are about 10%, which three seeds can seldom resolve.
+# Those two ablations are short runs, with half the usual training and one codec for each arm. Most
+# of the paper's gaps in gFID in this chapter are about 10%, which three seeds can seldom resolve.
 #
 # ## Train it yourself
 

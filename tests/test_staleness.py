@@ -35,6 +35,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "context-noise",
+        "latent-rate",
         "perceptual-losses",
         "controllability",
         "multiplayer-budget",
