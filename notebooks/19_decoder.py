@@ -112,8 +112,8 @@ losses.explain(reading)
 # ## Must their weights adapt?
 #
 # The other arm fixes both weights at 1. This claim and those after it are about copying, so they
-# need rich pictures and no world model. Each seed of each arm trains a codec of the arena, which then
-# copies unseen matches.
+# need rich pictures and no world model. Each seed of each arm trains a codec of the arena, which
+# then copies unseen matches.
 
 # %%
 balancing.rollouts("These are copies, and not predictions. The paper's difference is small.")
