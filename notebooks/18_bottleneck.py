@@ -75,7 +75,6 @@ source(Codec.compress, set_bottleneck)
 # |---|---|---|---|
 # | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
 # | Distance from real motion | Do they move like it? | gFVD | lower |
-# | Keys read back from the video | Can the keys be read back from the video? | ARR | higher |
 # | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
 #
 # The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
@@ -86,8 +85,8 @@ source(Codec.compress, set_bottleneck)
 # favour that arm.
 #
 # A claim compares two arms on the same clips, so it can hold even where their bars overlap.
-# An arm "trails only a little" if its distance above the **floor**, which is `real`'s distance, is
-# at most a quarter more than the other arm's. That is where the claims' 0.25 and 1.25 come from.
+# A lead is "small" if the trailing arm's distance above the **floor**, which is `real`'s distance,
+# is at most a quarter more than the other's. That is where the claims' 0.25 and 1.25 come from.
 
 # %%
 bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")
