@@ -35,6 +35,7 @@ CURRENT = {
         "few-step",
         "forcing",
         "context-noise",
+        "bottleneck",
         "latent-rate",
         "perceptual-losses",
         "controllability",
