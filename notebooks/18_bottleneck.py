@@ -6,7 +6,7 @@
 # against what it costs.
 
 # %% tags=["parameters"]
-scale = "cpu"  # "smoke", "cpu" or "gpu"
+scale = "cpu"  # "smoke" or "cpu"
 device = "auto"  # "auto", "cpu", "cuda" or "mps"
 rerun = False  # train every arm here, which takes hours at "cpu" scale
 seed = 0
@@ -20,27 +20,25 @@ from miralib.book.ablations import Ablation
 from miralib.book.exercise import Exercise
 from miralib.book.panel import panel
 from miralib.book.plots import chain
-from miralib.book.recorded import warn_of_gate
 from miralib.book.text import source
 from miralib.codec import Codec
 from miralib.codec.bottlenecks import set_bottleneck
 from miralib.experiments import report
 
 chapter = begin("18_bottleneck", scale, device, minutes={} if rerun else {"smoke": 0.4, "cpu": 0.4})
-model, table_model = (miralib.load(device=chapter.device, game=x) for x in ("arena", "table"))
+model = miralib.load(device=chapter.device, game="table")
 bottleneck = Ablation(chapter, "bottleneck", rerun, seed, model)
-rate = Ablation(chapter, "latent-rate", rerun, seed, table_model)
+rate = Ablation(chapter, "latent-rate", rerun, seed, model)
 placement = Ablation(chapter, "compression-placement", rerun, seed, model)
 
 # %% [markdown]
 # ## A first look
 #
-# Five world models go on from one moment with the same keys. They differ in how their codec makes a
-# latent of DINO's features. `real` is the simulator.
+# Five world models of the table go on from one moment with the same keys. They differ in how their
+# codec makes a latent of DINO's features. `real` is the simulator.
 
 # %%
-bottleneck.rollouts("The paper finds that even a random projection will do.", columns=3)
-warn_of_gate("bottleneck", "compression-placement")
+bottleneck.rollouts("Follow the white puck, and see in which arms it lasts.", columns=3)
 
 # %% [markdown]
 # ## The idea
@@ -51,7 +49,7 @@ warn_of_gate("bottleneck", "compression-placement")
 # average the frames, and keep every channel.
 
 # %%
-cfg = model.codec.cfg
+cfg = bottleneck.experiment.baseline.codec
 chain(
     [
         f"{cfg.time_stride} patches\n{cfg.token_values} values",
@@ -59,47 +57,51 @@ chain(
         f"bottleneck\n{cfg.channels} values",
         "world\nmodel",
     ],
-    "One token's way in, in the shipped codec.",
+    "One token's way in. A pooled latent keeps all the values of one patch.",
 )
 source(Codec.compress, set_bottleneck)
+
 
 # %% [markdown]
 # ## Must it be learnt?
 #
 # A pooled latent has many channels that say much the same, so the same noise hides less of it. The
-# last arm makes up for that by training on noisier latents.
-#
-# The arena's ablations are judged by other scores than the table's:
-#
-# | Score | Asks | The paper's | Better |
-# |---|---|---|---|
-# | Distance from real frames | After 4 s, do its frames look like real play? | gFID | lower |
-# | Distance from real motion | Do they move like it? | gFVD | lower |
-# | PSNR of the codec's copies | How well does the codec alone copy a frame? | PSNR | higher |
-#
-# The first two are the Fréchet distances of chapter 9, in other networks than the paper's. So
-# compare the order of the arms with the paper's, and never the numbers. There are two controls:
-# `real` is the best that anything can do, and `frozen` holds the last true frame still. That frame
-# is sharp, so it beats every arm in the distance from real frames, and loses only in motion. The
-# judge is a ResNet-50, on which no arm is built. A judge that is also an arm's extractor would
-# favour that arm.
-#
-# A claim compares two arms on the same clips, so it can hold even where their bars overlap.
-# A lead is "small" if the trailing arm's distance above the **floor**, which is `real`'s distance,
-# is at most a quarter more than the other's. That is where the claims' 0.25 and 1.25 come from.
+# last arm makes up for that by training on noisier latents. Pooled tokens would not fit through the
+# others' transformer, so both pooled arms get one that is three times as wide and about half as
+# deep. Each seed trains a codec of its own, and [chapter 16](16_pixels.ipynb) explains the scores.
 
 # %%
-bottleneck.figure(["codec_psnr", "frames", "clips"], "Learning wins in the paper, but not by much.")
-bottleneck.tables(["codec_psnr", "frames", "clips"])
+def reading_of_bottleneck(result):
+    random, pca, pool, shifted = result.findings
+    there = result.means("bodies_there_4s")
+    return (
+        f"Against `learned`, the bodies that `random` places change by "
+        f"{report.points(random.found)}. The claim allows a loss of {-100 * random.above:g}, so it "
+        f"**{result.judge(random)}** with the paper. For `pca` the change is "
+        f"{report.points(pca.found)}. `learned` leads `pool` by {report.points(pool.found)}, and "
+        f"by {report.points(shifted.found)} once the noise is shifted. After 4 s it still has "
+        f"{there['learned']:.0%} of the bodies, and `pool` has {there['pool']:.0%}."
+    )
+
+
+scores = ["codec_psnr", "bodies_placed", "players_error_1s"]
+bottleneck.figure(scores, "In the paper, learning wins, but not by much.")
+bottleneck.tables([*scores, "bodies_there_4s"])
+bottleneck.explain(reading_of_bottleneck)
 
 
 # %% [markdown]
+# So the bottleneck need not be learnt, but it must be chosen. PCA does nearly as well, though its
+# interval only just stays within what the claim allows, and a random one does clearly worse.
+# Pooling copies as well as learning does, and places about as many bodies. It loses more of them,
+# which may be the fault of its shallower transformer.
+#
 # ## Is half the rate free?
 #
 # One latent for two frames halves the world model's work in play. The paper says that this costs
 # generation nothing. No interval can show that a difference is zero, so we ask whether the 10 Hz
-# arm trails by less than a win. This ablation is recorded on the table, between models that work,
-# and [chapter 16](16_pixels.ipynb) explains its scores. Each seed trains a codec of its own.
+# arm trails by less than a win. Both arms have the baseline's bottleneck, which is solved by
+# least squares.
 
 # %%
 def reading_of_rate(result):
@@ -112,11 +114,11 @@ def reading_of_rate(result):
     )
 
 
-scores = ["codec_psnr", "bodies_placed", "players_error_1s"]
 rate.rollouts("Both run at 20 frames a second. One draws two frames at a time.")
 rate.figure(scores, "In the paper, the full rate copies better and generates about as well.")
 rate.tables([*scores, "bodies_there_4s"])
 rate.explain(reading_of_rate)
+
 
 # %% [markdown]
 # So the better copier is the worse generator, and half the rate is more than free. Do not read the
@@ -129,28 +131,41 @@ rate.explain(reading_of_rate)
 # The codec could leave the latent fine, and the world model's first layer could join neighbours
 # into one token. The transformer then has as many tokens as before, but more values to predict in
 # each. The arms are named for where that happens: `codec` compresses both time and space in the
-# codec, `time in world` leaves time to the world model, and `both in world` leaves it both. Like
-# the first ablation, this one is recorded only in the arena.
+# codec, `time in world` leaves time to the world model, and `both in world` leaves it both. All
+# three have a learnt bottleneck.
 
 # %%
-placement.rollouts("Finer latents copy better, and give the world model more to get wrong.")
-placement.figure(["codec_psnr", "frames", "clips"], "The paper would leave space to the codec.")
-placement.tables(["codec_psnr", "frames", "clips"])
+def reading_of_placement(result):
+    space, time = result.findings
+    psnr = result.means("codec_psnr")
+    return (
+        f"The lead of `codec` over `both in world` is {report.points(space.found)}, where a win "
+        f"needs {100 * space.above:g}. So the claim on space **{result.judge(space)}** with the "
+        f"paper. The lead of `time in world` over `codec` is {report.points(time.found)}, and the "
+        f"claim on time {result.judge(time)}. Their codecs' PSNRs are "
+        f"{psnr['time in world']:.1f} and {psnr['codec']:.1f} dB."
+    )
+
+
+placement.rollouts("Each has as many tokens as the others, but not as many values in each.")
+placement.figure(scores, "Finer latents copy better. The paper would leave space to the codec.")
+placement.tables([*scores, "bodies_there_4s"])
+placement.explain(reading_of_placement)
 
 # %% [markdown]
+# Here the world model can do all the compressing, but our test of space is gentler than the
+# paper's. A token of `both in world` joins eight latents. With the usual channels in each, it would
+# be three times as wide as the transformer, so we cut it down to fit.
+#
 # ## What this means, and what it does not show
 #
-# In the arena's runs, a learnt bottleneck copies and generates better than a random one. PCA
-# copies worse too, but generates about as well. Time can be compressed in either place, and the
-# rollouts' frames are as good.
+# A better copy does not promise a better future. `random` copies worst and generates worst, but
+# `20 Hz` copies better than `10 Hz` and generates worse, and `both in world` copies far better than
+# `codec` and places no more bodies. Judge a latent by the world model that is trained on it.
 #
-# The pooled latent and that of `both in world` copy best, and their rollouts are full of noise. The
-# paper's transformer is wider than any of its tokens. Ours is narrower than these two, so they meet
-# the problem of chapter 16: noise that cannot get through. So those verdicts agree with the paper,
-# but for a reason that does not apply to its model.
-#
-# Those two ablations are short runs, with half the usual training and one codec for each arm. Most
-# of the paper's gaps in gFID in this chapter are about 10%, which three seeds can seldom resolve.
+# None of the learnt bottlenecks places as many bodies as `10 Hz`, whose bottleneck is solved. Our
+# codecs get a thousand updates, and the paper's get 125,000, so ours may be far from what learning
+# can reach. Nor does a table of flat discs ask a latent to drop much detail.
 #
 # ## Train it yourself
 

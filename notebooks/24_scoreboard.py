@@ -2,8 +2,8 @@
 # # 24. The scoreboard
 #
 # Which of the paper's findings hold on a laptop? This chapter has every claim that the book has
-# tested between models that work, with the paper's effect, ours and the verdict, and it lists those
-# that are still open. After it you can judge how far a small rerun can be trusted.
+# tested, with the paper's effect, ours and the verdict. After it you can judge how far a small
+# rerun can be trusted.
 
 # %% tags=["parameters"]
 scale = "cpu"  # "smoke" or "cpu"
@@ -24,13 +24,13 @@ from miralib.book.results import WITHHELD
 from miralib.book.text import say, source
 from miralib.experiments import recorded, run, scoreboard, why_stale
 from miralib.experiments.evidence import Estimate
-from miralib.experiments.paper import COUNTED, EXPERIMENTS, below_gate, define
+from miralib.experiments.paper import COUNTED, EXPERIMENTS, define
 
 chapter = begin("24_scoreboard", scale, device, minutes={} if rerun else {"smoke": 0.5, "cpu": 0.5})
 models = {game: miralib.load(device=chapter.device, game=game) for game in EXPERIMENTS}
 experiments = {(n, game): define(n, "cpu", game) for game in EXPERIMENTS for n in EXPERIMENTS[game]}
 book = {(name, game): x for name, game in experiments if (x := recorded(name, "cpu", game))}
-shown = [key for key in (*COUNTED, ("failures", "table")) if key in book]
+shown = [*COUNTED, ("failures", "table")]
 boards = {"Recorded": {key: book[key] for key in shown}}
 if rerun:
     own = {
@@ -43,7 +43,7 @@ if rerun:
         boards["Yours"] = own
 
 # %% [markdown]
-# ## Every claim that has been tested
+# ## Every claim in one figure
 #
 # A claim says that an **effect**, such as one arm's lead over another, is beyond a **threshold**,
 # such as the least lead that counts as a win. The figure draws each effect less its threshold, so
@@ -85,16 +85,16 @@ for whose, results in boards.items():
         say(f"**{scoreboard.link(name)}**: {whose.lower()}, on the {game}\n\n{table}")
 
 # %% [markdown]
-# ## What counts, and what is still open
+# ## What counts, and what it costs
 #
 # A comparison tests the paper only if its models work. The book's **gate** asks the baseline to
 # beat a frozen frame clearly, and to keep its bodies. The table's baseline passes, so claims on
 # generation are judged there. Claims on reconstruction need rich pictures and no world model, so
 # they are judged on the arena's codecs alone.
 #
-# An experiment that is **not run** has its arms and claims fixed, and no result yet.
-# `miralib experiment NAME --game GAME` runs it. A **stale** result was made by code or settings
-# that differ from today's. A cost is that of all an experiment's training and scoring.
+# `miralib experiment NAME --game GAME` runs an experiment again. Its cost is that of all its
+# training and scoring. A result is marked **stale** if it was made by code or settings that differ
+# from today's.
 
 # %%
 today = {game: {} for game in models}  # how today's code behaves, in tiny runs that results record
@@ -108,7 +108,7 @@ def overview(keys):
     say(scoreboard.overview([experiments[key] for key in keys], book, changed))
 
 
-overview(sorted(COUNTED, key=lambda key: key not in book))
+overview(COUNTED)
 
 # %% [markdown]
 # ## Results that are not counted
@@ -117,15 +117,7 @@ overview(sorted(COUNTED, key=lambda key: key not in book))
 # The table's `reward` disagrees because our stand-in for its network is weak, as its chapter shows.
 
 # %%
-overview(key for key, result in book.items() if key not in COUNTED and not below_gate(result))
-
-# %% [markdown]
-# And these are the paper's experiments in the arena, whose small world models do not pass the
-# gate: they lose the ball within seconds. Their chapters show them until the table's results take
-# their place. Their verdicts are no evidence for the paper or against it.
-
-# %%
-overview(key for key, result in book.items() if below_gate(result))
+overview(key for key in book if key not in COUNTED)
 
 # %% [markdown]
 # ## What this means, and what it does not show

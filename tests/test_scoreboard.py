@@ -76,7 +76,9 @@ def test_the_tally_has_one_main_claim_of_each_experiment_whose_models_work():
     assert len({name.removesuffix("-codec") for name, _ in COUNTED}) == len(COUNTED) == 20
     for name, game in COUNTED:
         assert sum(not claim.aside for claim in define(name, game=game).claims) == 1, name
-        assert not ((book := recorded(name, game=game)) and below_gate(book))
+        assert recorded(name, game=game), name
+    books = (recorded(name, game=game) for game, names in EXPERIMENTS.items() for name in names)
+    assert not [book.name for book in books if book and below_gate(book)]
     uncounted = [("forcing", "arena"), ("failures", "table"), ("decoder-size", "table")]
     verdicts = dict.fromkeys([*uncounted, ("latent-rate-codec", "arena")], "agrees")
     assert "none has been tested" in scoreboard.tally(verdicts)
@@ -85,6 +87,7 @@ def test_the_tally_has_one_main_claim_of_each_experiment_whose_models_work():
         "Of MIRA's 20 main claims, 2 have been tested between models that work. We agree with the "
         "paper in 1, disagree in 1, and can't tell in 0."
     )
+    assert "claims, all have been tested" in scoreboard.tally(dict.fromkeys(COUNTED, "agrees"))
 
 
 def test_right_of_zero_agrees_whichever_way_a_claim_points(monkeypatch):

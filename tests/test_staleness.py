@@ -37,6 +37,7 @@ CURRENT = {
         "context-noise",
         "bottleneck",
         "latent-rate",
+        "compression-placement",
         "perceptual-losses",
         "controllability",
         "multiplayer-budget",
@@ -69,10 +70,12 @@ def test_the_results_that_should_be_current_are(game):
 
 def test_a_newcomer_sees_both_games_and_what_counts(monkeypatch, capsys):
     monkeypatch.setattr("miralib.experiments.paper.why_stale", lambda *_: [])
+    own = {("forcing", "cpu", "arena"): replace(recorded("forcing", game="table"), game="arena")}
+    monkeypatch.setattr("miralib.experiments.paper.latest", lambda *key: own.get(key))
     cli.main(["experiments"])
     on_table, in_arena = capsys.readouterr().out.split("The arena, at cpu scale")
     assert "| few-step | Figure 11 | disagrees | yes | recorded |" in on_table
-    assert "| no | recorded, between models that fail the gate |" in in_arena
+    assert "| no | yours, between models that fail the gate |" in in_arena
     assert "| few-step | Figure 11 | not run | no |" in in_arena
     assert "main claims" in in_arena.splitlines()[-1]
 

@@ -10,8 +10,7 @@ from miralib.book.pictures import labelled_grid
 from miralib.book.results import WITHHELD, ranges
 from miralib.book.text import say
 from miralib.experiments import Result, recorded, report, run, why_stale
-from miralib.experiments.paper import OF_CODECS, below_gate, define, table
-from miralib.experiments.paper.ablation import CODEC
+from miralib.experiments.paper import define, table
 from miralib.experiments.results import own_path, read_samples
 from miralib.game import TABLE, game_of
 from miralib.model import Model
@@ -56,26 +55,6 @@ def warn(name: str, game: str, book: Result | None) -> None:
             "code would give other numbers, and perhaps another verdict, so read it as a record "
             "of the earlier code. Set `rerun = True` for today's."
         )
-
-
-def warn_of_gate(*names: str) -> None:
-    """Say once for a chapter that the arena's results of those names are no evidence."""
-    if not (weak := [x for x in names if (book := recorded(x)) and below_gate(book)]):
-        return
-    words = (
-        f"**The recorded models of {', '.join(f'`{name}`' for name in weak)} do not pass "
-        "[the gate](../docs/ablations.md#the-gate).** They are small models of the arena, which "
-        "lose the ball within seconds. So their verdicts show how an "
-        "experiment is read, but they are no test of the paper, and the scoreboard does not count "
-        "them. The table's models do pass it. To test the claims there, run "
-        f"`miralib experiment {','.join(weak)} --game table`."
-    )
-    if codecs := [name + CODEC for name in weak if name in OF_CODECS]:
-        words += (
-            " Claims on reconstruction need no world model, and "
-            f"`miralib experiment {','.join(codecs)}` tests those on the arena's pictures."
-        )
-    say(words)
 
 
 def show_own(result: Result, caption: str) -> None:

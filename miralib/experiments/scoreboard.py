@@ -56,7 +56,8 @@ class Effect(NamedTuple):
 def tally(verdicts: Mapping[Key, str | None]) -> str:
     """In one line, with the main claim of each experiment that is `COUNTED`. It ignores others."""
     count = Counter(verdict for key in COUNTED if (verdict := verdicts.get(key)))
-    tested = f"Of MIRA's {len(COUNTED)} main claims, {count.total() or 'none'}"
+    many = {0: "none", len(COUNTED): "all"}.get(count.total(), count.total())
+    tested = f"Of MIRA's {len(COUNTED)} main claims, {many}"
     tested += f" {'has' if count.total() < 2 else 'have'} been tested between models that work."
     if not count:
         return tested
