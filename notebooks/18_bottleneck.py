@@ -91,8 +91,9 @@ bottleneck.explain(reading_of_bottleneck)
 
 
 # %% [markdown]
-# So the bottleneck need not be learnt, but it must be chosen. PCA does nearly as well, though its
-# interval only just stays within what the claim allows, and a random one does clearly worse.
+# So a random bottleneck does clearly worse. That verdict turns on what we call small: the paper's
+# random one has a gFID that is 11% worse, and a loss of 11% would fail our claim too. PCA does
+# nearly as well as learning, though its interval only just stays within what the claim allows.
 # Pooling copies as well as learning does, and places about as many bodies. It loses more of them,
 # which may be the fault of its shallower transformer.
 #
