@@ -19,11 +19,11 @@ from miralib.experiments import report, results, runner, staleness
 from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.plan import Job, outline
-from miralib.experiments.training import locked
 from miralib.experiments.workers import completed
 from miralib.files import atomic
 from miralib.game import ARENA, GameName
 from miralib.loading import load
+from miralib.locks import locked
 from miralib.training.loop import Monitor
 
 # A sample travels in the one video format that Pillow writes. No score is read from it.

@@ -21,10 +21,10 @@ from miralib.experiments.paper.simulator import AgainstSimulator
 from miralib.experiments.paper.table import MARGIN, QUALITY
 from miralib.experiments.paper.tries import TRIES, halved
 from miralib.experiments.plan import Job
-from miralib.experiments.training import Busy, locked
 from miralib.experiments.workers import completed
 from miralib.game import TABLE, GameName
 from miralib.loading import load
+from miralib.locks import Busy, locked
 from miralib.markdown import markdown_table
 from miralib.model import Model
 from miralib.store import read_json, write_json

@@ -24,9 +24,9 @@ from miralib.experiments.cache import ExperimentCache
 from miralib.experiments.paper import define
 from miralib.experiments.plan import jobs
 from miralib.experiments.progress import News, Progress
-from miralib.experiments.training import Busy, locked
 from miralib.experiments.workers import run_in_workers
 from miralib.loading import load
+from miralib.locks import Busy, locked
 from miralib.store import write_json
 from miralib.training.loop import Monitor, OutOfTime
 from scripts import handover

@@ -238,6 +238,20 @@ def test_a_recipe_with_a_guide_trains_resumes_and_can_be_trained_on_without_one(
     assert (plain := miralib.load(tmp_path / "b")).guide is None and not plain.world.conditioning
 
 
+def test_stages_that_are_trained_apart_make_the_same_model(dino, tmp_path):
+    recipe, whole, apart = guided_recipe(dino), tmp_path / "whole", tmp_path / "apart"
+    train(recipe, whole)
+    assert list(train(recipe, apart, only=["driver"])) == ["codec", "driver"]
+    assert list(train(recipe, apart, only=["tracker"])) == ["codec", *GUIDE_STAGES[:4]]
+    assert list(train(recipe, apart, only=["single"])) == ["codec", "single"]
+    assert not (apart / "model.json").exists()
+    train(recipe, apart)
+    for part in ("codec", "world", "guide"):
+        assert tiny.same_weights(*(getattr(miralib.load(x), part) for x in (whole, apart)))
+    with pytest.raises(MiraError, match="list of stages, of .'single', 'multi', 'dynamics'"):
+        train(recipe, apart, only=["drawing"])
+
+
 def test_data_without_true_states_is_refused_before_any_training(dino, tmp_path, monkeypatch):
     monkeypatch.setattr("miralib.guide.truth.WORLD_VERSION", -1)
     with pytest.raises(MiraError, match='cannot be played again.*"guide": null'):

@@ -12,7 +12,7 @@ from miralib.files import PACKAGE
 # From the bottom. A module may import from its own layer, and from those before it.
 LAYERS = {
     "tools": "config device errors files fingerprint formats hub keys labels names "
-    "markdown patches ranks store",
+    "locks markdown patches ranks store",
     "data and games": "data disk_cache game action_noise arena bodies table",
     "core": "kernels layers codec world stream model training limits",
     "extensions": "guide loading recipes extras memory intentions reward generalisation metrics",

@@ -53,7 +53,8 @@ def _latents(model: Model, length: int, folder: Path) -> list[Path]:
 def _ours(model: Model, stage: WorldStage, files: list[Path], compile: bool) -> Trainer:
     world = deepcopy(model.world)
     if compile:
-        world.stack.compile_blocks()
+        for block in world.stack.blocks:
+            block.compile(dynamic=False)
 
     def train(steps: int) -> History:
         short = replace(stage, fit=replace(stage.fit, steps=steps))

@@ -30,6 +30,7 @@ def train(
     shards: int | None = None,
     tensorboard: bool = False,
     game: GameName | None = None,
+    only: tuple[str, ...] = (),
 ) -> None:
     """Train the codec, the world model or both. Run it again to resume.
 
@@ -51,6 +52,7 @@ def train(
         shards: Learn from only so many of the dataset's first shards.
         tensorboard: Write the losses for TensorBoard too, into the folder tensorboard in OUT.
         game: Whose recipes. The default is the game of --data or --start, or else the arena.
+        only: Train these stages and those that they need, and write no model.
     """
     from miralib import ranks
     from miralib.config import changed
@@ -91,12 +93,14 @@ def train(
                 parallel=parallel,
                 recompute=recompute,
                 minutes=minutes,
+                only=only,
                 monitor=Monitor(watch=watch),
             )
     except OutOfTime as stop:
         ranks.on_rank_zero(print, f"{stop} Run the same command again to go on.")
         sys.exit(75)  # EX_TEMPFAIL
-    ranks.on_rank_zero(print, f"The {'codec' if part == 'codec' else 'model'} is in {out}")
+    made = "stages are" if only else "codec is" if part == "codec" else "model is"
+    ranks.on_rank_zero(print, f"The {made} in {out}")
 
 
 def rollout(

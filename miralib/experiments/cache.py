@@ -23,9 +23,10 @@ from miralib.experiments.definition import Further
 from miralib.experiments.plan import Job, sampled
 from miralib.experiments.results import Curve
 from miralib.experiments.scores import SAMPLE
-from miralib.experiments.training import CODEC, locked, train_link
+from miralib.experiments.training import CODEC, train_link
 from miralib.files import home
 from miralib.loading import load
+from miralib.locks import locked
 from miralib.model import Model, load_weights, save_weights
 from miralib.store import read_json, read_tensors, write_json, write_tensors
 from miralib.training import Recipe

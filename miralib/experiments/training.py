@@ -1,12 +1,9 @@
 """Train one link of an arm's chain: its codec, or one stage of its world model."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 
 from miralib.codec import Codec
 from miralib.data import Dataset, generate
@@ -15,6 +12,7 @@ from miralib.experiments.definition import Arm
 from miralib.experiments.hashing import digest
 from miralib.files import atomic, home
 from miralib.fingerprint import HOOKS, fingerprint
+from miralib.locks import locked
 from miralib.model import Model
 from miralib.stream.stream import Stream, Streams
 from miralib.training import Recipe, train
@@ -25,10 +23,6 @@ from miralib.training.world import train_world
 from miralib.world import flow
 
 CODEC = "codec.safetensors"
-
-
-class Busy(Exception):
-    """Another run holds the lock, and this one was told not to wait."""
 
 
 def train_link(
@@ -103,20 +97,3 @@ def check_storable(codec: Codec, source: str) -> None:
             f"The given model's {altered[0]} has a hook or has been changed, and {source} would "
             "train without that. Undo it, or patch its class."
         )
-
-
-@contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """The system lets go of the lock when its process ends, however that happens."""
-    lock = FileLock(path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        if not wait:
-            raise Busy from None
-        print(f"Waiting for another run, which holds {path}", flush=True)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

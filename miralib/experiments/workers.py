@@ -28,8 +28,8 @@ from miralib.experiments.definition import Experiment
 from miralib.experiments.plan import Job, every
 from miralib.experiments.progress import News, Progress
 from miralib.experiments.results import Result, own_path, read
-from miralib.experiments.training import Busy, locked
 from miralib.files import atomic, home
+from miralib.locks import Busy, locked
 from miralib.model import Model
 from miralib.patches import Parcel
 

@@ -139,10 +139,6 @@ class Stack(nn.Module):
         self.space: Tensor
         self.register_buffer("space", torch.stack([angles.cos(), angles.sin()]), persistent=False)
 
-    def compile_blocks(self) -> None:
-        for block in self.blocks:
-            block.compile(dynamic=False)
-
     def new_cache(self, batch: int, dtype: torch.dtype = torch.float32) -> Cache:
         """With a cache of bf16, the blocks' matrix products are in bf16 too."""
         shape = (batch * self.space.shape[1], self.cfg.kv_heads, self.cfg.window, self.head)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from miralib.errors import MiraError
 from miralib.guide import Guide, truth
 from miralib.guide.guide import make_guide
 from miralib.guide.sketch import with_sketch
-from miralib.guide.training.stages import DRAWING_STAGES, GuideRecipe, train_guide
+from miralib.guide.training.stages import DRAWING_STAGES, NEEDS, GuideRecipe, train_guide
 from miralib.layers.stack import Block
 from miralib.loading import load, read_config, take_shipped_encoder
 from miralib.model import Model, load_weights
@@ -54,6 +55,7 @@ def train(
     recompute: bool = False,
     minutes: float | None = None,
     *,
+    only: Sequence[str] = (),
     block: type[Block] | None = None,
     loss: LossTerm | None = None,
     sampler: flow.Sampler | None = None,
@@ -69,6 +71,9 @@ def train(
 
     After `minutes` it saves and raises `OutOfTime`, and the same call goes on. Each stage reports
     to `monitor`.
+
+    With `only`, it trains those stages and the ones that they need, and writes no model. Several
+    such runs can work in `out` at once, beside the one that will write it.
 
     An idea of your own is a `block` in place of the world model's, a term `loss` that is added to
     its loss, or a `sampler` in place of `flow.integrate`. A `start` with stock blocks lends a
@@ -87,12 +92,13 @@ def train(
     )
     codec_stages = {} if part == "world" or keeps_encoder else recipe.codec_stages
     check_folder(out, bool(codec_stages))
+    schedule, guide_stages = _chosen(recipe, part, only)
     torch.manual_seed(recipe.codec_stage.fit.seed)
     source = None if start is None else _load_start(start, where, block)
     if not source:
         recipe = replace(recipe, codec=codec_as_begun(recipe.codec, out))
     views = source.players if source else 1
-    ahead = [stage for stage in recipe.stages if part != "codec" and stage.players >= views]
+    ahead = [stage for stage in schedule if stage.players >= views]
     check_memory(
         source.codec.cfg if source else recipe.codec,
         source.world.cfg if source else recipe.world,
@@ -153,14 +159,16 @@ def train(
     )
     if part == "codec":
         return histories
-    world, more = run.world(codec, recipe.world, recipe.stages, source.world if source else None)
-    histories |= more
-    guide = None
-    if recipe.guide:
-        guide, more = _train_guide(
-            run, recipe.guide, codec, world, source.guide if source else None, part
-        )
+    if schedule:
+        world, more = run.world(codec, recipe.world, schedule, source.world if source else None)
         histories |= more
+    guide = None
+    if recipe.guide and guide_stages:
+        started = source.guide if source else None
+        guide = started or _new_guide(recipe.guide, codec, world if schedule else None)
+        histories |= train_guide(guide, codec, recipe.guide, run, guide_stages, bool(started))
+    if only:
+        return histories
     opening = make_opening(codec, dataset, world.cfg.players, world.cfg.key_streams)
     model = Model(
         codec,
@@ -174,6 +182,23 @@ def train(
     )
     ranks.on_rank_zero(save_run, model, recipe, out)
     return histories
+
+
+def _chosen(
+    recipe: Recipe, part: Part, only: Sequence[str]
+) -> tuple[Sequence[WorldStage], list[str]]:
+    """The world model's stages that a run goes through, and the names of the guide's."""
+    world = () if part == "codec" else recipe.stages
+    guide = [] if part == "codec" or not recipe.guide else recipe.guide.stages
+    guide = [name for name in guide if part == "all" or name not in DRAWING_STAGES]
+    if not only:
+        return world, guide
+    known = [*(stage.name for stage in world), *guide]
+    if isinstance(only, str) or not {*only} <= {*known}:
+        raise MiraError(f"`only` takes a list of stages, of {known}, and not {only!r}.")
+    last = max((n + 1 for n, stage in enumerate(world) if stage.name in only), default=0)
+    needed = {*only, *(earlier for name in only for earlier in NEEDS.get(name, ()))}
+    return world[:last], [name for name in guide if name in needed]
 
 
 def _load_start(path: str | Path, device: torch.device, block: type[Block] | None) -> Model:
@@ -222,10 +247,9 @@ def _sketching(recipe: GuideRecipe) -> Conditioning:
     )
 
 
-def _train_guide(
-    run: Run, recipe: GuideRecipe, codec: Codec, world: WorldModel, start: Guide | None, part: Part
-) -> tuple[Guide, dict[str, History]]:
+def _new_guide(recipe: GuideRecipe, codec: Codec, world: WorldModel | None) -> Guide:
+    """For that world model, or for the one that the recipe will make."""
     torch.manual_seed(recipe.dynamics.fit.seed)
-    guide = start or make_guide(recipe.networks, world).to(codec.latent_std.device)
-    names = [name for name in recipe.stages if name not in DRAWING_STAGES or part == "all"]
-    return guide, train_guide(guide, codec, recipe, run, names, started=bool(start))
+    cfg, device = recipe.networks, codec.latent_std.device
+    guide = make_guide(cfg, world) if world else Guide(cfg, codec.cfg, recipe.sketch.camera)
+    return guide.to(device)

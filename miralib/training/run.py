@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from miralib import ranks
 from miralib.codec import Codec
@@ -67,7 +68,7 @@ class Run:
         stage = Stage(self.out, name, plan.fit, settings)
 
         def steps(cfg: FitConfig) -> History:
-            _prepare(codec, self.compile)
+            self.prepare(*codec.stack.blocks)
             return train_codec(
                 codec,
                 self.data,
@@ -131,6 +132,14 @@ class Run:
                 histories[plan.name] = self._world_stage(codec, world, plan, stage, origin)
         return world, histories
 
+    def prepare(self, *networks: nn.Module | None) -> None:
+        """Compile those that a stage is about to run, if this run compiles."""
+        if self.compile:
+            torch.compiler.reset()  # earlier stages' graphs would count towards its limit
+            for network in networks:
+                if network is not None:
+                    network.compile(dynamic=False)
+
     def latents(self, codec: Codec, matches: int | None) -> list[Path]:
         """The cached files of the data's first `matches`, which are made or checked only once."""
         key = weights_identity(codec), matches
@@ -147,7 +156,7 @@ class Run:
         files = [] if stage.finished() else self.latents(codec, plan.matches)
 
         def steps(cfg: FitConfig) -> History:
-            _prepare(world, self.compile)
+            self.prepare(*world.stack.blocks, world.conditioning)
             # The rest of a carried stage begins with that stage's own weights.
             begun = origin if cfg == plan.fit else weights_identity(world)
             return train_world(
@@ -165,9 +174,3 @@ class Run:
             )
 
         return stage.run(world, steps)
-
-
-def _prepare(network: Codec | WorldModel, compile: bool) -> None:
-    if compile:
-        torch.compiler.reset()  # earlier stages' graphs would count towards its limit
-        network.stack.compile_blocks()

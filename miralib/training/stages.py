@@ -7,6 +7,7 @@ checkpoint is six times as large, and may not survive the machine that wrote it.
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from torch import nn
 
 from miralib import ranks
 from miralib.files import atomic
+from miralib.locks import locked
 from miralib.store import write_json
 from miralib.training.checkpoint import History, State, restore, save
 from miralib.training.loop import OutOfTime
@@ -45,9 +47,15 @@ class Stage:
         return self.path.exists() and len(self._read(self.path)) == self.cfg.steps
 
     def run(self, model: nn.Module, train: Callable[[FitConfig], History]) -> History:
-        """Leave the stage's stored weights in `model`, once `train` has made any missing steps."""
+        """Leave the stage's stored weights in `model`, once `train` has made any missing steps.
+
+        If another run is at this stage, it waits for that one.
+        """
         if not self.finished():
-            self._train(model, train)
+            with nullcontext() if ranks.rank() else locked(self.checkpoint.with_suffix(".lock")):
+                ranks.barrier()
+                if not self.finished():
+                    self._train(model, train)
         history = self._read(self.path, model)
         ranks.on_rank_zero(
             write_json, self.out / "history" / f"{self.name}.json", {"steps": history}

@@ -24,6 +24,7 @@ from miralib.training.stages import Stage
 
 DRAWING_STAGES = ("drawing", "lettering")  # they need the codec's decoder
 GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker", "referee", *DRAWING_STAGES)
+NEEDS = {"tracker": ("dynamics", "driver", "reader"), "lettering": ("drawing",)}  # earlier stages
 
 
 @config
@@ -95,9 +96,7 @@ def train_guide(
         net = getattr(guide, part)
         settings = asdict(plan) | (matches if isinstance(plan, MotionStage) else source)
         if name == "tracker":
-            settings |= {
-                other: weights_identity(getattr(guide, other)) for other in GUIDE_STAGES[:3]
-            }
+            settings |= {other: weights_identity(getattr(guide, other)) for other in NEEDS[name]}
         if name == "reader":
             settings["cell"] = asdict(guide.cfg.cell)
         settings["network"] = asdict(getattr(guide.cfg, part))
@@ -107,7 +106,10 @@ def train_guide(
         def steps(cfg: FitConfig) -> History:
             rest, files = replace(plan, fit=cfg), (stage.checkpoint, settings)
             if name not in DRAWING_STAGES:
+                run.prepare(net, *(getattr(guide, other) for other in NEEDS.get(name, ())))
                 return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
+            if name == "drawing":
+                run.prepare(net, *codec.stack.blocks)
             cached = latents(plan.matches)
             draw = partial(train_drawing, lettering=name == "lettering")
             return draw(codec, net, run.data, cached, rest, *files, run.dtype, run.monitor)
