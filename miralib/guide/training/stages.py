@@ -108,9 +108,9 @@ def train_guide(
             if name not in DRAWING_STAGES:
                 run.prepare(net, *(getattr(guide, other) for other in NEEDS.get(name, ())))
                 return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
+            cached = latents(plan.matches)
             if name == "drawing":
                 run.prepare(net, *codec.stack.blocks)
-            cached = latents(plan.matches)
             draw = partial(train_drawing, lettering=name == "lettering")
             return draw(codec, net, run.data, cached, rest, *files, run.dtype, run.monitor)
 
