@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import numpy as np
@@ -27,7 +29,7 @@ from miralib.training.identity import weights_identity
 from miralib.training.latents import Latents, cache_latents
 from miralib.training.loop import OutOfTime
 from miralib.training.optimiser import FitConfig
-from miralib.training.stages import remainder
+from miralib.training.stages import Stage, remainder
 from miralib.world import WorldModel
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -260,3 +262,20 @@ def test_latents_that_do_not_fit_in_memory_give_the_same_batches(dino, monkeypat
     monkeypatch.setattr(latents, "HELD_BYTES", 0)
     mapped, slow = sample()
     assert all(map(torch.equal, held, mapped)) and (quick, slow) == (0, 105)
+
+
+def test_of_two_runs_at_one_stage_one_trains_it_and_both_get_its_weights(tmp_path):
+    stage, trained = Stage(tmp_path, "shared", FitConfig(steps=1, batch=1), {}), []
+
+    def run(net):
+        def steps(cfg):
+            trained.append(net)
+            time.sleep(0.2)  # so that the other comes meanwhile
+            return [{"step": 1}]
+
+        return stage.run(net, steps)
+
+    nets = [torch.nn.Linear(2, 2) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, nets)) == [[{"step": 1}]] * 2
+    assert len(trained) == 1 and nets[0].weight.equal(nets[1].weight)
