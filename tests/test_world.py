@@ -11,7 +11,7 @@ from miralib.errors import MiraError
 from miralib.world import WorldModel, flow
 from miralib.world.conditioning import keys_by_latent
 from miralib.world.objective import Batch, ObjectiveConfig, flow_times, world_loss
-from miralib.world.transformer import warm_start
+from miralib.world.transformer import Neighbourhood, neighbours, warm_start
 
 pytestmark = pytest.mark.usefixtures("seeded")
 OPTIONS = {
@@ -360,3 +360,9 @@ def test_a_new_model_learns_a_clip(options):
         solver.step()
         losses.append(loss.item())
     assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_neighbourhood_is_a_linear_layer_on_the_neighbours(size):
+    layer, x = Neighbourhood(6, size, 4), torch.randn(2, 3, 2, 4, 5, 6)
+    torch.testing.assert_close(layer(x), neighbours(x, size) @ layer.weight.T)

@@ -74,10 +74,31 @@ def neighbours(x: Tensor, size: int) -> Tensor:
     return padded.unfold(3, size, 1).unfold(4, size, 1).flatten(-3)
 
 
+class Neighbourhood(nn.Linear):
+    """A linear layer on each cell's `neighbours`, as a convolution. That spares copying them,
+    which for tokens of pixels would be most of an update."""
+
+    def __init__(self, channels: int, size: int, outputs: int) -> None:
+        super().__init__(size**2 * channels, outputs, bias=False)
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[B, T, P, rows, columns, channels] to [..., outputs]."""
+        kernel = self.weight.view(self.out_features, -1, self.size, self.size)
+        out = F.conv2d(x.flatten(0, 2).permute(0, 3, 1, 2), kernel, padding=self.size // 2)
+        return out.permute(0, 2, 3, 1).unflatten(0, x.shape[:3])
+
+
 def _embedding(values: int, width: int, rank: int | None, bias: bool = False) -> nn.Module:
     if rank is None:
         return nn.Linear(values, width, bias)
     return nn.Sequential(nn.Linear(values, rank, False), nn.Linear(rank, width, bias))
+
+
+def _previous_embedding(channels: int, size: int, width: int, rank: int | None) -> nn.Module:
+    if rank is None:
+        return nn.Linear(size**2 * channels, width, False)
+    return nn.Sequential(Neighbourhood(channels, size, rank), nn.Linear(rank, width, False))
 
 
 def _paired(block: type[Block], cfg: StackConfig, timed: bool, conditioned: bool) -> Block:
@@ -107,7 +128,7 @@ class WorldModel(nn.Module):
         width, channels = cfg.stack.width, codec.channels
         self.embed = _embedding(channels, width, cfg.input_rank, bias=True)
         if cfg.previous:
-            self.embed_previous = _embedding(cfg.previous**2 * channels, width, cfg.input_rank)
+            self.embed_previous = _previous_embedding(channels, cfg.previous, width, cfg.input_rank)
             self.start = nn.Parameter(torch.zeros(channels))  # stands before the first latent
         places = torch.zeros(cfg.players, *codec.grid, width)
         self.places = nn.Parameter(places.normal_(std=0.2)) if cfg.place_embedding else 0
@@ -153,7 +174,8 @@ class WorldModel(nn.Module):
         """What is added to each token whatever its noise: its place, and the previous latent."""
         if not self.cfg.previous:
             return self.places
-        return self.embed_previous(neighbours(previous, self.cfg.previous)) + self.places
+        cells = previous if self.cfg.input_rank else neighbours(previous, self.cfg.previous)
+        return self.embed_previous(cells) + self.places
 
     def forward(
         self,
