@@ -21,7 +21,7 @@ from miralib.game import TABLE
 from miralib.loading import load
 from miralib.training.loop import Monitor
 
-FIRST_SEED, SEEDS = 3, 8
+FIRST_SEED, SEEDS = 3, 6
 FIRST_CLIP, CLIPS = 610_000, 1000
 
 
