@@ -39,9 +39,8 @@ def _model_2_to_3(model: dict[str, Any]) -> dict[str, Any]:
 def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
     """It is read on top of one of today's, whose guide may have more parts."""
     if isinstance(guide := recipe.get("guide"), dict):
-        networks = {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None}
         lacking = {
-            "networks": networks | {"ball_spin": False},
+            "networks": {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None},
             "sketch": {"scoreboard": False},
         }
         parts = {n: x | guide[n] for n, x in lacking.items() if isinstance(guide.get(n), dict)}

@@ -59,7 +59,6 @@ class GuideConfig:
     cell: NetworkConfig = NetworkConfig(width=64, layers=2)  # the reader's, for each of its tokens
     referee: NetworkConfig | None = None  # spots goals. Without it no score is kept.
     marks: MarksConfig | None = None  # what the decoder is shown
-    ball_spin: bool = False  # the tracker infers the ball's spin, which decides how it bounces
 
     def __post_init__(self) -> None:
         if self.marks and not self.referee:
@@ -85,7 +84,7 @@ class Guide(nn.Module):
         )
         self.dynamics = Dynamics(cfg.dynamics.width, cfg.dynamics.layers, rows, self.seconds)
         self.driver = Driver(cfg.driver.width, cfg.driver.layers, rows)
-        self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers, cfg.ball_spin)
+        self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers)
         self.referee = (
             Referee(codec, cfg.referee.width, cfg.referee.layers) if cfg.referee else None
         )
@@ -94,8 +93,8 @@ class Guide(nn.Module):
     def estimates(self, parts: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
         """The state [B, T, 5, FIELDS] at each latent that the reader has read, and the last keys.
 
-        `keys` is bool [B, T, 4, rows, 9] and `absent` bool [B, T, 4]. A gradient goes back through
-        the dynamics, so that an estimate is also judged by what follows from it.
+        `keys` is bool [B, T, 4, rows, 9] and `absent` bool [B, T, 4]. Only the tracker gets a
+        gradient.
         """
         readings = [Reading(*(part[:, t] for part in parts)) for t in range(keys.shape[1])]
         state, memory = self.tracker.first(readings[0])
@@ -103,10 +102,10 @@ class Guide(nn.Module):
         luck, states = state.new_full((len(state), 4, 1), 0.5), []
         for t, reading in enumerate(readings):
             if t:
-                before = Belief(settled(state), held)
                 with torch.no_grad():
+                    before = Belief(settled(state), held)
                     held = self._keys(before, keys[:, t], absent[:, t], luck)
-                state, _ = self.dynamics(before.state, torch.cat([before.held, held], 2))
+                    state, _ = self.dynamics(before.state, torch.cat([before.held, held], 2))
             state, memory = self.tracker(state, memory, reading)
             states.append(state)
         return torch.stack(states, 1), held
@@ -117,7 +116,7 @@ class Guide(nn.Module):
 
     def _follow(self, reading: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
         states, held = self.estimates(reading, keys, absent)
-        states = settled(states.detach())
+        states = settled(states)
         return states, Belief(states[:, -1], held)
 
     def step(self, belief: Belief, keys: Tensor, absent: Tensor, luck: Tensor) -> Belief:

@@ -37,11 +37,11 @@ def _unit(cars: Tensor) -> Tensor:
 class Tracker(nn.Module):
     scales: Tensor
 
-    def __init__(self, camera: Camera, width: int, layers: int, spin: bool) -> None:
+    def __init__(self, camera: Camera, width: int, layers: int) -> None:
         super().__init__()
-        self.camera, self.spins = camera, 3 * spin  # values of the ball's spin that it corrects
+        self.camera = camera
         self.car = Network(3 * B.FIELDS + 10 + MEMORY, 2 * B.FIELDS + MEMORY, width, layers)
-        self.ball = Network(29 + MEMORY + self.spins, 13 + MEMORY + self.spins, width, layers)
+        self.ball = Network(29 + MEMORY, 13 + MEMORY, width, layers)
         self.register_buffer("scales", torch.tensor(SCALES), persistent=False)
 
     def first(self, reading: Reading) -> tuple[Tensor, Tensor]:
@@ -70,14 +70,12 @@ class Tracker(nn.Module):
         )
         told = [sighting, *moves, ball[..., B.POSITION].abs().expand(-1, 4, -1) / 2, doubts]
         told += [(4 * change[..., :3]).asinh(), memory[:, :1].expand(-1, 4, -1)]
-        told += [unturned(ball[..., B.SPIN], camera)[..., : self.spins] / 3]
-        out = self.ball(torch.cat(told, -1))
-        vote, gain, nudge, also, twist = out.split([1, 6, 6, MEMORY, self.spins], -1)
+        vote, gain, nudge, also = self.ball(torch.cat(told, -1)).split([1, 6, 6, MEMORY], -1)
         steps = [(2 * gain[..., :3] + 1).sigmoid() * news, 2 * gain[..., 3:] * news.tanh()]
-        step = torch.cat([torch.cat(steps, -1) + 0.2 * nudge, 2 * twist], -1)
-        step = turned(step.unflatten(-1, (-1, 3)), camera[:, :, None]).flatten(2)
+        step = torch.stack(steps, 2) + 0.2 * nudge.unflatten(-1, (2, 3))
+        step = turned(step, camera[:, :, None])
         share = (2 * vote + 3 * sighting[..., -1:]).softmax(1)
-        ball = ball + F.pad((share * step).sum(1, keepdim=True), (0, B.FIELDS - step.shape[-1]))
+        ball = ball + F.pad((share * step.flatten(2)).sum(1, keepdim=True), (0, B.FIELDS - 6))
         memory = torch.cat([(share * also).sum(1, keepdim=True), car_memory], 1)
         return torch.cat([ball, cars], 1), (memory + 1).tanh()
 
@@ -100,6 +98,9 @@ class Tracker(nn.Module):
 
 def settled(state: Tensor) -> Tensor:
     """An estimate [..., FIELDS], with its flags decided and its tank in range."""
-    flags, away = state[..., B.BOOSTING.start : B.GROUNDED.stop] > 0.5, state[..., B.AWAY]
-    rest = [state[..., B.TANK].clamp(0, 1), flags.float(), away * (away > 0.2)]
-    return torch.cat([state[..., : B.TANK.start], torch.cat(rest, -1).detach()], -1)
+    state = state.detach().clone()
+    for part in (B.BOOSTING, B.GROUNDED):
+        state[..., part] = (state[..., part] > 0.5).float()
+    state[..., B.TANK] = state[..., B.TANK].clamp(0, 1)
+    state[..., B.AWAY] *= state[..., B.AWAY] > 0.2
+    return state

@@ -30,7 +30,6 @@ COSTS = (
 BALL_COSTS = (8.0, 8.0, 5.0)
 # And for the tracker, whose errors in speed grow as the match is played on.
 TRACK_COSTS = (1, 1, 4, *[1] * 3, *[0.1] * 3, *[1] * 6, 2, 2, 0.3, 0.5, 0.1, 0.3, 0.3)
-BALL_TRACK_COSTS = (0.5,) * 6 + (0.05,) * 3
 ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
 
 
@@ -85,14 +84,11 @@ def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Repo
     # Whether a car will hit the ball depends on where each is as seen from the other.
     gap = (truth[:, :, 1:] - truth[:, :, :1])[..., B.POSITION].norm(dim=-1, keepdim=True)
     apart = (error[:, :, 1:] - error[:, :, :1])[..., :6].abs() * (-gap).exp()
-    errors = {
-        "car": error[:, :, 1:].abs() * constant(TRACK_COSTS, truth.device),
-        "ball": error[:, :, :1, :9].abs() * constant(BALL_TRACK_COSTS, truth.device) * shown,
-        "near": apart * shown,
+    report = {
+        "car": (error[:, :, 1:].abs() * constant(TRACK_COSTS, truth.device)).sum(-1).mean(),
+        "ball": (error[:, :, :1, :6].abs() * shown).sum(-1).mean() / 2,
+        "near": (apart * shown).sum(-1).mean(),
     }
-    # Play goes on from the last estimate, and the first few cannot know a speed.
-    late = torch.arange(1, truth.shape[1] + 1, device=truth.device)[:, None].float() ** 2
-    report = {name: (x.sum(-1) * late).mean() / late.mean() for name, x in errors.items()}
     loss = torch.stack(list(report.values())).sum()
     return loss, {name: x.detach() for name, x in (report | {"loss": loss}).items()}
 
@@ -116,8 +112,6 @@ def train_reading(
 ) -> History:
     """Train the "reader", the "tracker" or the "referee" in place. Only the last sees replays."""
     net, device = getattr(guide, name), guide.reader.places.device
-    guide.requires_grad_(False)
-    net.requires_grad_(True)
     latents = Latents(files, 1 if name == "reader" else 4, stage.latents, name != "referee")
     loss = {
         "reader": partial(reader_loss, net, guide.camera, noise=stage.noise),
