@@ -153,7 +153,9 @@ pixels.explain(reading)
 # %% [markdown]
 # "Can't tell" does not say that the arms are alike. It says that a codec helps here, by an amount
 # that is too near the threshold to call. The paper's gap, in the lower row of the figure, is far
-# larger: its pixel models fail, and ours play the game.
+# larger: its pixel models fail, and ours play the game. More matches make the interval narrower,
+# and [a follow-up](../docs/ablations.md#a-follow-up-of-latent-vs-pixels) on 1,000 new ones finds
+# the same lead, now surely above the threshold.
 #
 # We see two likely reasons, and have measured neither. Flat discs on a flat floor are easy to draw,
 # so a codec has little detail to hide from the world model, where Rocket League has a great deal.
