@@ -108,7 +108,8 @@ def test_a_bare_machine_trains_a_model_and_another_takes_over(bundle, python, tm
         shutil.copy(first / f"run/stages/{name}.safetensors", second / "run/stages")
     carried = node(python, second, *command)
     assert carried.returncode == 0, carried.stderr
-    assert [path.stem for path in (second / "run/checkpoints").glob("*.safetensors")] == ["distil"]
+    left = sorted(path.name for path in (second / "run/checkpoints").iterdir())
+    assert left == ["distil.lock", "distil.safetensors"]
     for name in ("codec.safetensors", "world.safetensors", "opening.safetensors", "model.json"):
         assert (first / "run" / name).read_bytes() == (second / "run" / name).read_bytes()
 

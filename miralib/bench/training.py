@@ -19,6 +19,7 @@ from miralib.bench.subjects import random_model
 from miralib.config import changed
 from miralib.device import at_most_threads
 from miralib.kernels import ops
+from miralib.layers.stack import compile_each
 from miralib.model import Model
 from miralib.recipes import load_recipe
 from miralib.store import write_tensors
@@ -53,8 +54,7 @@ def _latents(model: Model, length: int, folder: Path) -> list[Path]:
 def _ours(model: Model, stage: WorldStage, files: list[Path], compile: bool) -> Trainer:
     world = deepcopy(model.world)
     if compile:
-        for block in world.stack.blocks:
-            block.compile(dynamic=False)
+        compile_each(world.stack.blocks)
 
     def train(steps: int) -> History:
         short = replace(stage, fit=replace(stage.fit, steps=steps))

@@ -1,5 +1,6 @@
 """Blocks of space attention, causal time attention and a feed-forward layer."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
@@ -170,3 +171,9 @@ def window_mask(steps: int, window: int, device: torch.device | None = None) -> 
     times = torch.arange(steps, device=device)
     age = times[:, None] - times
     return (age >= 0) & (age < window)
+
+
+def compile_each(modules: Iterable[nn.Module]) -> None:
+    """In place and apart, so that a stack's blocks share their compiled code."""
+    for module in modules:
+        module.compile(dynamic=False)

@@ -11,7 +11,7 @@ from torch import nn
 from miralib import ranks
 from miralib.codec import Codec
 from miralib.data import Dataset
-from miralib.layers.stack import Block
+from miralib.layers.stack import Block, compile_each
 from miralib.model import save_weights
 from miralib.training.codec import CodecStage, train_codec
 from miralib.training.identity import data_identity, weights_identity
@@ -136,9 +136,7 @@ class Run:
         """Compile those that a stage is about to run, if this run compiles."""
         if self.compile:
             torch.compiler.reset()  # earlier stages' graphs would count towards its limit
-            for network in networks:
-                if network is not None:
-                    network.compile(dynamic=False)
+            compile_each(network for network in networks if network is not None)
 
     def latents(self, codec: Codec, matches: int | None) -> list[Path]:
         """The cached files of the data's first `matches`, which are made or checked only once."""

@@ -89,10 +89,10 @@ class Neighbourhood(nn.Linear):
         return out.permute(0, 2, 3, 1).unflatten(0, x.shape[:3])
 
 
-def _embedding(values: int, width: int, rank: int | None, bias: bool = False) -> nn.Module:
+def _embedding(values: int, width: int, rank: int | None) -> nn.Module:
     if rank is None:
-        return nn.Linear(values, width, bias)
-    return nn.Sequential(nn.Linear(values, rank, False), nn.Linear(rank, width, bias))
+        return nn.Linear(values, width)
+    return nn.Sequential(nn.Linear(values, rank, False), nn.Linear(rank, width))
 
 
 def _previous_embedding(channels: int, size: int, width: int, rank: int | None) -> nn.Module:
@@ -126,7 +126,7 @@ class WorldModel(nn.Module):
         super().__init__()
         self.cfg, self.codec_cfg, self.block = cfg, codec, None if block is Block else block
         width, channels = cfg.stack.width, codec.channels
-        self.embed = _embedding(channels, width, cfg.input_rank, bias=True)
+        self.embed = _embedding(channels, width, cfg.input_rank)
         if cfg.previous:
             self.embed_previous = _previous_embedding(channels, cfg.previous, width, cfg.input_rank)
             self.start = nn.Parameter(torch.zeros(channels))  # stands before the first latent
