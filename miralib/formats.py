@@ -39,13 +39,15 @@ def _model_2_to_3(model: dict[str, Any]) -> dict[str, Any]:
 def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
     """It is read on top of one of today's, whose guide may have more parts."""
     if isinstance(guide := recipe.get("guide"), dict):
+        networks = {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None}
         lacking = {
-            "networks": {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None},
+            "networks": networks | {"lens": None},
             "sketch": {"scoreboard": False},
         }
         parts = {n: x | guide[n] for n, x in lacking.items() if isinstance(guide.get(n), dict)}
         if len(parts) == len(lacking):  # a whole recipe, as `train` wrote it
-            stages = {"referee": None, "drawing": None, "lettering": None, "shipped_encoder": False}
+            added = dict.fromkeys(("lens", "referee", "drawing", "lettering"))
+            stages = added | {"shipped_encoder": False}
             recipe = recipe | {"guide": stages | guide | parts}
     return _with_raw_blocks(_without_sketch(recipe)[0])
 

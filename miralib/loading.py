@@ -12,7 +12,8 @@ from miralib.device import choose
 from miralib.errors import MiraError
 from miralib.formats import MODEL
 from miralib.game import ARENA, GameName, check_game, check_learned
-from miralib.guide.guide import GuideConfig, NetworkConfig, make_guide
+from miralib.guide.guide import GuideConfig, make_guide
+from miralib.guide.network import NetworkConfig
 from miralib.guide.sketch import Sketch, SketchConfig
 from miralib.layers.stack import Block
 from miralib.model import CONFIG, SHIPPED, TRAINED_ON, Model, Opening, choose_runtime, load_weights

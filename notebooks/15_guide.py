@@ -51,9 +51,10 @@ guide = model.guide.requires_grad_(False)
 # $$s_0 = \text{track}(z_{\le 0}, a_{\le 0}), \qquad s_{k+1} = \text{move}(s_k, a_k), \qquad
 # z_{k+1} \sim p_\theta(z_{k+1} \mid z_{\le k}, a_{\le k}, s_{k+1}).$$
 #
-# Two networks do the tracking. The **reader** estimates the state from each latent, and the
-# **tracker** weighs those estimates against what the **dynamics**, which do the moving, predict.
-# The **driver** chooses keys for the cars that nobody plays.
+# Three parts do the tracking. The **reader** estimates the state from each latent, to about a
+# pixel. The **lens** sharpens that against the frames themselves. The **tracker** weighs those
+# estimates against what the **dynamics**, which do the moving, predict. The **driver** chooses keys
+# for the cars that nobody plays.
 #
 # The result is a learned shared state with a learned renderer, as in Agora-1 and MultiGen. This is
 # not in the paper, and it has a price. The guide is *taught* with the simulator's true states,
@@ -61,8 +62,8 @@ guide = model.guide.requires_grad_(False)
 
 # %%
 chain(
-    ["primed\nlatents", "reader and\ntracker", "dynamics\nand driver", "sketch", "transformer"],
-    "The reader and the tracker run once, on the frames that prime a stream. From then on the "
+    ["primed\nframes", "reader, lens\nand tracker", "dynamics\nand driver", "sketch", "transformer"],
+    "The reader, the lens and the tracker run once, on the frames that prime a stream. Then the "
     "dynamics move the state, and the driver presses the keys of absent players.",
 )
 source(Guide.step)
@@ -157,7 +158,8 @@ def errors(seed):
     while match.frame < 30:  # past the countdown, and before anybody can have scored
         match.step()
     twin, truth, rows = match.branch(), [], []
-    z, keys = encode(model, record(match, CONTEXT, model.size))
+    clip = record(match, CONTEXT, model.size)
+    z, keys = encode(model, clip)
     for _ in range(CONTEXT + 2 * AHEAD):
         truth.append(twin.bodies())
         rows.append(twin.bot_keys())
@@ -166,7 +168,7 @@ def errors(seed):
     later = keys_by_latent(torch.from_numpy(np.stack(rows, 1)), 2)[CONTEXT // 2 :].to(keys)
 
     nobody = torch.zeros_like(keys[..., 0, 0])
-    read = guide.track(z, keys, nobody)[1]
+    read = guide.track(z, keys, nobody, clip.frames[None])[1]
     found = {}
     for start, belief in {"read": read, "true": read._replace(state=truth[:1])}.items():
         states = [belief.state]

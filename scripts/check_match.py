@@ -181,9 +181,10 @@ def main(
     rollouts: int = 2,
     seconds: float = MATCH_SECONDS,
     seed: int = TEST_SEED,
+    precision: str = "fp32",
 ) -> None:
     """Print a Markdown table, with 95% intervals."""
-    loaded = miralib.load(model, "cpu")
+    loaded = miralib.load(model, "cpu", precision)
     if not (loaded.guide and loaded.guide.referee):
         raise SystemExit("This needs a model whose guide keeps a scoreboard.")
     parts = {

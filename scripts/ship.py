@@ -12,14 +12,14 @@ from miralib.loading import shipped
 from miralib.store import read_json, write_json
 from miralib.training.loop import History
 
-RUN = 50  # steps
+RUN, ROWS = 50, 100  # a row is of at least so many steps, and a stage has at most so many rows
 
 
 def thinned(steps: History) -> History:
     """One row for each run of steps: its last step's number, and the mean of all else."""
-    rows = []
-    for start in range(0, len(steps), RUN):
-        run = steps[start : start + RUN]
+    rows, size = [], max(RUN, -(-len(steps) // ROWS))
+    for start in range(0, len(steps), size):
+        run = steps[start : start + size]
         names = sorted({name for row in run for name in row})
         means = {name: round(fmean(row[name] for row in run if name in row), 5) for name in names}
         rows.append(means | {"step": run[-1]["step"]})

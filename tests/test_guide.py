@@ -19,12 +19,12 @@ from miralib.guide.played import Played, play
 from miralib.guide.reader import VECTORS, Reading
 from miralib.guide.sketch import Sketch, SketchConfig, seen, with_sketch
 from miralib.guide.training.motion import MotionStage, Moves, dynamics_loss, train_motion
-from miralib.guide.training.stages import GUIDE_STAGES
 from miralib.labels import BALL_LABEL
 from miralib.stream import Runtime
 from miralib.training import load_recipe, train
 
 CPU = torch.device("cpu")
+STAGES = ["dynamics", "driver", "reader", "tracker"]
 
 
 @pytest.fixture(scope="module")
@@ -228,7 +228,7 @@ def guided_recipe(dino):
 def test_a_recipe_with_a_guide_trains_resumes_and_can_be_trained_on_without_one(dino, tmp_path):
     recipe = guided_recipe(dino)
     histories = train(recipe, tmp_path / "a")
-    assert list(histories) == ["codec", "single", "multi", *GUIDE_STAGES[:4]]
+    assert list(histories) == ["codec", "single", "multi", *STAGES]
     first = miralib.load(tmp_path / "a")
     assert first.world.sketch.embed.weight.any() and first.start().step(tiny.keys(4)).any()
     assert train(recipe, tmp_path / "a") == histories
@@ -238,11 +238,21 @@ def test_a_recipe_with_a_guide_trains_resumes_and_can_be_trained_on_without_one(
     assert (plain := miralib.load(tmp_path / "b")).guide is None and not plain.world.conditioning
 
 
+def test_a_guide_that_is_trained_further_keeps_its_parts_whatever_the_recipe_has(dino, tmp_path):
+    recipe, stage = guided_recipe(dino), {"fit": {"steps": 2, "batch": 2}, "matches": 1}
+    train(recipe, tmp_path / "a")
+    more = {"lens": stage, "referee": stage, "drawing": stage, "sketch": {"scoreboard": True}}
+    more["networks"] = {"lens": tiny.LENS, "referee": {"width": 8, "layers": 1}, "marks": {}}
+    histories = train(changed(recipe, {"guide": more}), tmp_path / "b", start=tmp_path / "a")
+    assert list(histories) == ["codec", "multi", *STAGES]
+    assert miralib.load(tmp_path / "b").guide.cfg == recipe.guide.networks
+
+
 def test_stages_that_are_trained_apart_make_the_same_model(dino, tmp_path):
     recipe, whole, apart = guided_recipe(dino), tmp_path / "whole", tmp_path / "apart"
     train(recipe, whole)
     assert list(train(recipe, apart, only=["driver"])) == ["codec", "driver"]
-    assert list(train(recipe, apart, only=["tracker"])) == ["codec", *GUIDE_STAGES[:4]]
+    assert list(train(recipe, apart, only=["tracker"])) == ["codec", *STAGES]
     assert list(train(recipe, apart, only=["single"])) == ["codec", "single"]
     assert not (apart / "model.json").exists()
     train(recipe, apart)

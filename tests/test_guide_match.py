@@ -256,7 +256,8 @@ def test_drawing_trains_the_decoder_changes_no_latent_and_resumes(dino, tmp_path
     changes["data"] = {"matches": 1, "seconds": 1, "render": True}
     changes["guide"] = dict.fromkeys(GUIDE_STAGES, fit) | {"drawing": fit | {"matches": 1}}
     changes["guide"]["lettering"] = fit | {"matches": 1, "guided": 1}
-    networks = NETWORKS | {"marks": {"spots": 2, "lettering": True}}
+    changes["guide"]["lens"] = fit | {"matches": 1}
+    networks = NETWORKS | {"marks": {"spots": 2, "lettering": True}, "lens": tiny.LENS}
     changes["guide"] |= {"networks": networks, "matches": 1, "seconds": 5}
     changes["guide"]["sketch"] = {"scoreboard": True}
     recipe = changed(load_recipe("smoke"), changes)
@@ -288,12 +289,13 @@ def test_only_a_codec_of_its_shape_takes_the_shipped_encoder():
 
 def test_a_recipe_that_the_first_release_wrote_gains_no_new_part(tmp_path):
     old = asdict(load_recipe("shipped"))
-    for name in ("referee", "drawing", "lettering", "shipped_encoder"):
+    for name in ("referee", "drawing", "lettering", "lens", "shipped_encoder"):
         del old["guide"][name]
-    for name in ("cell", "referee", "marks"):
+    for name in ("cell", "referee", "marks", "lens"):
         del old["guide"]["networks"][name]
     del old["guide"]["sketch"]["scoreboard"]
     old["stages"] = [stage | {"skip_replays": True} for stage in old["stages"]]
     (tmp_path / "recipe.json").write_text(json.dumps(old | {"format_version": 1}))
     guide = load_recipe("shipped", tmp_path / "recipe.json").guide
-    assert guide.stages == GUIDE_STAGES[:4] and guide.networks.cell.width == 64
+    assert guide.stages == ("dynamics", "driver", "reader", "tracker")
+    assert guide.networks.cell.width == 64 and not guide.networks.lens

@@ -179,7 +179,7 @@ def test_load_takes_a_precision(tmp_path):
     ],
 )
 def test_auto_takes_only_a_card_that_pytorch_has_kernels_for(monkeypatch, recwarn, cards, chosen):
-    monkeypatch.delenv("MIRALIB_DEVICE")
+    monkeypatch.delenv("MIRALIB_DEVICE", raising=False)
     for name, answer in {
         "is_available": lambda: True,
         "device_count": lambda: len(cards),

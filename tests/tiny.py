@@ -27,6 +27,7 @@ CODEC = CodecConfig(
     channels=CHANNELS,
 )
 WORLD = WorldConfig(stack=STACK)
+LENS = {"width": 8, "layers": 1, "atlas": {"texels": 8, "channels": 2}}
 GUIDE = dict.fromkeys(["reader", "dynamics", "driver", "tracker"], {"width": 16, "layers": 1})
 # Every departure from the paper at once.
 EXTRAS = {
@@ -96,8 +97,8 @@ def table_model(extractor, **options):
     return Model(coder, net, Sampling(steps=1), opening, Runtime(kernels="reference"), game="table")
 
 
-def guide(random=True):
-    made = Guide(parse(GuideConfig, GUIDE, "tiny"), CODEC, Camera())
+def guide(random=True, **more):
+    made = Guide(parse(GuideConfig, GUIDE | more, "tiny"), CODEC, Camera())
     if random:  # gently, or the bodies would fly apart and rounding would grow
         for weight in randomised(made).dynamics.parameters():
             weight.data *= 0.5

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from miralib.bench import authors
@@ -73,7 +74,9 @@ def _theirs(model: Model, stage: WorldStage, dtype: torch.dtype, compile: bool) 
 
 def _flops(train: Trainer) -> int:
     """In the matrix products of one update, the optimiser's included."""
-    with ops.using("torch"), FlopCounterMode(display=False) as counter:  # it sees no other kernel
+    # The counter sees no other kernels, and cannot count fused attention with grouped queries.
+    counter = FlopCounterMode(display=False)
+    with ops.using("torch"), sdpa_kernel(SDPBackend.MATH), counter:
         train(1)
     return counter.get_total_flops()
 

@@ -65,10 +65,13 @@ class Camera:
 
     def ray(self, car: Tensor, point: Tensor) -> Tensor:
         """From the eye through `point` [..., 2] to a depth of 1, in the world: [..., 3]."""
-        right, down = (point / self.focal).unbind(-1)
+        return turned(self.levelled(F.pad(point / self.focal, (0, 1), value=1)), car[..., CAMERA])
+
+    def levelled(self, vector: Tensor) -> Tensor:
+        """`vector` [..., 3] from right, down and into the picture, to ahead, right and up."""
+        right, down, depth = vector.unbind(-1)
         cos, sin = math.cos(self.tilt), math.sin(self.tilt)
-        way = torch.stack([cos - down * sin, right, -sin - down * cos], -1)
-        return turned(way, car[..., CAMERA])
+        return torch.stack([depth * cos - down * sin, right, -depth * sin - down * cos], -1)
 
     def project(self, car: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
         """Where `place` [..., 3] shows, [..., 2], and its depth [..., 1], negative if behind."""

@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from miralib.arena import hud
 from miralib.bodies import FIELDS, PLAYED, SCORE
 from miralib.codec import CodecConfig
-from miralib.config import Layers, Width, config
+from miralib.config import config
 from miralib.errors import MiraError
 from miralib.guide.camera import Camera
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import Dynamics
+from miralib.guide.lens import Lens, LensConfig
 from miralib.guide.marks import Marks, MarksConfig
+from miralib.guide.network import NetworkConfig
 from miralib.guide.reader import Reader, Reading
 from miralib.guide.referee import Referee
 from miralib.guide.scoreboard import COUNTDOWN, Progress, clock_seconds
 from miralib.guide.sketch import BOARD, Sketch, seen, shown
 from miralib.guide.tracker import Tracker, settled
-from miralib.limits import MAX_WEIGHTS, at_most
 from miralib.stream.conditioner import Unreadable
 from miralib.stream.inputs import as_array
 from miralib.world import WorldModel
@@ -42,15 +43,6 @@ BLURRED = (
 
 
 @config
-class NetworkConfig:
-    width: Width  # of its residual stream
-    layers: Layers  # SwiGLU layers
-
-    def __post_init__(self) -> None:
-        at_most("its weights", 3 * self.layers * self.width**2, MAX_WEIGHTS)
-
-
-@config
 class GuideConfig:
     reader: NetworkConfig  # from one view's latent to its car and the ball
     dynamics: NetworkConfig  # from a state and keys to the next state
@@ -59,6 +51,7 @@ class GuideConfig:
     cell: NetworkConfig = NetworkConfig(width=64, layers=2)  # the reader's, for each of its tokens
     referee: NetworkConfig | None = None  # spots goals. Without it no score is kept.
     marks: MarksConfig | None = None  # what the decoder is shown
+    lens: LensConfig | None = None  # sharpens what the reader sees, against the primed frames
 
     def __post_init__(self) -> None:
         if self.marks and not self.referee:
@@ -84,17 +77,34 @@ class Guide(nn.Module):
         )
         self.dynamics = Dynamics(cfg.dynamics.width, cfg.dynamics.layers, rows, self.seconds)
         self.driver = Driver(cfg.driver.width, cfg.driver.layers, rows)
-        self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers)
+        self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers, bool(cfg.lens))
         self.referee = (
             Referee(codec, cfg.referee.width, cfg.referee.layers) if cfg.referee else None
         )
         self.marks = cfg.marks and Marks(cfg.marks, codec, camera)
+        self.lens = cfg.lens and Lens(cfg.lens, codec, camera)
+
+    def read(self, z: Tensor, frames: np.ndarray | None = None) -> Reading:
+        """What each of the latents `z` [B, T, 4, ...] shows, by itself.
+
+        A lens looks at the uint8 `frames` [B, 4, F, H, W, 3] too, which end where `z` does.
+        """
+        reading = self.reader(z)
+        if not self.lens:
+            return reading
+        latents, count = [], 0 if frames is None else frames.shape[2]
+        for t in range(z.shape[1]):
+            last, pair = count - 1 - self.rows * (z.shape[1] - 1 - t), None
+            if frames is not None and last >= 0:
+                pair = torch.from_numpy(frames[:, :, [max(last - 1, 0), last]]).to(z.device)
+            latents.append(self.lens(Reading(*(part[:, t] for part in reading)), pair))
+        return Reading(*(torch.stack(parts, 1) for parts in zip(*latents, strict=True)))
 
     def estimates(self, parts: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Tensor]:
         """The state [B, T, 5, FIELDS] at each latent that the reader has read, and the last keys.
 
-        `keys` is bool [B, T, 4, rows, 9] and `absent` bool [B, T, 4]. Only the tracker gets a
-        gradient.
+        `keys` is bool [B, T, 4, rows, 9] and `absent` bool [B, T, 4]. A gradient goes back through
+        the dynamics, so that an estimate is also judged by what follows from it.
         """
         readings = [Reading(*(part[:, t] for part in parts)) for t in range(keys.shape[1])]
         state, memory = self.tracker.first(readings[0])
@@ -102,21 +112,23 @@ class Guide(nn.Module):
         luck, states = state.new_full((len(state), 4, 1), 0.5), []
         for t, reading in enumerate(readings):
             if t:
+                before = Belief(settled(state), held)
                 with torch.no_grad():
-                    before = Belief(settled(state), held)
                     held = self._keys(before, keys[:, t], absent[:, t], luck)
-                    state, _ = self.dynamics(before.state, torch.cat([before.held, held], 2))
+                state, _ = self.dynamics(before.state, torch.cat([before.held, held], 2))
             state, memory = self.tracker(state, memory, reading)
             states.append(state)
         return torch.stack(states, 1), held
 
-    def track(self, z: Tensor, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
-        """The `estimates` for latents `z` [B, T, 4, ...], and the belief after the last of them."""
-        return self._follow(self.reader(z), keys, absent)
+    def track(
+        self, z: Tensor, keys: Tensor, absent: Tensor, frames: np.ndarray | None = None
+    ) -> tuple[Tensor, Belief]:
+        """The `estimates` for what it can `read`, and the belief after the last of them."""
+        return self._follow(self.read(z, frames), keys, absent)
 
     def _follow(self, reading: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
         states, held = self.estimates(reading, keys, absent)
-        states = settled(states)
+        states = settled(states.detach())
         return states, Belief(states[:, -1], held)
 
     def step(self, belief: Belief, keys: Tensor, absent: Tensor, luck: Tensor) -> Belief:
@@ -132,7 +144,7 @@ class Guide(nn.Module):
         self, z: Tensor, keys: Tensor, absent: Tensor, frames: np.ndarray | None = None
     ) -> tuple[Tensor, Belief]:
         if self.referee is None:
-            states, belief = self.track(z, keys, absent)
+            states, belief = self.track(z, keys, absent, frames)
             return seen(states), belief
         ruling, times = self.referee(z, frames), torch.arange(z.shape[1], device=z.device)
         stopped = ruling.stopped[:, -1:]
@@ -144,8 +156,9 @@ class Guide(nn.Module):
             )
         # What came before a kickoff says nothing of it, so its first latent stands in for that.
         first = ((times + 1) * ruling.stopped).amax(1, keepdim=True).clamp(max=z.shape[1] - 1)
-        since = z[torch.arange(len(z), device=z.device)[:, None], times.maximum(first)]
-        reading, keys = self.reader(since), keys & (times >= first)[..., None, None, None]
+        since = torch.arange(len(z), device=z.device)[:, None], times.maximum(first)
+        reading = Reading(*(part[since] for part in self.read(z, frames)))
+        keys = keys & (times >= first)[..., None, None, None]
         states, belief = self._follow(reading, keys, absent)
         unseen = (reading.cells.flatten(1).amax(1) < 0) & ~stopped[:, 0]
         troubles = {STOPPED: stopped.any(), NO_BALL: unseen.any(), BLURRED: ruling.doubtful}

@@ -3,7 +3,18 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from miralib.config import Layers, Width, config
 from miralib.layers.stack import SwiGLU
+from miralib.limits import MAX_WEIGHTS, at_most
+
+
+@config
+class NetworkConfig:
+    width: Width  # of its residual stream
+    layers: Layers  # SwiGLU layers
+
+    def __post_init__(self) -> None:
+        at_most("its weights", 3 * self.layers * self.width**2, MAX_WEIGHTS)
 
 
 class Network(nn.Module):

@@ -20,7 +20,7 @@ class Reading(NamedTuple):
     car: Tensor  # [..., FIELDS]
     car_doubt: Tensor  # [..., FIELDS]: the logarithm of the error to expect
     ball: Tensor  # [..., 3]: its point in the picture, and the logarithm of its depth
-    ball_doubt: Tensor  # [..., 3]
+    ball_doubt: Tensor  # [..., 3]. A lens adds three more values to both, for the ball's spin.
     cells: Tensor  # [..., rows * columns]: the logit that each cell shows the ball
 
 

@@ -17,6 +17,7 @@ from miralib.guide.reader import VECTORS, Reading
 MEMORY = 24  # values that are kept for each body, from one latent to the next
 # About how far off a reading is, in each field.
 SCALES = (0.15,) * 2 + (0.03,) + (0.3,) * 3 + (0.6,) * 3 + (0.08,) * 8 + (0.4, 0.1, 1, 1, 0.5)
+ZOOM = 5  # about how many times nearer a lens brings a place
 
 
 def _in_frame(cars: Tensor, camera: Tensor, back: bool = False) -> Tensor:
@@ -37,12 +38,17 @@ def _unit(cars: Tensor) -> Tensor:
 class Tracker(nn.Module):
     scales: Tensor
 
-    def __init__(self, camera: Camera, width: int, layers: int) -> None:
+    def __init__(self, camera: Camera, width: int, layers: int, sharp: bool) -> None:
+        """`sharp` readings have been through a lens, and so tell the ball's spin too."""
         super().__init__()
-        self.camera = camera
-        self.car = Network(3 * B.FIELDS + 10 + MEMORY, 2 * B.FIELDS + MEMORY, width, layers)
-        self.ball = Network(29 + MEMORY, 13 + MEMORY, width, layers)
-        self.register_buffer("scales", torch.tensor(SCALES), persistent=False)
+        self.camera, self.spins, self.zoom = camera, 3 * sharp, ZOOM if sharp else 1
+        sighting, moved = 10 + 3 * self.spins, 6 + self.spins
+        self.car = Network(3 * B.FIELDS + sighting + MEMORY, 2 * B.FIELDS + MEMORY, width, layers)
+        self.ball = Network(13 + sighting + moved + MEMORY, 1 + 2 * moved + MEMORY, width, layers)
+        scales = torch.tensor(SCALES)
+        for part in (B.POSITION, B.CAMERA):
+            scales[part] /= self.zoom
+        self.register_buffer("scales", scales, persistent=False)
 
     def first(self, reading: Reading) -> tuple[Tensor, Tensor]:
         """What to expect before anything is known, [B, 5, FIELDS], and an empty memory."""
@@ -69,13 +75,19 @@ class Tracker(nn.Module):
             torch.cat([reading.car_doubt[..., :2], reading.car_doubt[..., B.CAMERA]], -1) / 2 + 1
         )
         told = [sighting, *moves, ball[..., B.POSITION].abs().expand(-1, 4, -1) / 2, doubts]
-        told += [(4 * change[..., :3]).asinh(), memory[:, :1].expand(-1, 4, -1)]
-        vote, gain, nudge, also = self.ball(torch.cat(told, -1)).split([1, 6, 6, MEMORY], -1)
-        steps = [(2 * gain[..., :3] + 1).sigmoid() * news, 2 * gain[..., 3:] * news.tanh()]
-        step = torch.stack(steps, 2) + 0.2 * nudge.unflatten(-1, (2, 3))
-        step = turned(step, camera[:, :, None])
+        told += [(4 * self.zoom * change[..., :3]).asinh(), memory[:, :1].expand(-1, 4, -1)]
+        told += [unturned(ball[..., B.SPIN], camera)[..., : self.spins] / 3]
+        moved = 6 + self.spins  # the ball's place, its velocity, and perhaps its spin
+        out = self.ball(torch.cat(told, -1))
+        vote, gain, nudge, also = out.split([1, moved, moved, MEMORY], -1)
+        steps = [
+            (2 * gain[..., :3] + 1).sigmoid() * news[..., :3] + 0.2 / self.zoom * nudge[..., :3],
+            2 * self.zoom * gain[..., 3:6] * news[..., :3].tanh() + 0.2 * nudge[..., 3:6],
+            (2 * gain[..., 6:]).sigmoid() * news[..., 3:] + nudge[..., 6:],
+        ]
+        step = turned(torch.cat(steps, -1).unflatten(-1, (-1, 3)), camera[:, :, None]).flatten(2)
         share = (2 * vote + 3 * sighting[..., -1:]).softmax(1)
-        ball = ball + F.pad((share * step.flatten(2)).sum(1, keepdim=True), (0, B.FIELDS - 6))
+        ball = ball + F.pad((share * step).sum(1, keepdim=True), (0, B.FIELDS - moved))
         memory = torch.cat([(share * also).sum(1, keepdim=True), car_memory], 1)
         return torch.cat([ball, cars], 1), (memory + 1).tanh()
 
@@ -87,20 +99,21 @@ class Tracker(nn.Module):
         return _unit(cars)
 
     def _sighting(self, cars: Tensor, ball: Tensor, reading: Reading) -> tuple[Tensor, Tensor]:
-        """How far from `ball` each view sees it, [B, 4, 3], and what a network is told of that."""
+        """How far from `ball` each view sees it, [B, 4, 3 + spins], and what a network is told."""
         shown = reading.cells.amax(-1, keepdim=True).sigmoid()
-        point, depth = reading.ball[..., :2], reading.ball[..., 2:].clamp(max=2.5).exp()
+        point, depth = reading.ball[..., :2], reading.ball[..., 2:3].clamp(max=2.5).exp()
         way = depth * self.camera.ray(cars, point)
         news = unturned(self.camera.eye(cars) + way - ball[..., B.POSITION], cars[..., B.CAMERA])
-        told = torch.cat([(6 * news).asinh(), reading.ball, reading.ball_doubt / 2 + 2], -1)
-        return shown * news, shown * F.pad(told, (0, 1), value=1)
+        told = [(6 * self.zoom * news).asinh(), reading.ball[..., :3], reading.ball_doubt / 2 + 2]
+        if self.spins:
+            spin = reading.ball[..., 3:] + F.pad(cars[..., B.TURN], (2, 0))
+            twist = spin - unturned(ball[..., B.SPIN], cars[..., B.CAMERA])
+            news, told = torch.cat([news, twist], -1), [*told, spin / 3, twist.asinh()]
+        return shown * news, shown * F.pad(torch.cat(told, -1), (0, 1), value=1)
 
 
 def settled(state: Tensor) -> Tensor:
     """An estimate [..., FIELDS], with its flags decided and its tank in range."""
-    state = state.detach().clone()
-    for part in (B.BOOSTING, B.GROUNDED):
-        state[..., part] = (state[..., part] > 0.5).float()
-    state[..., B.TANK] = state[..., B.TANK].clamp(0, 1)
-    state[..., B.AWAY] *= state[..., B.AWAY] > 0.2
-    return state
+    flags, away = state[..., B.BOOSTING.start : B.GROUNDED.stop] > 0.5, state[..., B.AWAY]
+    rest = [state[..., B.TANK].clamp(0, 1), flags.float(), away * (away > 0.2)]
+    return torch.cat([state[..., : B.TANK.start], torch.cat(rest, -1).detach()], -1)

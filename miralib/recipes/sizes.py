@@ -41,6 +41,8 @@ def check_limits(recipe: "Recipe") -> None:
             batches[name] = part.fit.batch * part.latents * limits.tokens(codec, views)
         for name, motion in (("dynamics", guide.dynamics), ("driver", guide.driver)):
             batches[name] = motion.fit.batch * motion.latents
+        if guide.lens:
+            batches["lens"] = guide.lens.fit.batch * limits.tokens(codec, 1)
     for name, count in batches.items():
         limits.at_most(f"the tokens of a batch in {name!r}", count, limits.MAX_BATCH_TOKENS)
 

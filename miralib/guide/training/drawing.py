@@ -1,24 +1,21 @@
 """Train the codec's decoder together with the marks that it is shown. No latent changes."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from miralib import ranks
 from miralib.codec import Codec, to_pixels
 from miralib.config import Amount, Count, Length, Positive, Share, config
 from miralib.data import Dataset
-from miralib.data.dataset import Piece
 from miralib.guide.marks import Marks
 from miralib.guide.training.lettering import with_random_boards
+from miralib.guide.training.pool import Pool, hold
 from miralib.labels import BALL_LABEL, FIRST_CAR_LABEL, HUD_LABEL
-from miralib.limits import check_memory
-from miralib.store import TensorFile
 from miralib.training.clips import send
-from miralib.training.latents import PIECE, first_matches
+from miralib.training.latents import first_matches
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 from miralib.world import flow
@@ -35,36 +32,6 @@ class DrawingStage:
     l2_weight: Amount = 8.0  # of the squared error of pixels, beside the absolute one
     ball_weight: Positive = 2.0  # of the ball's pixels
     car_weight: Positive = 5.0  # of the other players' cars
-
-
-class Pool(NamedTuple):
-    """Latents, with all that belongs to each. Every part is [latents, views, ...]."""
-
-    z: Tensor
-    state: Tensor
-    frames: Tensor  # uint8 [..., 2, H, W, 3]
-    masks: Tensor  # uint8 [..., 2, H, W]
-
-
-def hold(codec: Codec, data: Dataset, files: list[Path]) -> Pool:
-    """The cached latents in `files`, on the codec's device, with their frames from `data`."""
-    cfg, device, pieces = codec.cfg, codec.latent_std.device, []
-    parts = [[TensorFile(path).read(name) for name in ("z", "state")] for path in files]
-    for path, (z, _) in zip(files, parts, strict=True):
-        number, start = map(int, path.stem.split("-"))
-        span, size = range(start, start + len(z) * cfg.time_stride), PIECE * cfg.time_stride
-        pieces += [Piece(number, at, min(size, span.stop - at)) for at in span[::size]]
-    z, state = (torch.cat(part).to(device) for part in zip(*parts, strict=True))
-    shape = torch.Size((*z.shape[:2], cfg.time_stride, *cfg.size))
-    check_memory("With these `matches`, stage 'drawing'", 4 * shape.numel(), device)
-    frames, masks = (z.new_empty(s, dtype=torch.uint8) for s in ((*shape, 3), shape))
-    done, clips = 0, data.clips(pieces, cfg.size)
-    for clip in tqdm(clips, "frames", len(pieces), unit="piece", disable=ranks.rank() > 0):
-        for whole, part in ((frames, clip.frames), (masks, clip.masks)):
-            latents = torch.from_numpy(part).to(device).unflatten(1, (-1, cfg.time_stride))
-            whole[done : done + latents.shape[1]] = latents.transpose(0, 1)
-        done += latents.shape[1]
-    return Pool(z, state, frames, masks)
 
 
 def drawing_loss(
@@ -109,7 +76,7 @@ def train_drawing(
 
     `lettering` trains that part of the marks alone, on random scoreboards. Otherwise it rests.
     """
-    pool, batch = hold(codec, data, first_matches(files, stage.matches)), stage.fit.batch
+    pool, batch = hold(codec, data, first_matches(files, stage.matches), "drawing"), stage.fit.batch
     (latents, views), device = pool.z.shape[:2], pool.z.device
 
     def feed(step: int) -> tuple[Tensor, Tensor]:

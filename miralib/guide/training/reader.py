@@ -1,4 +1,4 @@
-"""Train the guide's reader, tracker and referee on cached latents and their true states."""
+"""Train the guide's reader and referee on cached latents and their true states."""
 
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from miralib.guide import Guide
 from miralib.guide.camera import Camera, unturned
 from miralib.guide.reader import VECTORS, Reader
 from miralib.guide.referee import Referee
-from miralib.guide.sketch import BOARD, BODIES
+from miralib.guide.sketch import BOARD
 from miralib.guide.training.constants import constant
 from miralib.training.latents import Latents
 from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
@@ -28,9 +28,7 @@ COSTS = (
     (1.0, 1.0, 2.0) + (0.3,) * 3 + (0.04,) * 3 + (0.3,) * 6 + (3.0,) * 2 + (0.15, 1, 0.2, 0.2, 0.3)
 )
 BALL_COSTS = (8.0, 8.0, 5.0)
-# And for the tracker, whose errors in speed grow as the match is played on.
-TRACK_COSTS = (1, 1, 4, *[1] * 3, *[0.1] * 3, *[1] * 6, 2, 2, 0.3, 0.5, 0.1, 0.3, 0.3)
-ABSENT = 0.1  # the share of the tracker's clips whose keys are not known
+NEAREST = 0.3  # the least depth of a ball whose place is learned
 
 
 @config
@@ -45,7 +43,7 @@ def _noised(z: Tensor, most: float) -> Tensor:
     return z + flow.broadcast(most * ranks.rand(len(z), device=z.device), z) * ranks.randn_like(z)
 
 
-def _surprise(error: Tensor, doubt: Tensor) -> Tensor:
+def surprise(error: Tensor, doubt: Tensor) -> Tensor:
     """Least when `doubt` is the logarithm of the mean `error`, which it leaves alone."""
     return 0.02 * ((error.detach() + 1e-3) * (-doubt).exp() + doubt).sum(-1)
 
@@ -62,35 +60,15 @@ def reader_loss(
 
     error, cells = (reading.car - car).abs(), batch.ball.flatten(-2)
     miss = (reading.ball - torch.cat([point, depth.clamp(min=0.05).log()], -1)).abs()
-    shown = cells.any(-1) & (depth[..., 0] > 0.3)
+    shown = cells.any(-1) & (depth[..., 0] > NEAREST)
     report = {
         "car": (error * constant(COSTS, car.device)).sum(-1).mean(),
         "ball": ((miss * constant(BALL_COSTS, car.device)).sum(-1) * shown).mean(),
         "cells": 5 * F.binary_cross_entropy_with_logits(reading.cells, cells.float()),
     }
-    doubts = _surprise(error, reading.car_doubt) + _surprise(miss, reading.ball_doubt) * shown
+    doubts = surprise(error, reading.car_doubt) + surprise(miss, reading.ball_doubt) * shown
     loss = torch.stack(list(report.values())).sum()
     return loss + doubts.mean(), {name: x.detach() for name, x in (report | {"loss": loss}).items()}
-
-
-def tracker_loss(guide: Guide, batch: Batch, noise: float) -> tuple[Tensor, Report]:
-    assert batch.state is not None
-    truth = batch.state[:, :, 0, BODIES].float()
-    absent = ranks.rand(len(truth), 1, 1, device=truth.device) < ABSENT
-    with torch.no_grad():
-        reading = guide.reader(_noised(batch.z, noise))
-    found, _ = guide.estimates(reading, batch.keys, absent.expand(batch.z.shape[:3]))
-    error, shown = found - truth, truth[:, :, :1, B.AWAY] == 0
-    # Whether a car will hit the ball depends on where each is as seen from the other.
-    gap = (truth[:, :, 1:] - truth[:, :, :1])[..., B.POSITION].norm(dim=-1, keepdim=True)
-    apart = (error[:, :, 1:] - error[:, :, :1])[..., :6].abs() * (-gap).exp()
-    report = {
-        "car": (error[:, :, 1:].abs() * constant(TRACK_COSTS, truth.device)).sum(-1).mean(),
-        "ball": (error[:, :, :1, :6].abs() * shown).sum(-1).mean() / 2,
-        "near": (apart * shown).sum(-1).mean(),
-    }
-    loss = torch.stack(list(report.values())).sum()
-    return loss, {name: x.detach() for name, x in (report | {"loss": loss}).items()}
 
 
 def referee_loss(referee: Referee, batch: Batch, noise: float) -> tuple[Tensor, Report]:
@@ -110,12 +88,12 @@ def train_reading(
     settings: dict[str, Any] | None = None,
     monitor: Monitor = UNWATCHED,
 ) -> History:
-    """Train the "reader", the "tracker" or the "referee" in place. Only the last sees replays."""
+    """Train the "reader" or the "referee" in place. Only the second sees replays."""
     net, device = getattr(guide, name), guide.reader.places.device
+    net.requires_grad_(True)
     latents = Latents(files, 1 if name == "reader" else 4, stage.latents, name != "referee")
     loss = {
         "reader": partial(reader_loss, net, guide.camera, noise=stage.noise),
-        "tracker": partial(tracker_loss, guide, noise=stage.noise),
         "referee": partial(referee_loss, net, noise=stage.noise),
     }[name]
 

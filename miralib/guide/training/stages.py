@@ -1,30 +1,32 @@
 """Train a guide, one network at a time. The first two depend on neither codec nor dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
 from torch import nn
 
 from miralib.codec import Codec
 from miralib.config import Matches, Seconds, Whole, config
 from miralib.guide import Guide, GuideConfig
-from miralib.guide.played import Played, played
+from miralib.guide.played import played
 from miralib.guide.sketch import SketchConfig
 from miralib.guide.training.drawing import DrawingStage, train_drawing
+from miralib.guide.training.lens import LensStage, train_lens
 from miralib.guide.training.motion import MotionStage, train_motion
+from miralib.guide.training.pool import hold
 from miralib.guide.training.reader import ReaderStage, train_reading
+from miralib.guide.training.tracker import train_tracker
 from miralib.training.identity import data_identity, weights_identity
-from miralib.training.loop import UNWATCHED, History, Monitor
+from miralib.training.loop import History
 from miralib.training.optimiser import FitConfig
 from miralib.training.run import Run
 from miralib.training.stages import Stage
 
 DRAWING_STAGES = ("drawing", "lettering")  # they need the codec's decoder
-GUIDE_STAGES = ("dynamics", "driver", "reader", "tracker", "referee", *DRAWING_STAGES)
-NEEDS = {"tracker": ("dynamics", "driver", "reader"), "lettering": ("drawing",)}  # earlier stages
+GUIDE_STAGES = ("dynamics", "driver", "reader", "lens", "tracker", "referee", *DRAWING_STAGES)
+# The earlier stages that each one needs, of those that a recipe has.
+NEEDS = {"tracker": ("dynamics", "driver", "reader", "lens"), "lettering": ("drawing",)}
 
 
 @config
@@ -35,9 +37,10 @@ class GuideRecipe:
     dynamics: MotionStage  # the first stage, on those matches' states
     driver: MotionStage  # the second, on their keys
     reader: ReaderStage  # the third, on the dataset's latents
-    tracker: ReaderStage  # the fourth, which needs those three
+    tracker: ReaderStage  # which needs those three, and any lens
     seed: Whole = 1  # of those matches, as in `generate`
     sketch: SketchConfig = SketchConfig()  # the world model gains it at its first guided stage
+    lens: LensStage | None = None  # for the network of that name, if there is one
     referee: ReaderStage | None = None  # for the network of that name, if there is one
     drawing: DrawingStage | None = None  # for the marks, and the codec's decoder with them
     lettering: DrawingStage | None = None  # for the marks' letters alone, on random scoreboards
@@ -48,6 +51,8 @@ class GuideRecipe:
     def __post_init__(self) -> None:
         if not bool(self.referee) == bool(self.networks.referee) == self.sketch.scoreboard:
             raise ValueError("referee, networks.referee and sketch.scoreboard go together")
+        if bool(self.lens) != bool(self.networks.lens):
+            raise ValueError("lens and networks.lens go together")
         if bool(self.drawing) != bool(self.networks.marks):
             raise ValueError("drawing and networks.marks go together")
         if bool(self.lettering) != bool(self.networks.marks and self.networks.marks.lettering):
@@ -58,24 +63,6 @@ class GuideRecipe:
     @property
     def stages(self) -> tuple[str, ...]:
         return tuple(name for name in GUIDE_STAGES if getattr(self, name))
-
-
-def fit_part(
-    guide: Guide,
-    name: str,
-    plan: MotionStage | ReaderStage,
-    moves: Callable[[], Played],
-    latents: Callable[[int | None], list[Path]],
-    checkpoint: Path | None = None,
-    settings: dict[str, Any] | None = None,
-    monitor: Monitor = UNWATCHED,
-) -> History:
-    """Train one network. Only the data that it needs is asked for."""
-    if isinstance(plan, MotionStage):
-        return train_motion(
-            getattr(guide, name), moves(), guide.rows, plan, checkpoint, settings, monitor=monitor
-        )
-    return train_reading(guide, name, latents(plan.matches), plan, checkpoint, settings, monitor)
 
 
 def train_guide(
@@ -89,14 +76,13 @@ def train_guide(
     matches = {"matches": recipe.matches, "seconds": recipe.seconds, "seed": recipe.seed}
     source = {"codec": weights_identity(codec), "data": data_identity(run.data)}
     moves = cache(partial(played, recipe.matches, recipe.seconds, recipe.seed))
-    latents = partial(run.latents, codec)
 
     def train(name: str) -> History:
         part, plan = "marks" if name in DRAWING_STAGES else name, getattr(recipe, name)
         net = getattr(guide, part)
         settings = asdict(plan) | (matches if isinstance(plan, MotionStage) else source)
-        if name == "tracker":
-            settings |= {other: weights_identity(getattr(guide, other)) for other in NEEDS[name]}
+        needed = {n: getattr(guide, n) for n in NEEDS[name]} if name == "tracker" else {}
+        settings |= {other: weights_identity(x) for other, x in needed.items() if x}
         if name == "reader":
             settings["cell"] = asdict(guide.cfg.cell)
         settings["network"] = asdict(getattr(guide.cfg, part))
@@ -105,10 +91,18 @@ def train_guide(
 
         def steps(cfg: FitConfig) -> History:
             rest, files = replace(plan, fit=cfg), (stage.checkpoint, settings)
+            if name not in (*DRAWING_STAGES, "lens"):
+                run.prepare(net, needed.get("dynamics"), needed.get("driver"))
+            if isinstance(rest, MotionStage):
+                return train_motion(net, moves(), guide.rows, rest, *files, run.monitor)
+            cached = run.latents(codec, plan.matches)
+            if name == "lens":
+                pool = hold(codec, run.data, cached, name)
+                return train_lens(net, pool, rest, *files, run.monitor)
+            if name == "tracker":
+                return train_tracker(guide, codec, run.data, cached, rest, *files, run.monitor)
             if name not in DRAWING_STAGES:
-                run.prepare(net, *(getattr(guide, other) for other in NEEDS.get(name, ())))
-                return fit_part(guide, name, rest, moves, latents, *files, run.monitor)
-            cached = latents(plan.matches)
+                return train_reading(guide, name, cached, rest, *files, run.monitor)
             if name == "drawing":
                 run.prepare(net, *codec.stack.blocks)
             draw = partial(train_drawing, lettering=name == "lettering")
@@ -117,4 +111,11 @@ def train_guide(
         both = nn.ModuleDict({"codec": codec, "marks": net})
         return stage.run(both if name in DRAWING_STAGES else net, steps)
 
-    return {name: train(name) for name in names}
+    return {name: train(name) for name in names if _has(guide, name)}
+
+
+def _has(guide: Guide, stage: str) -> bool:
+    """A guide that a run starts from keeps its own parts, which may be fewer than the recipe's."""
+    if stage == "lettering":
+        return bool(guide.cfg.marks and guide.cfg.marks.lettering)
+    return getattr(guide, "marks" if stage == "drawing" else stage) is not None
