@@ -397,7 +397,8 @@ say(
 # arithmetic, but it waits for memory, and the target leaves little room for waiting. Fusing keeps
 # that rest small. A large gain must come from fewer passes, or from numbers with fewer bits.
 #
-# These kernels pass their tests on an H100, but **no H100 figure here is a measurement**. The
+# These kernels pass their tests on an H100, but **no H100 figure here is a measurement**.
+# [Figures](../docs/figures.md#on-an-h100) has a measured step, at over twice this time. The
 # interpreter shows that the arithmetic is right, and the compiler that the code fits the chip. A
 # real GPU stays below its published peak, and each launch takes time that the roofline ignores. It
 # can err the other way too: we count every byte as a trip to main memory, though small tensors stay

@@ -162,11 +162,11 @@ def filmed(boards):
     return np.stack(pictures)[None, None].repeat(4, 1)
 
 
-def ruling_on(frames, celebrating=()):
+def ruling_on(frames, celebrating=(), ball=-9.0):
     referee, scenes = Referee(tiny.CODEC, 16, 1), -torch.ones(1, 8, 2)
     scenes[:, list(celebrating), 0] = 1
     referee.read_scene = lambda _: scenes
-    return referee(tiny.latents(1, 8, 4), frames)
+    return referee(tiny.latents(1, 8, 4), frames, torch.full((1, 8), ball))
 
 
 @pytest.mark.parametrize("played", [1234, 5990, 6404])
@@ -182,6 +182,11 @@ def test_the_referee_remembers_a_goal_that_has_left_the_views_until_its_replay_e
     assert ruling_on(filmed([(1, 2 + (t > 0), 100) for t in range(21)])).stopped[0, -1]
     kickoff = ruling_on(filmed([(1, 3, 100, t < 6) for t in range(16)]), [1])
     assert kickoff.stopped[0].tolist() == [True] * 3 + [False] * 5
+
+
+def test_what_looks_like_a_celebration_is_none_while_the_ball_is_in_plain_view():
+    assert not ruling_on(filmed([(1, 3, 100)] * 16), [3, 7], ball=9.0).stopped.any()
+    assert ruling_on(filmed([(1, 3, 100, True)] * 16), ball=9.0).stopped.all()
 
 
 def test_the_referee_reads_a_compressed_video_and_doubts_a_blurred_one(tmp_path):

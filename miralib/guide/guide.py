@@ -146,7 +146,8 @@ class Guide(nn.Module):
         if self.referee is None:
             states, belief = self.track(z, keys, absent, frames)
             return seen(states), belief
-        ruling, times = self.referee(z, frames), torch.arange(z.shape[1], device=z.device)
+        reading, times = self.read(z, frames), torch.arange(z.shape[1], device=z.device)
+        ruling = self.referee(z, frames, reading.cells.amax((2, 3)))
         stopped = ruling.stopped[:, -1:]
         alike = z[:, -1].std(1).mean((1, 2, 3)) < ALIKE
         if (alike & ~stopped[:, 0]).any():
@@ -157,7 +158,7 @@ class Guide(nn.Module):
         # What came before a kickoff says nothing of it, so its first latent stands in for that.
         first = ((times + 1) * ruling.stopped).amax(1, keepdim=True).clamp(max=z.shape[1] - 1)
         since = torch.arange(len(z), device=z.device)[:, None], times.maximum(first)
-        reading = Reading(*(part[since] for part in self.read(z, frames)))
+        reading = Reading(*(part[since] for part in reading))
         keys = keys & (times >= first)[..., None, None, None]
         states, belief = self._follow(reading, keys, absent)
         unseen = (reading.cells.flatten(1).amax(1) < 0) & ~stopped[:, 0]

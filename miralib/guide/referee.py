@@ -18,6 +18,7 @@ from miralib.stream.conditioner import Unreadable
 
 # In levels of 255. Digits within the first are sure, and beyond the second there is no scoreboard.
 SHARP, BLURRED = 20, 45
+PLAIN = 4.0  # the logit above which a ball is no blast
 
 
 class Ruling(NamedTuple):
@@ -40,9 +41,10 @@ class Referee(nn.Module):
         """
         return (4 * self.scene(z.flatten(-3))).logsumexp(2)
 
-    def forward(self, z: Tensor, frames: np.ndarray | None) -> Ruling:
+    def forward(self, z: Tensor, frames: np.ndarray | None, ball: Tensor) -> Ruling:
         """`z` is [B, T, P, ...], and `frames` uint8 [B, P, F, H, W, 3] end where it does.
 
+        `ball` [B, T] is the logit that a view shows the ball, which a goal would have taken away.
         With no frames, `z` is an opening: play is on, and the match has only begun.
         """
         if frames is None:
@@ -61,6 +63,7 @@ class Referee(nn.Module):
         scored = ((boards[..., ::2] != score[:, None]).any(-1) & legible[..., 0]).any(1)
 
         celebrating, replaying = (self.read_scene(z) > 0).unbind(-1)
+        celebrating = celebrating & (ball < PLAIN)
         banners = torch.from_numpy(shows_replay(views)).to(z.device)
         banners = F.pad(banners, (self.stride * z.shape[1] - banners.shape[1], 0))
         replaying = replaying | banners[:, self.stride - 1 :: self.stride]
