@@ -62,7 +62,7 @@ guide = model.guide.requires_grad_(False)
 
 # %%
 chain(
-    ["primed\nframes", "reader, lens\nand tracker", "dynamics\nand driver", "sketch", "transformer"],
+    ["frames", "reader, lens\nand tracker", "dynamics\nand driver", "sketch", "transformer"],
     "The reader, the lens and the tracker run once, on the frames that prime a stream. Then the "
     "dynamics move the state, and the driver presses the keys of absent players.",
 )
@@ -194,9 +194,9 @@ trends(
 # %% [markdown]
 # ## What this means, and what it does not show
 #
-# The lines for the two starts lie well inside each other's bands, so we cannot tell them apart,
-# even where the true start's is the higher. Both begin near zero and then grow. In these trials the
-# error therefore comes from the dynamics, and hardly from misreading.
+# The lines for the two starts lie well inside each other's bands, so we cannot tell them apart.
+# Both begin near zero and then grow. In these trials the error therefore comes from the dynamics,
+# and hardly from misreading.
 #
 # A guided match is consistent because all four views are drawn from one state. That is built in. It
 # did not emerge, and it says nothing for the paper's claim that a transformer can learn it. So the

@@ -48,9 +48,9 @@ def test_each_latent_is_read_with_its_own_frames_and_one_that_has_none_without(c
 def moments():
     """Two frames [N, 4, 2, H, W, 3] of play in each of some matches, and the last state."""
     frames, states = [], []
-    for seed in range(100, 112):
+    for seed in range(100, 124):
         match = Match(seed)
-        while match.frame < 100 or match.phase != "play":
+        while match.frame < 50 + 15 * (seed - 100) or match.phase != "play":
             match.step()
         frames.append(record(match.branch(match.frame - 1), 2).frames)
         states.append(match.bodies())

@@ -44,8 +44,8 @@ def test_it_reconstructs_predicts_obeys_and_lasts(model):
     mean = {name: score["mean"] for name, score in result["scores"].items()}
     assert mean["codec_psnr"] > 28.5
     assert result["codec_ball"]["kept"] > 0.9 * result["codec_ball"]["frames"]
-    # So few clips pin a gain down to about 1 dB only. Without its guide it has 2.3 and 1.8.
-    assert mean["gain_over_frozen"] > 5 and mean["gain_over_wrong_keys"] > 4.5
+    # So few clips pin a gain down to about 1 dB only. Without its guide it has 2.4 and 1.9.
+    assert mean["gain_over_frozen"] > 6 and mean["gain_over_wrong_keys"] > 5
     for measure in ("motion", "detail"):
         assert 0.5 < mean[f"{measure}_late"] / mean[f"{measure}_real"] < 1.5
 
