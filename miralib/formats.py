@@ -41,7 +41,8 @@ def _recipe_1_to_2(recipe: dict[str, Any]) -> dict[str, Any]:
     if isinstance(guide := recipe.get("guide"), dict):
         networks = {"cell": {"width": 64, "layers": 2}, "referee": None, "marks": None}
         lacking = {
-            "networks": networks | {"lens": None},
+            "networks": networks | {"lens": None, "contacts": None, "mirror": False},
+            "dynamics": {"near_car": 0.0},
             "sketch": {"scoreboard": False},
         }
         parts = {n: x | guide[n] for n, x in lacking.items() if isinstance(guide.get(n), dict)}

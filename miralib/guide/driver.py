@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from miralib import bodies as B
-from miralib.guide.dynamics import frame, local
+from miralib.guide.axes import frame, local
 from miralib.guide.network import Network
 from miralib.keys import KEYS
 

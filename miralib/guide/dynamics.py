@@ -9,36 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from miralib import bodies as B
+from miralib.guide.axes import frame, local, quarter, square
 from miralib.guide.camera import direction, turned
-from miralib.guide.network import Network
+from miralib.guide.contacts import Contacts, ContactsConfig
+from miralib.guide.mirror import merged, mirrored, mirrored_keys
+from miralib.guide.network import Network, NetworkConfig
 from miralib.keys import KEYS
 
 REACH = 1.0  # a car that is further from the ball cannot touch it within one latent
 KICKOFFS = 32
-
-
-def frame(cars: Tensor) -> Tensor:
-    """[..., FIELDS] to [..., 3, 3], whose rows are forward, right and up."""
-    forward, up = cars[..., B.FORWARD], cars[..., B.UP]
-    return torch.stack([forward, torch.linalg.cross(up, forward), up], -2)
-
-
-def square(forward: Tensor, up: Tensor) -> Tensor:
-    """Two vectors [..., 3], made unit and perpendicular: [..., 6]."""
-    forward = F.normalize(forward, dim=-1)
-    up = up - (up * forward).sum(-1, keepdim=True) * forward
-    return torch.cat([forward, F.normalize(up, dim=-1)], -1)
-
-
-def local(vectors: list[Tensor], axes: Tensor) -> Tensor:
-    """N vectors of the world [..., 3], in the frames `axes` [..., 3, 3]: [..., 3 N]."""
-    stacked = torch.stack(torch.broadcast_tensors(*vectors), -2)
-    return (stacked[..., None, :] * axes[..., None, :, :]).sum(-1).flatten(-2)
-
-
-def _quarter(place: Tensor) -> Tensor:
-    """[..., 3]: the signs that mirror `place` into the quarter where x and y are positive."""
-    return F.pad(torch.where(place[..., :2] < 0, -1.0, 1.0), (0, 1), value=1)
 
 
 def _waves(place: Tensor) -> Tensor:
@@ -55,20 +34,32 @@ class Dynamics(nn.Module):
     kickoffs: Tensor  # [KICKOFFS, 5, FIELDS]: states of the data, just after the ball came back
     returns: Tensor  # [5, FIELDS]: each car just after it came back
 
-    def __init__(self, width: int, layers: int, rows: int, seconds: float) -> None:
+    def __init__(
+        self, cfg: NetworkConfig, rows: int, seconds: float, contacts: ContactsConfig | None = None
+    ) -> None:
         super().__init__()
         self.seconds = seconds
-        self.car = Network(69 + 2 * rows * len(KEYS), 28, width, layers)
-        self.ball = Network(41, 10, width, layers)
+        self.contacts = contacts and Contacts(contacts, seconds)
+        car, ball = (Contacts.CAR, Contacts.BALL) if contacts else (0, 0)
+        self.car = Network(69 + 2 * rows * len(KEYS) + car, 28, cfg.width, cfg.layers)
+        self.ball = Network(41 + ball, 10, cfg.width, cfg.layers)
         self.register_buffer("low", torch.full((5, 9), -9.0))
         self.register_buffer("high", torch.full((5, 9), 9.0))
         self.register_buffer("absence", torch.ones(5, 1))
         self.register_buffer("kickoffs", torch.zeros(KICKOFFS, 5, B.FIELDS))
         self.register_buffer("returns", torch.zeros(5, B.FIELDS))
 
-    def step(self, state: Tensor, keys: Tensor, luck: Tensor) -> Tensor:
-        """`forward`, with bodies that leave and come back. Uniform `luck` [B] picks a kickoff."""
-        after, logits = self(state, keys)
+    def step(self, state: Tensor, keys: Tensor, luck: Tensor, mirror: bool = False) -> Tensor:
+        """`forward`, with bodies that leave and come back. Uniform `luck` [B] picks a kickoff.
+
+        With `mirror`, it is the mean of its answers for the match and for its mirror image.
+        """
+        if mirror:
+            both = torch.cat([state, mirrored(state)]), torch.cat([keys, mirrored_keys(keys)])
+            after, logits = self(*both)
+            after, logits = merged(after), logits.unflatten(0, (2, -1)).mean(0)
+        else:
+            after, logits = self(state, keys)
         away = state[..., B.AWAY]
         away = (away + self.seconds) * ((away > 0) | (logits[..., 3:] > 0))
         after[..., B.AWAY] = away
@@ -93,7 +84,7 @@ class Dynamics(nn.Module):
         gap = (cars[..., B.POSITION] - ball[:, None, B.POSITION]).norm(dim=-1, keepdim=True)
         push = (push * ((gap < REACH) & here[:, 1:])[..., None]).sum(1)
 
-        mirror = _quarter(ball[:, B.POSITION])
+        mirror = quarter(ball[:, B.POSITION])
         mirror = torch.stack([mirror, mirror, mirror * mirror.prod(-1, keepdim=True)], 1)
         motion = ball[:, :9].unflatten(-1, (3, 3)) * mirror
         coming = motion[:, 0] + self.seconds * motion[:, 1]
@@ -103,7 +94,10 @@ class Dynamics(nn.Module):
             (4 * coming[:, 2:]).tanh(),
             motion[:, 1, 2:].tanh(),
         ]
-        own = self.ball(torch.cat([*told, motion[:, 1].norm(dim=-1, keepdim=True)], -1))
+        told.append(motion[:, 1].norm(dim=-1, keepdim=True))
+        if self.contacts:
+            told.append(self.contacts.of_ball(motion[:, 0], motion[:, 1]))
+        own = self.ball(torch.cat(told, -1))
         kick = push + own[:, :9].unflatten(-1, (3, 3)) * mirror
 
         moved = self._moved(state, torch.cat([kick[:, None], change], 1))
@@ -131,9 +125,9 @@ class Dynamics(nn.Module):
         """[B, 4, D]: each car's own motion, its place, the ball and the nearest other car."""
         cars, here = state[:, 1:], state[..., B.AWAY] == 0
         place, velocity = cars[..., B.POSITION], cars[..., B.VELOCITY]
-        gaps = (place[:, :, None] - place[:, None]).norm(dim=-1)
-        gaps = gaps + 99 * (torch.eye(4, device=state.device) + ~here[:, None, 1:, 0])
-        other = cars.gather(1, gaps.argmin(-1, keepdim=True).expand(-1, -1, B.FIELDS))
+        apart = (place[:, :, None] - place[:, None]).norm(dim=-1)
+        apart = apart + 99 * (torch.eye(4, device=state.device) + ~here[:, None, 1:, 0])
+        other = cars.gather(1, apart.argmin(-1, keepdim=True).expand(-1, -1, B.FIELDS))
         vectors = [velocity, cars[..., B.SPIN] / 2, F.pad(cars[..., B.CAMERA], (0, 1)) * 2]
         scalars = [cars[..., B.TURN] / 2, cars[..., B.TANK.start : B.AWAY.start]]
         for body, turning in ((state[:, :1], B.SPIN), (other, B.FORWARD)):
@@ -144,11 +138,12 @@ class Dynamics(nn.Module):
             scale = 0.2 if turning == B.SPIN else 1
             vectors += [near * v for v in (4 * way, 5 * later, closing, scale * body[..., turning])]
             scalars += [near * (8 * then - 3)]
-        outwards = axes.mT * _quarter(place)[..., None]  # towards the two nearest walls, and up
+        outwards = axes.mT * quarter(place)[..., None]  # towards the two nearest walls, and up
         coming = (place + self.seconds * velocity).abs()
         heights = [(10 * place[..., 2:]).tanh() * 2]
         parts = [local(vectors, axes), outwards.flatten(-2), _waves(coming), *scalars]
-        return torch.cat([*parts, *heights, keys.flatten(-2).float()], -1)
+        gaps = [self.contacts.of_cars(state, axes)] if self.contacts else []
+        return torch.cat([*parts, *heights, keys.flatten(-2).float(), *gaps], -1)
 
 
 def _rolled(vector: Tensor, roll: Tensor) -> Tensor:

@@ -14,10 +14,12 @@ from miralib.codec import CodecConfig
 from miralib.config import config
 from miralib.errors import MiraError
 from miralib.guide.camera import Camera
+from miralib.guide.contacts import ContactsConfig
 from miralib.guide.driver import Driver
 from miralib.guide.dynamics import Dynamics
 from miralib.guide.lens import Lens, LensConfig
 from miralib.guide.marks import Marks, MarksConfig
+from miralib.guide.mirror import merged, mirrored_keys, mirrored_reading
 from miralib.guide.network import NetworkConfig
 from miralib.guide.reader import Reader, Reading
 from miralib.guide.referee import Referee
@@ -52,6 +54,8 @@ class GuideConfig:
     referee: NetworkConfig | None = None  # spots goals. Without it no score is kept.
     marks: MarksConfig | None = None  # what the decoder is shown
     lens: LensConfig | None = None  # sharpens what the reader sees, against the primed frames
+    contacts: ContactsConfig | None = None  # the shapes whose gaps the dynamics are told
+    mirror: bool = False  # in play, it also tracks and moves the mirrored match, and averages
 
     def __post_init__(self) -> None:
         if self.marks and not self.referee:
@@ -75,7 +79,7 @@ class Guide(nn.Module):
         self.reader = Reader(
             codec, cfg.reader.width, cfg.reader.layers, cfg.cell.width, cfg.cell.layers
         )
-        self.dynamics = Dynamics(cfg.dynamics.width, cfg.dynamics.layers, rows, self.seconds)
+        self.dynamics = Dynamics(cfg.dynamics, rows, self.seconds, cfg.contacts)
         self.driver = Driver(cfg.driver.width, cfg.driver.layers, rows)
         self.tracker = Tracker(camera, cfg.tracker.width, cfg.tracker.layers, bool(cfg.lens))
         self.referee = (
@@ -127,14 +131,21 @@ class Guide(nn.Module):
         return self._follow(self.read(z, frames), keys, absent)
 
     def _follow(self, reading: Reading, keys: Tensor, absent: Tensor) -> tuple[Tensor, Belief]:
-        states, held = self.estimates(reading, keys, absent)
+        if self.cfg.mirror:
+            both = Reading(*map(torch.cat, zip(reading, mirrored_reading(reading), strict=True)))
+            pressed = torch.cat([keys, mirrored_keys(keys)])
+            states, held = self.estimates(both, pressed, absent.repeat(2, 1, 1))
+            states, held = merged(states), held[: len(keys)]
+        else:
+            states, held = self.estimates(reading, keys, absent)
         states = settled(states.detach())
         return states, Belief(states[:, -1], held)
 
     def step(self, belief: Belief, keys: Tensor, absent: Tensor, luck: Tensor) -> Belief:
         """One latent on. Uniform `luck` [B, 4, 1] picks absent players' keys and kickoffs."""
         keys = self._keys(belief, keys, absent, luck)
-        state = self.dynamics.step(belief.state, torch.cat([belief.held, keys], 2), luck[:, 0, 0])
+        rows = torch.cat([belief.held, keys], 2)
+        state = self.dynamics.step(belief.state, rows, luck[:, 0, 0], self.cfg.mirror)
         if belief.progress is None:
             return Belief(state, keys)
         state, progress = belief.progress.step(belief.state, state, self.rows)

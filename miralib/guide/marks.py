@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from miralib import bodies as B
 from miralib.codec import CodecConfig
 from miralib.config import Few, Layers, config
+from miralib.guide.axes import frame
 from miralib.guide.camera import Camera, picture_points, unturned
-from miralib.guide.dynamics import frame
 from miralib.guide.network import Network
 from miralib.guide.scoreboard import BLANK, DIGITS, digits, one_hot
 from miralib.guide.sketch import BOARD, BODIES, rewound

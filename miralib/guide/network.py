@@ -1,5 +1,6 @@
 """The small network that each part of the guide is made of."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -29,7 +30,10 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.embed(x)
+        # Under autocast only the inner layers are rounded: bf16 is too coarse for a position.
+        with torch.autocast(x.device.type, enabled=False):
+            x = self.embed(x)
         for layer in self.layers:
             x = x + layer(F.rms_norm(x, x.shape[-1:]))
-        return self.head(x).float()
+        with torch.autocast(x.device.type, enabled=False):
+            return self.head(x).float()

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from miralib import bodies as B
+from miralib.guide.axes import square
 from miralib.guide.camera import Camera, turned, unturned
-from miralib.guide.dynamics import square
 from miralib.guide.network import Network
 from miralib.guide.reader import VECTORS, Reading
 

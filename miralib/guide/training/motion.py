@@ -20,6 +20,7 @@ from miralib.training.loop import UNWATCHED, History, Monitor, Report, fit
 from miralib.training.optimiser import FitConfig
 
 TOUCHING = 0.55  # a car and the ball are about to touch, or just have
+BUMPING = 0.33  # and two cars
 # What an error in each field costs, up to the tank. A tenth of a second turns them into each other.
 COSTS = (5.0,) * 3 + (2.0,) * 3 + (0.1,) * 3 + (1.0,) * 6 + (4.0,) * 2 + (0.3, 1.0)
 FLAG_COSTS = (1.0, 1.0, 8.0, 8.0)  # the last two events are rare
@@ -31,7 +32,20 @@ class MotionStage:
     fit: FitConfig  # its batch counts clips of all five bodies
     latents: Length = 1  # the dynamics run on their own states for this long
     near_ball: Share = 0.0  # the share of clips that are drawn around a touch of the ball
+    near_car: Share = 0.0  # and around two cars that touch, if the matches have any
     shake: Amount = 0.0  # noise on a clip's first state, which the reader never gets quite right
+
+    def __post_init__(self) -> None:
+        if self.near_ball + self.near_car > 1:
+            raise ValueError("near_ball and near_car add up to more than 1")
+
+
+def _gaps(state: Tensor) -> Tensor:
+    """[T, 5, FIELDS] to [2, T]: the least distance from a car to the ball, and to another car."""
+    place, gone = state[..., B.POSITION].float(), state[:, 1:, B.AWAY] > 0
+    apart = (place[:, 1:, None] - place[:, None]).norm(dim=-1)
+    cars = apart[..., 1:] + 99 * (torch.eye(4) + gone + gone.mT)
+    return torch.stack([apart[..., 0].amin(1), cars.amin((1, 2))])
 
 
 class Moves:
@@ -43,9 +57,10 @@ class Moves:
             raise MiraError(f"The guide's matches must be longer than {span + rows} frames.")
         fits = F.pad(played.live.unfold(1, span + 1, 1).all(-1), (0, span))
         fits[:, :rows] = False
-        gaps = [(s[:, 1:, :3] - s[:, :1, :3]).float().norm(dim=-1).amin(-1) for s in played.state]
-        near = (torch.stack(gaps) < TOUCHING).roll(-(span + 1) // 2, 1)
-        self.starts, self.near = (x.flatten().nonzero()[:, 0] for x in (fits, fits & near))
+        ball, car = torch.stack([_gaps(s) for s in played.state], 1).roll(-(span + 1) // 2, 2)
+        kinds = fits, fits & (ball < TOUCHING), fits & (car < BUMPING)
+        self.starts, self.near, bumps = (x.flatten().nonzero()[:, 0] for x in kinds)
+        self.bumps = bumps if len(bumps) else self.starts
         if not len(self.near):
             raise MiraError("No car touches the ball in the guide's matches. Make them longer.")
         self.state, self.keys = (x.flatten(0, 1).to(device) for x in played[:2])
@@ -54,7 +69,11 @@ class Moves:
         """States [B, latents + 1, 5, FIELDS], and the keys [B, latents + 1, 4, rows, 9] to each."""
         count, steps = self.stage.fit.batch, self.stage.latents + 1
         anywhere, near = (x[torch.randint(len(x), (count,))] for x in (self.starts, self.near))
-        starts = torch.where(torch.rand(count) < self.stage.near_ball, near, anywhere)
+        luck = torch.rand(count)
+        starts = torch.where(luck < self.stage.near_ball, near, anywhere)
+        if self.stage.near_car:
+            bumps = self.bumps[torch.randint(len(self.bumps), (count,))]
+            starts = torch.where(luck >= 1 - self.stage.near_car, bumps, starts)
         device = self.state.device
         starts = send(starts[ranks.share(count), None], device)
         frames = starts + self.rows * torch.arange(steps, device=device)
@@ -111,8 +130,9 @@ def train_motion(
     checkpoint: Path | None = None,
     settings: dict[str, Any] | None = None,
     monitor: Monitor = UNWATCHED,
+    dtype: torch.dtype = torch.float32,
 ) -> History:
-    """Train either network in place, in fp32: bf16 is too coarse for a position."""
+    """Train either network in place. Its inner layers multiply in `dtype`."""
     moves = Moves(played, rows, stage, next(net.parameters()).device)
     if isinstance(net, Dynamics):
         _remember(net, played)
@@ -131,6 +151,7 @@ def train_motion(
         stage.fit,
         checkpoint,
         settings,
+        dtype,
         monitor=monitor,
         feed=lambda _: moves(),
         uniform=True,

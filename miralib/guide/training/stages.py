@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 
+import torch
 from torch import nn
 
 from miralib.codec import Codec
@@ -85,6 +86,8 @@ def train_guide(
         settings |= {other: weights_identity(x) for other, x in needed.items() if x}
         if name == "reader":
             settings["cell"] = asdict(guide.cfg.cell)
+        if name == "dynamics" and guide.cfg.contacts:
+            settings["contacts"] = asdict(guide.cfg.contacts)
         settings["network"] = asdict(getattr(guide.cfg, part))
         settings["start"] = weights_identity(net) if started or name == "lettering" else None
         stage = Stage(run.out, name, plan.fit, settings)
@@ -94,7 +97,8 @@ def train_guide(
             if name not in (*DRAWING_STAGES, "lens"):
                 run.prepare(net, needed.get("dynamics"), needed.get("driver"))
             if isinstance(rest, MotionStage):
-                return train_motion(net, moves(), guide.rows, rest, *files, run.monitor)
+                dtype = run.dtype if name == "dynamics" else torch.float32
+                return train_motion(net, moves(), guide.rows, rest, *files, run.monitor, dtype)
             cached = run.latents(codec, plan.matches)
             if name == "lens":
                 pool = hold(codec, run.data, cached, name)
