@@ -1,7 +1,8 @@
 """Learned motion: from one latent's state and the keys to the next latent's state.
 
 The networks are told three things: a car is best seen from its own frame, the field is the same in
-its four quarters, and a body moves by about its velocity. All forces and collisions are learned.
+its four quarters, and a body moves by about its velocity. With `contacts`, they are also told the
+gaps between the bodies. All forces and collisions are learned.
 """
 
 import torch
