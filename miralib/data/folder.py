@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from miralib.data.clip import Row
 from miralib.data.index import INDEX, read_index
 from miralib.data.shard import Shard
 from miralib.errors import MiraError
 from miralib.files import atomic
 from miralib.game import ARENA
+from miralib.locks import locked
 
 RECIPE, LOCK = "recipe.json", ".lock"
 
@@ -66,13 +65,7 @@ def writing(out: Path, recipe: Row) -> Iterator[Folder]:
         names = [path.name for path in out.iterdir() if not path.name.startswith(".")]
         if names and RECIPE not in names:
             raise MiraError(f"{out} already holds other files. Choose a new or empty folder.")
-        lock = FileLock(out / LOCK)
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            print(f"Waiting for another run that is writing to {out}.", flush=True)
-            held = lock.acquire()
-        with held:
+        with locked(out / LOCK):
             _claim(out, json.loads(json.dumps(recipe)))
             for leftover in out.glob(".*.partial"):  # of a run that was killed
                 leftover.unlink(missing_ok=True)
