@@ -48,6 +48,9 @@ def test_a_saved_model_is_also_timed_from_import(alone, tmp_path, monkeypatch):
     monkeypatch.setattr("miralib.limits.memory", lambda device: room)
     result = bench(tmp_path, "smoke", steps=1, growth=False, device="cpu")
     assert list(result["seconds"]) == ["warm_up", "first_frame_ever", "first_frame"]
+    warm, cold = (result["seconds"][name] for name in ("first_frame", "first_frame_ever"))
+    rows = f"first frame | {warm:.1f} s |\n| ... with nothing compiled yet | {cold:.1f} s |"
+    assert rows in tables(result)
     assert result["shape"]["grid"] == [2, 3] and result["weights"] == "trained"
     assert result["training"] is None and "Not timed. Training: it needs" in tables(result)
 

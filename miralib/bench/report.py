@@ -14,6 +14,7 @@ MEMORY = {"stream": "Peak memory while streaming", "all": "... in the whole benc
 
 def tables(result: dict[str, Any]) -> str:
     ms, world, training = result["ms"], result["world_ms"], result["training"]
+    seconds = result["seconds"]
     rows = [
         ("One step, median", f"{ms['step']:.1f} ms"),
         ("... world model, decoder, JPEG", "{world:.1f}, {decode:.1f}, {jpeg:.1f} ms".format(**ms)),
@@ -21,7 +22,7 @@ def tables(result: dict[str, Any]) -> str:
         ("Frames a second", result["fps"]),
         ("Matrix-product peak", f"{result['matmul_peak_gflops']:.0f} GFLOP/s"),
         ("... the stream's share of it", f"{result['share_of_peak']:.0%}"),
-        *((SECONDS[name], f"{time:.1f} s") for name, time in result["seconds"].items()),
+        *((label, f"{seconds[name]:.1f} s") for name, label in SECONDS.items() if name in seconds),
         *((MEMORY[name], f"{size / 1e9:.2f} GB") for name, size in result["peak_memory"].items()),
     ]
     parts = [
